@@ -1,0 +1,34 @@
+"""Dense solves, matrix inverses and heat diffusion on any GPU, through OpenCL and CUDA."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command's --help does not wait for NumPy.
+_HOMES = {
+    "DeviceError": "errors",
+    "devices": "device.selection",
+}
+_SUBPACKAGES = ("boinc", "heat")
+
+__all__ = [
+    "DeviceError",
+    "devices",
+]
+
+if TYPE_CHECKING:
+    from gausskit.device.selection import devices
+    from gausskit.errors import DeviceError
+else:
+
+    def __getattr__(name):
+        if name in _SUBPACKAGES:
+            return _import_module(f"gausskit.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gausskit' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(f"gausskit.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return sorted({*__all__, "__version__"})
