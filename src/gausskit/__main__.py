@@ -1,0 +1,5 @@
+"""``python -m gausskit``."""
+
+from gausskit.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,85 @@
+"""The ``gausskit`` command.
+
+Each subcommand is a module of this package with a Typer ``app`` that parses, calls the library
+and prints. Only the module of the subcommand being run is imported.
+"""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from gausskit import __version__
+from gausskit.cli.console import plain_warnings
+from gausskit.cli.exits import explain
+from gausskit.cli.options import examples, new_app
+
+COMMANDS = {
+    "solve": "Solve A X = B.",
+    "inv": "Invert a matrix or a batch of matrices.",
+    "det": "Print a matrix's determinant.",
+    "heat": "Simulate heat conduction on a regular grid.",
+    "devices": "List the devices that gausskit can compute on.",
+    "bandwidth": "Measure a device's memory and transfer rates.",
+    "bench": "Time gausskit beside the other installed libraries.",
+    "tune": "Find the fastest kernel sizes for a device.",
+    "boinc": "Run as a BOINC application.",
+    "classic": "Run a classic C program's textbook method.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line `argv` (by default the process's own) and return its exit status."""
+    args = list(sys.argv[1:] if argv is None else argv)
+    try:
+        with plain_warnings():
+            if args and args[0] in COMMANDS:
+                app = import_module(f"{__name__}.{args[0]}").app
+                app(args[1:], prog_name=f"gausskit {args[0]}")
+            else:
+                _overview()(args, prog_name="gausskit")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except (Exception, KeyboardInterrupt) as error:
+        return explain(error)
+    return 0
+
+
+def _overview() -> typer.Typer:
+    """The top level, which knows the subcommands only by name and summary."""
+    app = new_app()
+
+    @app.callback(
+        no_args_is_help=True,
+        epilog=examples(
+            "gausskit solve a.mtx b.mtx -o x.npy",
+            "gausskit inv a.npy -o inverse.npy --device opencl --timing",
+            "gausskit heat --help",
+        ),
+    )
+    def overview(
+        version: Annotated[
+            bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+        ] = False,
+    ) -> None:
+        """Dense solves, matrix inverses and heat diffusion on any GPU.
+
+        Exit status: 0 done, 1 no answer (singular, not converged), 2 bad input or usage,
+        3 device trouble, 130 interrupted.
+        """
+
+    for name, summary in COMMANDS.items():
+        app.command(name, help=summary)(_misplaced)
+    return app
+
+
+def _misplaced() -> None:
+    raise ValueError("the subcommand must be the first argument")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gausskit {__version__}")
+        raise typer.Exit
