@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from gausskit import __version__
-from gausskit.cli.console import plain_warnings
+from gausskit.cli.console import library_messages
 from gausskit.cli.exits import explain
 from gausskit.cli.options import examples, new_app
 
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv` (by default the process's own) and return its exit status."""
     args = list(sys.argv[1:] if argv is None else argv)
     try:
-        with plain_warnings():
+        with library_messages():
             if args and args[0] in COMMANDS:
                 app = import_module(f"{__name__}.{args[0]}").app
                 app(args[1:], prog_name=f"gausskit {args[0]}")

@@ -1,6 +1,7 @@
 """What commands print: results on standard output, everything else on standard error."""
 
 import json
+import logging
 import math
 import sys
 import warnings
@@ -8,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from typing import Any
+
+_LIBRARY_LOG = logging.getLogger("gausskit")
 
 
 def note(message: str) -> None:
@@ -82,13 +85,32 @@ def progress_bar(label: str, *, quiet: bool = False) -> Iterator[Callable[[float
         yield lambda fraction: bar.update(task, completed=fraction)
 
 
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
 @contextmanager
-def plain_warnings() -> Iterator[None]:
-    """Show warnings as ``warning: ...``, without the source line that Python adds."""
+def library_messages() -> Iterator[None]:
+    """Show what the library logs, and its warnings without the source line that Python adds."""
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         note(f"warning: {message}")
 
-    with warnings.catch_warnings():
-        warnings.showwarning = show
-        yield
+    handler, level = _NoteHandler(), _LIBRARY_LOG.level
+    _LIBRARY_LOG.addHandler(handler)
+    _LIBRARY_LOG.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            yield
+    finally:
+        _LIBRARY_LOG.removeHandler(handler)
+        _LIBRARY_LOG.setLevel(level)
+
+
+def hush_library(quiet: bool) -> bool:
+    """The callback of --quiet: leave only the library's warnings."""
+    if quiet:
+        _LIBRARY_LOG.setLevel(logging.WARNING)
+    return quiet

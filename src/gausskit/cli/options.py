@@ -9,6 +9,8 @@ from typing import Annotated
 
 import typer
 
+from gausskit.cli.console import hush_library
+
 
 class Dtype(StrEnum):
     """Each member is a string that NumPy takes as a type."""
@@ -36,7 +38,13 @@ JsonOption = Annotated[
 ]
 TimingOption = Annotated[bool, typer.Option("--timing", help="Report where the time went.")]
 QuietOption = Annotated[
-    bool, typer.Option("--quiet", "-q", help="No report or progress bar. Warnings still appear.")
+    bool,
+    typer.Option(
+        "--quiet",
+        "-q",
+        callback=hush_library,
+        help="No report or progress bar. Warnings still appear.",
+    ),
 ]
 PlotOption = Annotated[
     Path | None,
