@@ -1,0 +1,46 @@
+# Everything here needs only Python 3.11 or later and make. The environment goes into .venv.
+PYTHON ?= python3
+VENV ?= .venv
+# EXTRAS=cuda13 adds CUDA. EXTRAS= leaves out Intel's CPU runtime, which is large and proprietary.
+EXTRAS ?= opencl-cpu
+PYTEST_ARGS ?= -n auto --maxprocesses 4
+
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+COMMA := ,
+# A stamp's name holds the extras, so that asking for others installs them.
+RUNTIME := $(VENV)/installed-$(subst $(COMMA),-,$(EXTRAS))
+DEVICE ?= $$($(BIN)/python -c "import gausskit; print(gausskit.devices()[0].id)")
+
+.PHONY: demo test lint bench clean
+
+demo: $(RUNTIME)
+	$(BIN)/gausskit devices
+	$(BIN)/gausskit solve examples/demo/bridge.mtx examples/demo/supply.mtx --timing --device $(DEVICE)
+	$(BIN)/gausskit inv examples/demo/bridge.mtx --timing --device $(DEVICE)
+
+test: $(RUNTIME) $(VENV)/installed-dev
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(RUNTIME)
+	$(BIN)/gausskit bench
+
+clean:
+	rm -rf $(VENV) build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('gausskit needs Python 3.11 or later: try make PYTHON=python3.11')"
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(RUNTIME): pyproject.toml $(VENV)/pyvenv.cfg
+	$(INSTALL) ".$(if $(EXTRAS),[$(EXTRAS)])"
+	@touch $@
+
+$(VENV)/installed-dev: pyproject.toml $(VENV)/pyvenv.cfg
+	$(INSTALL) ".[dev]"
+	@touch $@
