@@ -7,19 +7,24 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command's --help does not wait for NumPy.
 _HOMES = {
+    "Checkpoint": "checkpoint.session",
+    "CheckpointError": "errors",
     "DeviceError": "errors",
     "devices": "device.selection",
 }
 _SUBPACKAGES = ("boinc", "heat")
 
 __all__ = [
+    "Checkpoint",
+    "CheckpointError",
     "DeviceError",
     "devices",
 ]
 
 if TYPE_CHECKING:
+    from gausskit.checkpoint.session import Checkpoint
     from gausskit.device.selection import devices
-    from gausskit.errors import DeviceError
+    from gausskit.errors import CheckpointError, DeviceError
 else:
 
     def __getattr__(name):

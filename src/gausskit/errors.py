@@ -9,6 +9,10 @@ class DeviceMemoryError(DeviceError):
     """The work does not fit in the device's memory."""
 
 
+class CheckpointError(OSError):
+    """A checkpoint is another job's, in use, damaged beyond recovery, or cannot be written."""
+
+
 def format_bytes(count: float) -> str:
     """Spell a size for a message, such as ``8.02 GiB``."""
     for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):

@@ -1,0 +1,1 @@
+"""Checkpoints on disk, behind the protocols of `gausskit.resume`."""

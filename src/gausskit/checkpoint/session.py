@@ -1,0 +1,116 @@
+"""`Checkpoint`: when a run saves, and how it stops."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gausskit.checkpoint.ranks import Alone
+from gausskit.checkpoint.signals import HeldSignals
+from gausskit.checkpoint.store import Store
+from gausskit.resume import Job, Ranks, Rows, Session
+
+DEFAULT_PERIOD = 60.0
+# By default a run works at least this many times as long as its last save took.
+_WORK_PER_SAVE = 100
+
+log = logging.getLogger("gausskit.checkpoint")
+
+
+class Checkpoint:
+    """A file in which a long run keeps its state, so that the same call again resumes it.
+
+    Pass it as ``checkpoint=`` to `gausskit.heat.evolve` or to a batched `gausskit.inv_ex` or
+    `gausskit.solve_ex`. Ctrl-C and SIGTERM then save before they take effect. The run may resume
+    on another device. The files stay when it has finished.
+
+    Parameters
+    ----------
+    path
+        The file. The state before the newest is kept in ``path + ".previous"``, and is used, with
+        a warning, if the newest is damaged.
+    every
+        Seconds of work between saves. The default is 60, or 100 times as long as the last save
+        took if that is more.
+
+    Raises
+    ------
+    gausskit.CheckpointError
+        From the run, if the file is another job's, is in use, or cannot be written.
+
+    Examples
+    --------
+    >>> run = gk.heat.evolve(u, steps=10**7, checkpoint=gk.Checkpoint("plate.ckpt", every=300))
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, every: float | None = None) -> None:
+        if every is not None and not every >= 0:
+            raise ValueError(f"the time between checkpoints must be 0 seconds or more, not {every}")
+        if not Path(path).name:
+            raise ValueError(f"a checkpoint needs the name of a file, not {os.fspath(path)!r}")
+        self.path = Path(path)
+        self.every = every
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({str(self.path)!r}, every={self.every})"
+
+    @contextmanager
+    def open(self, job: Job, *, ranks: Ranks | None = None) -> Iterator[Session]:
+        """Lock and restore the checkpoint, for a loop of your own.
+
+        `job` maps names to the numbers, strings and arrays that decide the result. The session has
+        ``restored`` (None, or ``.values`` and ``.read(name)``), ``due()`` and
+        ``save(values, arrays, note=...)``. `ranks` is an MPI communicator.
+        """
+        ranks = Alone() if ranks is None else ranks
+        # Absolute, to outlast a change of directory; and a rename must not replace a link.
+        store = Store(Path(os.path.realpath(self.path)), job, ranks)
+        signals = HeldSignals()
+        with ExitStack() as stack:
+            store.lock(stack)
+            session = _Session(store, self.every, ranks, signals)
+            # Until here there is nothing to save, so Ctrl-C need not wait.
+            stack.enter_context(signals)
+            yield session
+
+
+class _Session:
+    def __init__(
+        self, store: Store, every: float | None, ranks: Ranks, signals: HeldSignals
+    ) -> None:
+        self._store, self._every, self._ranks, self._signals = store, every, ranks, signals
+        self.restored = store.restore()
+        if self.restored and ranks.rank == 0:
+            log.info("resuming from %s at %s", self.restored.path, self.restored.note)
+        self._schedule(last_save_took=0.0)
+
+    def _schedule(self, last_save_took: float) -> None:
+        period = self._every
+        if period is None:
+            period = max(DEFAULT_PERIOD, _WORK_PER_SAVE * last_save_took)
+        self._next_save = time.monotonic() + period
+
+    def due(self) -> bool:
+        mine = bool(self._signals.pending) or time.monotonic() >= self._next_save
+        return any(self._ranks.allgather(mine))
+
+    def save(
+        self,
+        values: Mapping[str, Any],
+        arrays: Mapping[str, NDArray[Any] | Rows],
+        *,
+        note: str,
+        append: bool = False,
+    ) -> None:
+        began = time.monotonic()
+        self._store.save(values, arrays, note, append)
+        self._schedule(time.monotonic() - began)
+        if number := max(self._ranks.allgather(self._signals.pending)):
+            if self._ranks.rank == 0:
+                log.info("saved %s at %s; run again to resume", self._store.path, note)
+            self._signals.deliver(number)
