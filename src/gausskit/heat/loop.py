@@ -1,0 +1,229 @@
+"""The run loop: steps in slices of about a tenth of a second, with callbacks and checkpoints.
+
+With several processes every decision here is taken from values that `Stepper.combine` has made
+equal, so they all make the same calls.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from gausskit.heat import diagnosis
+from gausskit.heat.problem import Field, Problem, check_values
+from gausskit.heat.results import Run, Snapshot
+from gausskit.heat.schedule import Schedule
+from gausskit.heat.stepper import Stepper, Survey
+from gausskit.resume import Rows, Session
+
+_SLICE_SECONDS = 0.1
+# Looking at the whole field costs a pass or two; it may take this share of the time.
+_SURVEY_SHARE = 0.05
+# A run that only tol can end checks that it is getting there: at this step, then at each doubling.
+_FIRST_REVIEW = 1 << 16
+
+
+def describe_job(
+    problem: Problem, schedule: Schedule, u: Any, first_row: int = 0
+) -> dict[str, Any]:
+    """All that decides a run's result, for its checkpoint. The arrays must be on the host."""
+    job = {"kind": "heat", "u": u, **asdict(schedule)}
+    del job["every"]
+    job |= {entry.name: getattr(problem, entry.name) for entry in fields(problem)}
+    del job["shape"]
+    job["dtype"] = problem.dtype.name
+    job["faces"] = [
+        [asdict(face) if is_dataclass(face) else face for face in pair] for pair in problem.faces
+    ]
+    return {
+        name: Rows(value, first_row) if isinstance(value, np.ndarray) else value
+        for name, value in job.items()
+    }
+
+
+@dataclass
+class _State:
+    """What a checkpoint holds beside the field."""
+
+    dt: float
+    total_steps: int | None
+    steps: int = 0
+    max_change: float = 0.0
+    converged: bool = False
+    gave_up: bool = False
+    change_at_review: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.converged or self.gave_up or self.steps == self.total_steps
+
+
+@dataclass
+class Loop:
+    """One run of `stepper`, whose initial field has been written."""
+
+    stepper: Stepper
+    schedule: Schedule
+    session: Session | None
+    """The open checkpoint, if there is one."""
+    callback: Callable[[Snapshot], object] | None
+    export: Callable[[Field, bool], Any]
+    """Turns a field into the caller's kind of array; the flag demands memory of its own."""
+    distance: Callable[[], float]
+    """How far the stepper's field is from steady."""
+    longest_axis: int
+    """In cells, of the whole grid."""
+    first_row: int = 0
+    """Where in the whole grid the rows of ``stepper.read()`` begin."""
+
+    def run(self, stacklevel: int = 3) -> Run:
+        """Take the steps. Warnings are attributed to the frame at `stacklevel`."""
+        stepper, problem = self.stepper, self.stepper.problem
+        first = stepper.survey_all()
+        check_values("u", first.lowest, first.highest, problem.dtype)
+        limit = -float(stepper.combine(np.array([-stepper.stable_dt()]))[0])
+        state = self._state = _State(*self.schedule.resolve(limit, problem.dtype))
+        self._last = first
+        if self.session and (restored := self.session.restored):
+            state = self._state = _State(**restored.values)
+            stepper.write(restored.read("u", self.first_row, self.first_row + problem.shape[0]))
+            self._last = stepper.survey_all()._replace(change=state.max_change)
+        if not state.finished:
+            stepper.prepare(state.dt, self.schedule.tol)
+            self._take_steps()
+            self._save()
+
+        distance = self.distance() if state.converged else None
+        # The slowest pattern along a rod of n cells decays in 2 n² / π² steps at the limit.
+        diffusion_steps = 0.2 * problem.ndim * self.longest_axis**2 * limit / state.dt
+        span = diagnosis.temperature_range(problem, first, self._last)
+        messages = [
+            diagnosis.stall_warning(problem, self._last, span, state.steps, diffusion_steps),
+            self._tolerance_warning(distance, span),
+        ]
+        for message in filter(None, messages):
+            warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
+        return Run(
+            u=self.export(stepper.field(), False),
+            steps=state.steps,
+            time=self._time(),
+            dt=state.dt,
+            max_change=state.max_change,
+            converged=state.converged,
+            distance=distance,
+            device=stepper.device_name,
+        )
+
+    def _take_steps(self) -> None:
+        stepper, state = self.stepper, self._state
+        passes = 1
+        unobserved_seconds, patience = 0.0, _SLICE_SECONDS
+        while not state.finished:
+            # The step before a stop is taken alone, so that its change can be measured.
+            remaining = self._next_stop() - state.steps - 1
+            wanted = int(min(remaining, passes * stepper.depth))
+            started = perf_counter()
+            taken = stepper.advance(wanted)
+            seconds = self._seconds_since(started)
+            state.steps += taken
+            unobserved_seconds += seconds
+            if wanted < remaining:
+                passes = max(1, int(passes * min(16, _SLICE_SECONDS / seconds)))
+
+            if taken < wanted or wanted == remaining or unobserved_seconds >= patience:
+                started = perf_counter()
+                self._measured_step()
+                cost = self._seconds_since(started)
+                unobserved_seconds, patience = 0.0, max(_SLICE_SECONDS, cost / _SURVEY_SHARE)
+                if not self._report():
+                    return
+            if self.session and not state.finished and self.session.due():
+                self._save()
+
+    def _seconds_since(self, started: float) -> float:
+        self.stepper.synchronize()
+        return float(self.stepper.combine(np.array([max(perf_counter() - started, 1e-9)]))[0])
+
+    def _next_stop(self) -> float:
+        """The next step whose change must be known."""
+        state, every = self._state, self.schedule.every
+        stop: float = state.total_steps or max(_FIRST_REVIEW, 1 << state.steps.bit_length())
+        if every is not None and self.callback is not None:
+            stop = min(stop, (state.steps // every + 1) * every)
+        return stop
+
+    def _measured_step(self) -> None:
+        state, tol = self._state, self.schedule.tol
+        self._last = self.stepper.step()
+        state.steps += 1
+        state.max_change = self._last.change
+        if not all(map(math.isfinite, self._last)):
+            raise ValueError(
+                f"the field overflowed {self.stepper.problem.dtype} by step {state.steps}; check "
+                "the units of the source, the fluxes and the capacity"
+            )
+        state.converged = tol is not None and state.max_change < tol
+        is_review = state.steps >= _FIRST_REVIEW and state.steps.bit_count() == 1
+        if state.total_steps is None and is_review and not state.converged:
+            self._review(self._last)
+
+    def _review(self, survey: Survey) -> None:
+        """Give up on a change that has stopped falling and never will."""
+        state = self._state
+        if state.change_at_review is not None and survey.change > 0.99 * state.change_at_review:
+            rounding = diagnosis.at_rounding_level(survey, self.stepper.problem.dtype)
+            state.gave_up = rounding or math.isinf(self.distance())
+        state.change_at_review = survey.change
+
+    def _report(self) -> bool:
+        """Call the callback if that is due; False if it asks to stop."""
+        state, every = self._state, self.schedule.every
+        if self.callback is None or (every and state.steps % every and not state.finished):
+            return True
+        snapshot = Snapshot(
+            steps=state.steps,
+            time=self._time(),
+            max_change=state.max_change,
+            total_steps=state.total_steps,
+            _fetch=lambda: self.export(self.stepper.field(), True),
+        )
+        stop = False
+        try:
+            self.callback(snapshot)
+        except StopIteration:
+            stop = True
+        finally:
+            snapshot._fetch = None
+        return not self.stepper.combine(np.array([float(stop)]))[0]
+
+    def _time(self) -> float:
+        state = self._state
+        if self.schedule.time is not None and state.steps == state.total_steps:
+            return self.schedule.time
+        return state.steps * state.dt
+
+    def _save(self) -> None:
+        if self.session:
+            state = self._state
+            note = f"step {state.steps}" + (f" of {state.total_steps}" if state.total_steps else "")
+            field = Rows(self.stepper.read(), self.first_row)
+            self.session.save(asdict(state), {"u": field}, note=note)
+
+    def _tolerance_warning(self, distance: float | None, span: float) -> str | None:
+        state, tol = self._state, self.schedule.tol
+        if tol is not None and distance is not None:
+            return diagnosis.distance_warning(distance, span, tol)
+        if state.gave_up:
+            rounding = diagnosis.at_rounding_level(self._last, self.stepper.problem.dtype)
+            cause = "that is the size of rounding" if rounding else "no steady state exists"
+            return (
+                f"stopped after {state.steps} steps without reaching tol = {tol:g}: the change per "
+                f"step stays at {state.max_change:.3g}, as {cause}. Give a larger tol, steps or time"
+            )
+        return None

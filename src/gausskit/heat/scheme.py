@@ -1,0 +1,88 @@
+"""The numbers of one explicit step, scaled so that the usual cases take the fewest operations.
+
+Every stepper computes, in this order and in the field's type,
+
+    flow  = g_high * (u_high - u) - g_low * (u - u_low)       along axis 0
+    flow += source
+    flow += g_high * (u_high - u);  flow -= g_low * (u - u_low)    along each further axis
+    u    += gain * flow
+
+Conductances and sources are those of `problem`, divided by one reference conductance. In a uniform
+material that is the conductance along axis 0, so ``g`` is 1 there and needs no multiplication.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from gausskit.heat.boundaries import Condition, Convective, Flux
+from gausskit.heat.problem import Problem
+
+
+@dataclass(frozen=True)
+class Face:
+    """One face, as a layer of ghost cells that never change."""
+
+    fixed: bool
+    ambient: float
+    """The ghost cells' temperature."""
+    contact: float
+    """In a uniform material the conductance to the ghost cells; otherwise their 1/k."""
+    inflow: float
+    """Added to the source of the outermost layer."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The links between the cells along one axis."""
+
+    weight: float
+    """In a uniform material the conductance; otherwise that is ``weight / (1/k[i] + 1/k[j])``."""
+    periodic: bool
+    low: Face
+    high: Face
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A problem's scaled constants."""
+
+    axes: tuple[Axis, ...]
+    rate: float
+    """The gain per unit of dt; still to be divided by the capacity if that is given per cell."""
+    source: float
+    """The scaled source, or the factor that scales a source given per cell."""
+
+
+def make_scheme(problem: Problem) -> Scheme:
+    """Scale `problem`. The result depends on no array's values, so it is alike for all slabs."""
+    k = problem.conductivity if isinstance(problem.conductivity, float) else None
+    first_dx = problem.spacing[0]
+    reference = (k or 1.0) / first_dx / first_dx
+    if not 0 < reference < math.inf:
+        raise ValueError(f"conductivity / dx² is out of range with dx = {first_dx:g}; change units")
+
+    def face(condition: Condition, dx: float, weight: float) -> Face:
+        convective = condition if isinstance(condition, Convective) else None
+        film = convective.h * dx if convective else 0.0
+        if k is None:
+            contact = 2 / film if film else math.inf
+        else:
+            contact = 2 * weight * film / (film + 2 * k) if film else 0.0
+        return Face(
+            fixed=condition == "fixed",
+            ambient=convective.ambient if convective else 0.0,
+            contact=contact,
+            inflow=condition.inflow / dx / reference if isinstance(condition, Flux) else 0.0,
+        )
+
+    axes = []
+    for dx, (low, high) in zip(problem.spacing, problem.faces, strict=True):
+        weight = (2 if k is None else k > 0) * (first_dx / dx) * (first_dx / dx)
+        axes.append(Axis(weight, low == "periodic", face(low, dx, weight), face(high, dx, weight)))
+    return Scheme(
+        axes=tuple(axes),
+        rate=reference / (problem.capacity if isinstance(problem.capacity, float) else 1.0),
+        source=(problem.source if isinstance(problem.source, float) else 1.0) / reference,
+    )

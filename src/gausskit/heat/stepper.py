@@ -1,0 +1,155 @@
+"""What the run loop needs from whoever holds the field, and the search for the stopping step.
+
+A stepper has two copies of the field. A *pass* reads the current one and writes the field some
+steps later into the spare one: `sweep` over all rows (indices along axis 0), at once or range by
+range, then `swap`. A cell's value never depends on how steps are grouped into passes or rows into
+sweeps.
+
+A slab of a larger grid is an ordinary problem whose rows include halos `depth` deep, with any
+condition at the cuts. A stepper for slabs wraps a local one: its `sweep` does the owned edge rows,
+starts sending them (`read` with ``spare=True``), does the other owned rows, and its `swap` ends by
+writing the halos. It overrides `combine`, and leaves `queue_length` at 1.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gausskit.heat.problem import Field, Problem
+
+
+class Survey(NamedTuple):
+    """The field's extremes, and the largest change in the last pass; NaN if any cell is."""
+
+    lowest: float
+    highest: float
+    change: float
+
+
+class Stepper(ABC):
+    """A field and the means to advance it. Call `write` and `prepare` before the first pass."""
+
+    problem: Problem
+    device_name: str
+    depth: int = 1
+    """The most steps that one pass can take."""
+    queue_length: int = 1
+    """The most passes between two calls of `moving`.
+
+    Above 1, a pass must do nothing if the one before had a step in which no cell was seen to move.
+    """
+    tol: float | None = None
+    thorough: bool = False
+    """Whether `advance` asks sweeps to watch every cell, as it does once a sample has misled it."""
+
+    @abstractmethod
+    def stable_dt(self) -> float:
+        """The longest stable step for the cells held here; infinite if no heat can move."""
+
+    @abstractmethod
+    def prepare(self, dt: float, tol: float | None) -> None:
+        """Set the length of a step, and the change from which a cell counts as moving."""
+
+    @abstractmethod
+    def sweep(self, steps: int, rows: range | None = None, *, thorough: bool = False) -> None:
+        """Queue the work that writes exactly `rows` (or all) of the spare field, `steps` later.
+
+        It reads up to `steps` rows beyond them, and notes for `moving` in which steps a cell of
+        `rows` moved. Unless `thorough`, it may watch only a sample of the cells.
+        """
+
+    @abstractmethod
+    def swap(self) -> None:
+        """Exchange the current and the spare field: that ends a pass, or undoes the last one."""
+
+    @abstractmethod
+    def moving(self, steps: int) -> NDArray[np.bool_]:
+        """For each of the `steps` steps swept since the last call, whether a cell was seen to move.
+
+        All but the last of those passes must have been `depth` steps long. Only with a `tol`.
+        """
+
+    @abstractmethod
+    def survey(self, rows: range | None = None) -> Survey:
+        """Look at every cell of `rows`; the change is that from the spare to the current field."""
+
+    @abstractmethod
+    def read(self, rows: range | None = None, *, spare: bool = False) -> NDArray[Any]:
+        """A copy of those rows on the host, once the queued work has ended."""
+
+    @abstractmethod
+    def write(self, values: Field, start: int = 0) -> None:
+        """Set the rows of the current field from `start` on."""
+
+    @abstractmethod
+    def field(self) -> Field:
+        """The current field where it lives, in the spare one's memory: valid until a `sweep`."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the queued work."""
+
+    def combine(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The largest of each of `values` over all processes that share the grid. Never NaN."""
+        return values
+
+    def advance(self, steps: int) -> int:
+        """Take up to `steps` steps, stopping before the first in which no cell moves by `tol`.
+
+        Returns the number taken. Passes are queued without waiting; when one turns out to have
+        gone too far, the field that it started from is still there to repeat it from.
+        """
+        if self.tol is None:
+            self._queue(steps)
+            return steps
+        taken = 0
+        while taken < steps:
+            count = min(steps - taken, self.depth * self.queue_length)
+            passes = self._queue(count)
+            moved = self.combine(self.moving(count).astype(np.float64))
+            if moved.all():
+                taken += count
+                continue
+            sound_passes, sound_steps = divmod(int(moved.argmin()), self.depth)
+            if (passes - sound_passes) % 2:
+                self.swap()
+            taken += sound_passes * self.depth
+            if self.thorough:
+                if sound_steps:
+                    self._queue(sound_steps)
+                    self.moving(sound_steps)
+                return taken + sound_steps
+            self.thorough = True
+        return taken
+
+    def step(self) -> Survey:
+        """Take one step, whatever it changes, and survey the whole grid."""
+        self._queue(1)
+        if self.tol is not None:
+            self.moving(1)
+        return self.survey_all()
+
+    def survey_all(self) -> Survey:
+        """`survey` over all processes, with NaN taken as the worst infinity."""
+        lowest, highest, change = self.survey()
+        worst = np.array([-lowest, highest, change])
+        worst = self.combine(np.where(np.isnan(worst), np.inf, worst))
+        return Survey(-float(worst[0]), float(worst[1]), float(worst[2]))
+
+    def _queue(self, steps: int) -> int:
+        starts = range(0, steps, self.depth)
+        for start in starts:
+            self.sweep(min(self.depth, steps - start), thorough=self.thorough)
+            self.swap()
+        return len(starts)
+
+
+def moving_threshold(tol: float | None, dtype: np.dtype[Any]) -> Any:
+    """The least number of `dtype` that is not under `tol`, so that comparing with it is exact."""
+    if tol is None:
+        return dtype.type(0)
+    rounded = dtype.type(min(tol, float(np.finfo(dtype).max)))
+    return rounded if float(rounded) >= tol else np.nextafter(rounded, dtype.type(np.inf))
