@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # EXTRAS=cuda13 adds CUDA. EXTRAS= leaves out Intel's CPU runtime, which is large and proprietary.
 EXTRAS ?= opencl-cpu
-PYTEST_ARGS ?= -n auto --maxprocesses 4
+PYTEST_ARGS ?= -rsfE -n auto --maxprocesses 4
 
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
