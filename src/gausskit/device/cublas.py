@@ -1,0 +1,88 @@
+"""Matrix products through cuBLAS.
+
+The library is called directly: CuPy's wrappers refuse to run while a graph is being recorded, and
+its shared handle follows the user's TF32 setting.
+"""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import c_int, c_longlong, c_size_t, c_void_p
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.pathfinder import load_nvidia_dynamic_lib
+
+from gausskit.device.array import Array
+from gausskit.errors import DeviceError
+
+# From library_types.h and cublas_api.h, by NumPy's type character.
+_DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5}
+_COMPUTE_TYPE = {"f": 68, "d": 70, "F": 68, "D": 70}
+_COMPUTE_TF32 = 77
+_DEFAULT_ALGORITHM = -1
+
+_WORKSPACE_BYTES = 4 << 20
+
+
+class Cublas:
+    def __init__(self, stream: Callable[[], int], lane: Callable[[], int]) -> None:
+        self._stream = stream
+        self._lane = lane
+        try:
+            self._library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+        except (RuntimeError, OSError) as error:
+            raise DeviceError(
+                f"cuBLAS cannot be loaded: {error}. Install the cuda12 or cuda13 extra."
+            ) from error
+        operand = [c_void_p, c_int, c_int, c_longlong]
+        self._library.cublasGemmStridedBatchedEx.argtypes = [
+            *[c_void_p, *[c_int] * 5, c_void_p],
+            *[*operand, *operand, c_void_p, *operand],
+            *[c_int] * 3,
+        ]
+        self._library.cublasSetStream_v2.argtypes = [c_void_p, c_void_p]
+        self._library.cublasSetWorkspace_v2.argtypes = [c_void_p, c_void_p, c_size_t]
+        self._handle = c_void_p()
+        self._check(self._library.cublasCreate_v2(ctypes.byref(self._handle)))
+        self._bound: tuple[int, int] | None = None
+        # Lanes run at the same time, so each has a workspace of its own.
+        self._workspaces: dict[int, Any] = {}
+        self._factors = {char: np.array([-1, 1], char) for char in _DATA_TYPE}
+        self._minus_one = {char: pair.ctypes.data for char, pair in self._factors.items()}
+
+    def subtract_product(self, c: Array, a: Array, b: Array, *, tf32: bool = False) -> None:
+        """``c -= a @ b`` for stacks of row-major matrices."""
+        self._bind()
+        count, rows, columns = c.shape
+        char, itemsize = c.dtype.char, c.dtype.itemsize
+
+        def operand(x: Array) -> tuple[int, int, int, int]:
+            return x.buffer.ptr + x.offset * itemsize, _DATA_TYPE[char], x.strides[1], x.strides[0]
+
+        # cuBLAS is column-major, so it sees the transposes, and the operands change places.
+        status = self._library.cublasGemmStridedBatchedEx(
+            *(self._handle, 0, 0, columns, rows, a.shape[2], self._minus_one[char]),
+            *(*operand(b), *operand(a), self._minus_one[char] + itemsize, *operand(c)),
+            *(count, _COMPUTE_TF32 if tf32 else _COMPUTE_TYPE[char], _DEFAULT_ALGORITHM),
+        )
+        self._check(status)
+
+    def _bind(self) -> None:
+        stream, lane = self._stream(), self._lane()
+        if (stream, lane) != self._bound:
+            if lane not in self._workspaces:
+                self._workspaces[lane] = cupy.cuda.Memory(_WORKSPACE_BYTES)
+            workspace = self._workspaces[lane].ptr
+            library, handle = self._library, self._handle
+            self._check(library.cublasSetStream_v2(handle, stream))
+            self._check(library.cublasSetWorkspace_v2(handle, workspace, _WORKSPACE_BYTES))
+            self._bound = stream, lane
+
+    def _check(self, status: int) -> None:
+        if status:
+            self._library.cublasGetStatusString.restype = ctypes.c_char_p
+            reason = self._library.cublasGetStatusString(status).decode()
+            raise DeviceError(
+                f"cuBLAS failed: {reason}. Free memory on the device, or use device='opencl'."
+            )

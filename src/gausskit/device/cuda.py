@@ -1,0 +1,343 @@
+"""The device contract on CuPy: its memory pool, streams and NVRTC bindings."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import driver, nvrtc, runtime
+from numpy.typing import DTypeLike, NDArray
+
+from gausskit.device import binary_cache, source
+from gausskit.device.array import Array
+from gausskit.device.contract import URGENT_LANE, Argument, Device, Kernel
+from gausskit.device.cublas import Cublas
+from gausskit.device.info import DeviceInfo, Limits
+from gausskit.errors import DeviceError
+
+# From cuda.h.
+_MAX_THREADS_PER_BLOCK = 0
+_MAX_DYNAMIC_SHARED_BYTES = 8
+_REQUIRED_CLUSTER_WIDTH = 11
+_ALLOW_LARGE_CLUSTERS = 14
+_PARAMETER_BUFFER, _PARAMETER_BYTES, _PARAMETERS_END = 1, 2, 0
+_HIGHEST_PRIORITY = -100  # The driver clamps this to its own range.
+
+_PORTABLE_CLUSTER = 8
+_MOST_PARAMETER_BYTES = 4096
+
+
+def count() -> int:
+    return int(runtime.getDeviceCount())
+
+
+def describe(ordinal: int) -> DeviceInfo:
+    properties = runtime.getDeviceProperties(ordinal)
+    version = runtime.driverGetVersion()
+    return DeviceInfo(
+        id=f"cuda:{ordinal}",
+        backend="cuda",
+        name=properties["name"].decode(),
+        vendor="NVIDIA Corporation",
+        driver=f"CUDA {version // 1000}.{version % 1000 // 10}",
+        is_gpu=True,
+        memory=properties["totalGlobalMem"],
+        float64=True,
+    )
+
+
+def _limits_of(ordinal: int) -> Limits:
+    properties = runtime.getDeviceProperties(ordinal)
+    arch = 10 * properties["major"] + properties["minor"]
+    shuffles = arch >= 70
+    return Limits(
+        compute_units=properties["multiProcessorCount"],
+        max_allocation=properties["totalGlobalMem"],
+        alignment=properties["textureAlignment"],
+        max_group=properties["maxThreadsPerBlock"],
+        local_memory=properties["sharedMemPerBlock"],
+        max_dynamic_local=properties["sharedMemPerBlockOptin"],
+        shuffles=shuffles,
+        nvidia_arch=arch,
+        families=("default", *["nvidia", "cuda"] * shuffles, *["hopper"] * (arch == 90)),
+    )
+
+
+class CudaKernel(Kernel):
+    preferred_multiple = 32
+
+    def __init__(
+        self,
+        device: CudaDevice,
+        binary: bytes,
+        name: str,
+        group: tuple[int, ...] | None,
+        dynamic_local: int,
+    ) -> None:
+        self._device = device
+        self._group = group
+        self._dynamic_local = dynamic_local
+        # Never unloaded: a device keeps its kernels for the life of the process.
+        self._function = driver.moduleGetFunction(driver.moduleLoadData(binary), name)
+        self.max_group = driver.funcGetAttribute(_MAX_THREADS_PER_BLOCK, self._function)
+        if dynamic_local:
+            driver.funcSetAttribute(self._function, _MAX_DYNAMIC_SHARED_BYTES, dynamic_local)
+        if (
+            device.limits.nvidia_arch >= 90
+            and driver.funcGetAttribute(_REQUIRED_CLUSTER_WIDTH, self._function) > _PORTABLE_CLUSTER
+        ):
+            driver.funcSetAttribute(self._function, _ALLOW_LARGE_CLUSTERS, 1)
+
+    def __call__(
+        self, groups: tuple[int, ...], *arguments: Argument, group: tuple[int, ...] | None = None
+    ) -> None:
+        if 0 in groups:
+            return
+        layout = ""
+        values: list[Any] = []
+        for argument in arguments:
+            if isinstance(argument, Array):
+                layout += "Qq"
+                values += (argument.buffer.ptr, argument.offset)
+            else:
+                layout += "q" if isinstance(argument, int) else argument.dtype.char
+                values.append(argument)
+        device = self._device
+        struct.pack_into(layout, device._parameters, 0, *values)
+        device._parameter_bytes.value = struct.calcsize(layout)
+        driver.launchKernel(
+            self._function,
+            *(*groups, 1, 1)[:3],
+            *(*(group or self._group or ()), 1, 1, 1)[:3],
+            self._dynamic_local,
+            device.launch_stream(),
+            0,
+            device._launch_options_address,
+        )
+
+
+class CudaDevice(Device):
+    _driver_errors = (runtime.CUDARuntimeError, driver.CUDADriverError)
+
+    def __init__(self, ordinal: int) -> None:
+        super().__init__(describe(ordinal), _limits_of(ordinal))
+        self.ordinal = ordinal
+        self._lanes = {0: 0}
+        self._lane = 0
+        self._own_streams: list[Any] = []
+        self._recording = False
+        self._callers_ordinal = ordinal
+        self._borrowed_stream: Any = None
+        self._parameters = ctypes.create_string_buffer(_MOST_PARAMETER_BYTES)
+        self._parameter_bytes = ctypes.c_size_t()
+        self._launch_options = (ctypes.c_void_p * 5)(
+            _PARAMETER_BUFFER,
+            ctypes.addressof(self._parameters),
+            _PARAMETER_BYTES,
+            ctypes.addressof(self._parameter_bytes),
+            _PARAMETERS_END,
+        )
+        self._launch_options_address = ctypes.addressof(self._launch_options)
+        with cupy.cuda.Device(ordinal):
+            self._last_session = cupy.cuda.Event(disable_timing=True)
+            self._clock = cupy.cuda.Event(), cupy.cuda.Event()
+
+    @property
+    def stream(self) -> int:
+        """The handle of the stream that commands go to now."""
+        return self._lanes[self._lane]
+
+    def launch_stream(self) -> int:
+        """``stream``, for a command that counts as kernel time."""
+        if not self._recording:
+            self._enter_phase("kernel")
+        return self._lanes[self._lane]
+
+    @cached_property
+    def cublas(self) -> Cublas:
+        return Cublas(self.launch_stream, lambda: self._lane)
+
+    def available_bytes(self) -> int:
+        return int(runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
+
+    def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        memory = cupy.cuda.alloc_pinned_memory(max(prod(shape), 1) * np.dtype(dtype).itemsize)
+        return np.frombuffer(memory, dtype, prod(shape)).reshape(shape)
+
+    def zero(self, array: Array) -> None:
+        runtime.memsetAsync(address(array), 0, array.nbytes, self.launch_stream())
+
+    def map(self, array: Array) -> NDArray[Any]:
+        host = self.pinned(array.shape, array.dtype)
+        self.download(host, array)
+        return host
+
+    def unmap(self, array: Array, host: NDArray[Any]) -> None:
+        self.upload(array, host)
+
+    def record(self, commands: Callable[[], None]) -> Callable[[], None]:
+        # The default stream cannot be captured, and the caller's may be in use by other threads.
+        capturing = self._capture_stream
+        session_stream, self._lanes[0] = self._lanes[0], capturing
+        self._end_phase()
+        runtime.streamBeginCapture(capturing, runtime.streamCaptureModeRelaxed)
+        self._recording = True
+        try:
+            commands()
+        except BaseException:
+            self._abandon_capture()
+            raise
+        finally:
+            self._recording = False
+            self._lanes[0] = session_stream
+        graph = runtime.streamEndCapture(capturing)
+        try:
+            executable = runtime.graphInstantiate(graph)
+        finally:
+            runtime.graphDestroy(graph)
+
+        def replay() -> None:
+            runtime.graphLaunch(executable, self.launch_stream())
+
+        weakref.finalize(replay, runtime.graphExecDestroy, executable).atexit = False
+        return replay
+
+    def mark(self) -> Any:
+        event = cupy.cuda.Event(disable_timing=True)
+        runtime.eventRecord(event.ptr, self.stream)
+        return event
+
+    def wait(self, event: Any) -> None:
+        runtime.streamWaitEvent(self.stream, event.ptr)
+
+    def finish(self, event: Any = None) -> None:
+        if event is None:
+            runtime.streamSynchronize(self.stream)
+        else:
+            event.synchronize()
+
+    @cached_property
+    def _capture_stream(self) -> int:
+        return self._new_stream(0)
+
+    def _abandon_capture(self) -> None:
+        try:
+            runtime.graphDestroy(runtime.streamEndCapture(self._capture_stream))
+        except runtime.CUDARuntimeError:
+            # Lanes that were never joined make this an error, but the capture ends all the same.
+            return
+
+    def _new_stream(self, priority: int) -> int:
+        self._own_streams.append(cupy.cuda.Stream(non_blocking=True, priority=priority))
+        return int(self._own_streams[-1].ptr)
+
+    def _begin(self, queue: Any) -> None:
+        self._callers_ordinal = runtime.getDevice()
+        # Also gives a new thread the context that driver calls need.
+        runtime.setDevice(self.ordinal)
+        stream = cupy.cuda.get_current_stream().ptr
+        if queue is not None and queue != stream:
+            # CuPy's pool keeps memory apart by its current stream.
+            stream = queue
+            self._borrowed_stream = cupy.cuda.Stream.from_external(_ForeignStream(queue))
+            self._borrowed_stream.__enter__()
+        if stream != self._lanes[0] or stream == runtime.streamPerThread:
+            runtime.streamWaitEvent(stream, self._last_session.ptr)
+        self._lanes[0] = stream
+
+    def _end(self) -> None:
+        try:
+            runtime.eventRecord(self._last_session.ptr, self._lanes[0])
+        finally:
+            if self._borrowed_stream is not None:
+                self._borrowed_stream.__exit__(None, None, None)
+                self._borrowed_stream = None
+            if self._callers_ordinal != self.ordinal:
+                runtime.setDevice(self._callers_ordinal)
+
+    def _allocate(self, nbytes: int) -> Any:
+        try:
+            return cupy.cuda.alloc(nbytes)
+        except cupy.cuda.memory.OutOfMemoryError:
+            return None
+
+    def _trim_pool(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def _upload(self, target: Array, host: NDArray[Any], wait: bool) -> None:
+        direction = runtime.memcpyHostToDevice
+        runtime.memcpyAsync(address(target), host.ctypes.data, host.nbytes, direction, self.stream)
+        if wait:
+            self.finish()
+
+    def _download(self, host: NDArray[Any], origin: Array, wait: bool) -> None:
+        direction = runtime.memcpyDeviceToHost
+        runtime.memcpyAsync(host.ctypes.data, address(origin), host.nbytes, direction, self.stream)
+        if wait:
+            self.finish()
+
+    def _build(
+        self, text: str, name: str, group: tuple[int, ...] | None, dynamic_local: int
+    ) -> Kernel:
+        # NVRTC is called directly because CuPy's own kernel classes flush denormals to zero.
+        options = [f"-arch=sm_{self.limits.nvidia_arch}", "-std=c++17"]
+        try:
+            compiler = str(nvrtc.getVersion())
+        except (RuntimeError, OSError) as error:
+            raise DeviceError(
+                f"CuPy cannot load NVIDIA's compiler: {error}. Install the cuda12 or cuda13 extra."
+            ) from error
+        entry = binary_cache.entry(text, *options, compiler)
+        binary = binary_cache.load(entry)
+        if binary is None:
+            program = nvrtc.createProgram(text, name, [], [])
+            try:
+                nvrtc.compileProgram(program, options)
+                binary = nvrtc.getCUBIN(program)
+            except nvrtc.NVRTCError as error:
+                raise source.build_failure(name, self, nvrtc.getProgramLog(program)) from error
+            finally:
+                nvrtc.destroyProgram(program)
+            binary_cache.store(entry, binary)
+        return CudaKernel(self, binary, name, group, dynamic_local)
+
+    def _switch_lane(self, number: int) -> int:
+        if number not in self._lanes:
+            self._lanes[number] = self._new_stream(_HIGHEST_PRIORITY * (number == URGENT_LANE))
+        previous, self._lane = self._lane, number
+        return previous
+
+    def _drain_lanes(self) -> None:
+        if not self._recording:
+            for stream in self._lanes.values():
+                runtime.streamSynchronize(stream)
+
+    def _start_clock(self) -> None:
+        runtime.eventRecord(self._clock[0].ptr, self.stream)
+
+    def _stop_clock(self) -> float:
+        start, stop = self._clock
+        runtime.eventRecord(stop.ptr, self.stream)
+        stop.synchronize()
+        return float(runtime.eventElapsedTime(start.ptr, stop.ptr)) * 1e-3
+
+
+class _ForeignStream:
+    """A bare stream handle, in the protocol that CuPy accepts."""
+
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle
+
+
+def address(array: Array) -> int:
+    return int(array.buffer.ptr + array.offset * array.dtype.itemsize)

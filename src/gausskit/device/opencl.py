@@ -1,0 +1,304 @@
+"""The device contract on PyOpenCL."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import DTypeLike, NDArray
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from gausskit.device import binary_cache, source
+from gausskit.device.array import Array
+from gausskit.device.contract import Argument, Device, Kernel
+from gausskit.device.info import DeviceInfo, Limits
+from gausskit.errors import DeviceError, DeviceMemoryError
+
+_pack_index = struct.Struct("q").pack
+
+
+class OpenCLKernel(Kernel):
+    def __init__(
+        self, device: OpenCLDevice, program: Any, name: str, group: tuple[int, ...] | None
+    ) -> None:
+        self._device = device
+        self._program = program
+        self._name = name
+        self._group = group
+        self._handle = cl.Kernel(program, name)
+        query, about = self._handle.get_work_group_info, cl.kernel_work_group_info
+        self.max_group = query(about.WORK_GROUP_SIZE, device.handle)
+        self.preferred_multiple = query(about.PREFERRED_WORK_GROUP_SIZE_MULTIPLE, device.handle)
+
+    def __call__(
+        self, groups: tuple[int, ...], *arguments: Argument, group: tuple[int, ...] | None = None
+    ) -> None:
+        if 0 in groups:
+            return
+        device = self._device
+        local = (*(group or self._group or ()), 1, 1, 1)[:3]
+        counts = (*groups, 1, 1)
+        items = (counts[0] * local[0], counts[1] * local[1], counts[2] * local[2])
+        # A recorded launch keeps its arguments in a kernel object of its own.
+        handle = self._handle if device._script is None else cl.Kernel(self._program, self._name)
+        set_buffer, set_bytes = handle._set_arg_multi, handle._set_arg_buf_multi
+        buffers: list[Any] = []
+        values: list[Any] = []
+        position = 0
+        for argument in arguments:
+            if type(argument) is Array:
+                buffers += (position, argument.buffer)
+                position += 1
+                argument = argument.offset
+            values += (position, _pack_index(argument) if isinstance(argument, int) else argument)
+            position += 1
+        set_buffer(tuple(buffers))
+        set_bytes(tuple(values))
+        device._submit(cl.enqueue_nd_range_kernel, handle, items, local)
+
+
+class OpenCLDevice(Device):
+    """An OpenCL device in its own context, or in the one that a caller's arrays live in."""
+
+    _driver_errors = (cl.Error,)
+
+    def __init__(self, handle: Any, info: DeviceInfo, limits: Limits, context: Any = None) -> None:
+        super().__init__(info, limits)
+        self.handle = handle
+        self.context = cl.Context([handle]) if context is None else context
+        self.default_queue = cl.CommandQueue(self.context, handle)
+        self._pool = MemoryPool(ImmediateAllocator(self.default_queue))
+        self._lanes = {0: self.default_queue}
+        self._lane = 0
+        self._unordered_queue: Any = None
+        self._script: list[tuple[int, Callable[..., Any], tuple[Any, ...]]] | None = None
+        self._profiling_queue: Any = None
+        self._untimed_queue: Any = None
+        self._timed_events: list[Any] | None = None
+        self._transfers: tuple[Any, ...] = ()
+        self._options = []
+        if handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+
+    @property
+    def queue(self) -> Any:
+        """The PyOpenCL queue that commands go to now."""
+        return self._lanes[self._lane]
+
+    def available_bytes(self) -> int:
+        # OpenCL cannot say what other programs hold.
+        return int(self.info.memory - self._pool.active_bytes)
+
+    def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        nbytes = max(prod(shape), 1) * np.dtype(dtype).itemsize
+        buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+        flat = self._map(self.default_queue, Array(buffer, np.dtype(np.uint8), (nbytes,), (1,)))[0]
+        return flat.view(dtype)[: prod(shape)].reshape(shape)
+
+    def zero(self, array: Array) -> None:
+        if array.size:
+            start = array.offset * array.dtype.itemsize
+            pattern = np.zeros(1, array.dtype)
+            self._submit(cl.enqueue_fill_buffer, array.buffer, pattern, start, array.nbytes)
+
+    def map(self, array: Array) -> NDArray[Any]:
+        host, event = self._map(self.queue, array)
+        self._note(event)
+        return host
+
+    def unmap(self, array: Array, host: NDArray[Any]) -> None:
+        mapping: Any = host.base
+        self._note(mapping.release(self.queue))
+
+    def record(self, commands: Callable[[], None]) -> Callable[[], None]:
+        script = self._script = []
+        try:
+            commands()
+        finally:
+            self._script = None
+
+        def replay() -> None:
+            self._enter_phase("kernel")
+            lanes = self._lanes
+            try:
+                for lane, enqueue, arguments in script:
+                    event = enqueue(lanes[lane], *arguments)
+                    if not lane:
+                        self._note(event)
+            except BaseException:
+                self._drain_lanes()
+                raise
+
+        return replay
+
+    def mark(self) -> Any:
+        # A recorded mark happens anew at each replay, so waiters hold its slot, not its event.
+        slot: list[Any] = []
+        self._submit(_enqueue_mark, slot)
+        return slot
+
+    def wait(self, event: Any) -> None:
+        self._submit(cl.enqueue_barrier, event)
+
+    def finish(self, event: Any = None) -> None:
+        if event is None:
+            self.queue.finish()
+        else:
+            cl.wait_for_events(event)
+
+    def _submit(self, enqueue: Callable[..., Any], *arguments: Any) -> None:
+        if self._script is not None:
+            self._script.append((self._lane, enqueue, arguments))
+            return
+        self._enter_phase("kernel")
+        self._note(enqueue(self._lanes[self._lane], *arguments))
+
+    def _note(self, event: Any) -> None:
+        """While the clock runs, keep the first and the last event of the session's queue."""
+        if self._timed_events is not None and not self._lane:
+            self._timed_events[1:] = [event]
+
+    def _map(self, queue: Any, array: Array) -> tuple[NDArray[Any], Any]:
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        start = array.offset * array.dtype.itemsize
+        host, event = cl.enqueue_map_buffer(
+            queue, array.buffer, access, start, array.shape, array.dtype
+        )
+        return host, event
+
+    def _begin(self, queue: Any) -> None:
+        previous = self._lanes[0]
+        if queue is None:
+            queue = self.default_queue
+        elif queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            self._unordered_queue, queue = queue, self.default_queue
+            _order(self._unordered_queue, queue)
+        if queue != previous:
+            _order(previous, queue)
+        self._lanes[0] = queue
+
+    def _end(self) -> None:
+        if self._unordered_queue is not None:
+            callers, self._unordered_queue = self._unordered_queue, None
+            _order(self._lanes[0], callers)
+
+    def _allocate(self, nbytes: int) -> Any:
+        pool = self._pool
+        # The pool bins by size and never merges, so varied sizes would pile up without a bound.
+        if pool.managed_bytes - pool.active_bytes > self.info.memory // 4:
+            pool.free_held()
+        # Some drivers promise more than they have and fail at a later launch.
+        if pool.managed_bytes + nbytes > self.info.memory:
+            pool.free_held()
+            if nbytes > self.available_bytes():
+                return None
+        try:
+            if pool.alloc_size(pool.bin_number(nbytes)) > self.limits.max_allocation:
+                return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+            return pool.allocate(nbytes)
+        except (cl.MemoryError, cl.RuntimeError):
+            return None
+
+    def _trim_pool(self) -> None:
+        self._pool.free_held()
+
+    def _upload(self, target: Array, host: NDArray[Any], wait: bool) -> None:
+        start = target.offset * target.dtype.itemsize
+        self._transfer(target.buffer, host, wait, dst_offset=start)
+
+    def _download(self, host: NDArray[Any], origin: Array, wait: bool) -> None:
+        start = origin.offset * origin.dtype.itemsize
+        self._transfer(host, origin.buffer, wait, src_offset=start)
+
+    def _transfer(self, target: Any, origin: Any, wait: bool, **offset: int) -> None:
+        event = cl.enqueue_copy(self.queue, target, origin, is_blocking=wait, **offset)
+        self._note(event)
+        if not wait:
+            # PyOpenCL waits for a transfer when its event is dropped.
+            done = cl.command_execution_status.COMPLETE
+            pending = [old for old in self._transfers if old.command_execution_status > done]
+            self._transfers = (*pending, event)
+            self.queue.flush()
+
+    def _build(
+        self, text: str, name: str, group: tuple[int, ...] | None, dynamic_local: int
+    ) -> Kernel:
+        entry = binary_cache.entry(text, *self._options, self.info.name, self.info.driver)
+        binary = binary_cache.load(entry)
+        if binary is not None:
+            with suppress(cl.Error, DeviceError):
+                return OpenCLKernel(self, self._compile(name, [self.handle], [binary]), name, group)
+        program = self._compile(name, text)
+        # PoCL builds machine code for each group size at the first launch and caches that itself.
+        # Asking it for a binary would build a generic version as well.
+        if "Portable Computing Language" not in self.info.driver:
+            binaries = program.get_info(cl.program_info.BINARIES)
+            owners = program.get_info(cl.program_info.DEVICES)
+            binary_cache.store(entry, bytes(binaries[owners.index(self.handle)]))
+        return OpenCLKernel(self, program, name, group)
+
+    def _compile(self, name: str, *content: Any) -> Any:
+        # The bare program class: its wrapper adds a second disk cache, and warns about every log.
+        program = cl._Program(self.context, *content)
+        try:
+            program._build(" ".join(self._options).encode(), [self.handle])
+        except cl.RuntimeError as error:
+            log = program.get_build_info(self.handle, cl.program_build_info.LOG)
+            raise source.build_failure(name, self, log) from error
+        return program
+
+    def _switch_lane(self, number: int) -> int:
+        if number not in self._lanes:
+            self._lanes[number] = cl.CommandQueue(self.context, self.handle)
+        previous, self._lane = self._lane, number
+        return previous
+
+    def _drain_lanes(self) -> None:
+        for queue in self._lanes.values():
+            queue.flush()
+        for queue in self._lanes.values():
+            queue.finish()
+
+    def _start_clock(self) -> None:
+        # Profiling slows every launch, so it has a queue of its own.
+        if self._profiling_queue is None:
+            profiling = cl.command_queue_properties.PROFILING_ENABLE
+            self._profiling_queue = cl.CommandQueue(self.context, self.handle, profiling)
+        self._lanes[self._lane].finish()
+        self._lanes[0].finish()
+        self._untimed_queue, self._lanes[0] = self._lanes[0], self._profiling_queue
+        self._timed_events = []
+
+    def _stop_clock(self) -> float:
+        events, self._timed_events = self._timed_events, None
+        self._lanes[0] = self._untimed_queue
+        self._profiling_queue.finish()
+        if not events:
+            return 0.0
+        return float(events[-1].profile.end - events[0].profile.start) * 1e-9
+
+    def _explain(self, error: Exception) -> DeviceError:
+        if isinstance(error, cl.MemoryError):
+            return DeviceMemoryError(
+                f"{self} ran out of memory: {error}. Use a smaller type, free memory on the "
+                "device, or choose another device."
+            )
+        return super()._explain(error)
+
+
+def _enqueue_mark(queue: Any, slot: list[Any]) -> Any:
+    slot[:] = [cl.enqueue_marker(queue)]
+    # Another queue may wait only for an event whose own queue has been flushed.
+    queue.flush()
+    return slot[0]
+
+
+def _order(earlier: Any, later: Any) -> None:
+    slot: list[Any] = []
+    _enqueue_mark(earlier, slot)
+    cl.enqueue_barrier(later, slot)

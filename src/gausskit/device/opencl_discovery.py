@@ -1,0 +1,122 @@
+"""Find OpenCL devices, including those of drivers that the loader has not been told about."""
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from gausskit.device.info import DeviceInfo, Limits
+
+_NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
+_INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
+
+
+@cache
+def found() -> tuple[tuple[DeviceInfo, Any], ...]:
+    """Every usable device with its PyOpenCL handle, in the loader's order."""
+    listed = os.environ.get("OCL_ICD_FILENAMES")
+    names = [name for name in (listed or "").split(os.pathsep) if name]
+    # Whoever names a vendor folder has chosen their drivers.
+    if "OCL_ICD_VENDORS" not in os.environ:
+        names += [name for name in _unregistered_drivers() if name not in names]
+    if names:
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(names)
+    try:
+        return tuple(_enumerate())
+    finally:
+        # The loader reads this once, and child processes should see what the user set.
+        os.environ.pop("OCL_ICD_FILENAMES", None)
+        if listed is not None:
+            os.environ["OCL_ICD_FILENAMES"] = listed
+
+
+def describe(device: Any, identifier: str) -> DeviceInfo:
+    import pyopencl as cl
+
+    return DeviceInfo(
+        id=identifier,
+        backend="opencl",
+        name=device.name.strip(),
+        vendor=device.vendor.strip(),
+        driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
+        # A simulator claims to be every type at once.
+        is_gpu=bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU,
+        memory=device.global_mem_size,
+        float64="cl_khr_fp64" in device.extensions.split(),
+    )
+
+
+def limits_of(device: Any) -> Limits:
+    import pyopencl as cl
+
+    is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+    arch = 0
+    if "cl_nv_device_attribute_query" in device.extensions.split():
+        arch = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+    # The synchronised shuffles that the prelude uses came with Volta.
+    shuffles = arch >= 70
+    return Limits(
+        compute_units=device.max_compute_units,
+        max_allocation=device.max_mem_alloc_size,
+        alignment=device.mem_base_addr_align // 8,
+        max_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_memory=device.local_mem_size,
+        cpu_kernels=is_cpu,
+        vector_bytes=max(4 * device.native_vector_width_float, 16),
+        shuffles=shuffles,
+        nvidia_arch=arch,
+        families=("default", *["cpu"] * is_cpu, *["nvidia"] * shuffles),
+    )
+
+
+def preference(info: DeviceInfo, device: Any) -> tuple[bool, bool, bool, int, bool]:
+    """Larger is better: real over simulated, GPU over CPU, own memory over shared, then size."""
+    import pyopencl as cl
+
+    shares_memory = False
+    with suppress(cl.Error):
+        shares_memory = bool(device.host_unified_memory)
+    return (
+        "Oclgrind" not in info.name,
+        info.is_gpu,
+        not shares_memory,
+        device.max_compute_units * (device.max_clock_frequency if info.is_gpu else 1),
+        # Of two runtimes for one CPU, Intel's compiles faster and needs no linker.
+        "Intel" in info.driver,
+    )
+
+
+def _enumerate() -> list[tuple[DeviceInfo, Any]]:
+    try:
+        import pyopencl as cl
+    except ImportError:
+        return []
+    platforms, devices = [], []
+    # The loader reports "no platform" and "no device" as errors.
+    with suppress(cl.Error):
+        platforms = list(dict.fromkeys(cl.get_platforms()))
+    for platform_index, platform in enumerate(platforms):
+        with suppress(cl.Error):
+            for index, device in enumerate(platform.get_devices()):
+                if device.available and device.compiler_available:
+                    devices.append((describe(device, f"opencl:{platform_index}:{index}"), device))
+    return devices
+
+
+def _unregistered_drivers() -> list[str]:
+    drivers = []
+    # The wheel's own .icd file holds a path from the machine that built it.
+    with suppress(metadata.PackageNotFoundError):
+        files = metadata.files("intel-opencl-rt") or []
+        paths = [Path(str(file.locate())) for file in files if file.name in _INTEL_LIBRARIES]
+        drivers += [str(path.resolve()) for path in paths[:1]]
+    # Containers are often given NVIDIA's library without the .icd file that announces it.
+    if sys.platform == "linux" and not any(Path("/etc/OpenCL/vendors").glob("*nvidia*")):
+        with suppress(OSError):
+            ctypes.CDLL(_NVIDIA_LIBRARY)
+            drivers.append(_NVIDIA_LIBRARY)
+    return drivers

@@ -1,0 +1,211 @@
+"""List devices, and open the one that a name stands for."""
+
+from __future__ import annotations
+
+import os
+import platform
+import threading
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gausskit.device import opencl_discovery, source
+from gausskit.device.contract import Device, refuse_forked_child
+from gausskit.device.info import DeviceInfo
+from gausskit.errors import DeviceError
+
+# What ``device=`` takes. Open devices are accepted inside the project, for tests and tuning.
+DeviceChoice = str | DeviceInfo | Device | None
+
+INSTALL_OPENCL = (
+    "Install your GPU vendor's OpenCL driver, or for the CPU either the opencl-cpu extra or the "
+    "system's PoCL (pocl-opencl-icd on Debian)."
+)
+INSTALL_CUDA = "CUDA needs an NVIDIA card, its driver, and the cuda12 or cuda13 extra."
+
+_lock = threading.RLock()
+_opened: dict[Hashable, Device] = {}
+_driver_process: int | None = None
+
+
+def devices() -> list[DeviceInfo]:
+    """List the devices that ``device=`` can name: CUDA, then OpenCL, best first, then the host."""
+    return [*_cuda_devices(), *(info for info, _ in _opencl_devices()), host_info()]
+
+
+@cache
+def host_info() -> DeviceInfo:
+    import scipy
+
+    memory = 0
+    with suppress(AttributeError, ValueError):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return DeviceInfo(
+        id="host",
+        backend="host",
+        name=platform.machine(),
+        vendor="",
+        driver=f"NumPy {np.__version__}, SciPy {scipy.__version__}",
+        is_gpu=False,
+        memory=memory,
+        float64=True,
+    )
+
+
+def requested(choice: DeviceChoice) -> str | Device:
+    """What was asked for, GAUSSKIT_DEVICE included: "auto", "host", a name or an open device."""
+    if isinstance(choice, Device):
+        return choice
+    if isinstance(choice, DeviceInfo):
+        return choice.id
+    if choice is None:
+        choice = os.environ.get("GAUSSKIT_DEVICE") or "auto"
+    if not isinstance(choice, str):
+        raise TypeError(f"device must be a name such as 'cuda' or 'opencl:0:1', not {choice!r}")
+    name = choice.strip().lower()
+    if name not in ("auto", "host") and name.partition(":")[0] not in ("cuda", "opencl"):
+        raise ValueError(
+            f"unknown device {choice!r}. Use 'auto', 'host', 'cuda', 'cuda:INDEX', 'opencl', "
+            "'opencl:PLATFORM:INDEX' or 'opencl:NAME'; `gausskit devices` lists them."
+        )
+    return name
+
+
+def open_device(choice: str | Device) -> Device:
+    """The CUDA or OpenCL device of that name, or a refusal. Never another one in its place."""
+    if isinstance(choice, Device):
+        return choice
+    if choice in _opened:
+        return _opened[choice]
+    backend, _, which = choice.partition(":")
+    device = _open_cuda(which) if backend == "cuda" else _open_opencl(which)
+    _opened[choice] = device
+    return device
+
+
+def open_opencl_context(context: Any, handle: Any) -> Device:
+    """The device in which a caller's PyOpenCL arrays live."""
+    key = (context.int_ptr, handle.int_ptr)
+    if key in _opened:
+        return _opened[key]
+    known = (info for info, listed in _opencl_devices() if listed == handle)
+    info = next(known, None) or opencl_discovery.describe(handle, "opencl")
+    return _once(key, lambda: _start_opencl(handle, info, context))
+
+
+def best_device(*, float64: bool = False) -> Device | None:
+    """The best real device, a GPU if there is one. Starts the drivers."""
+    if driver_started() and _driver_process != os.getpid():
+        return None
+    if _cuda_devices():
+        return open_device("cuda")
+    for info, _ in _opencl_devices():
+        if "Oclgrind" not in info.name and (info.float64 or not float64):
+            return open_device(info.id)
+    return None
+
+
+def driver_started() -> bool:
+    """Whether this process has already paid for starting a driver."""
+    return _driver_process is not None
+
+
+def _claim_drivers() -> None:
+    global _driver_process
+    if _driver_process is None:
+        _driver_process = os.getpid()
+    refuse_forked_child(_driver_process)
+
+
+def _cuda_devices() -> tuple[DeviceInfo, ...]:
+    _claim_drivers()
+    with _lock:
+        return _find_cuda()[0]
+
+
+@cache
+def _find_cuda() -> tuple[tuple[DeviceInfo, ...], str]:
+    """The devices, and the reason when there are none."""
+    try:
+        from gausskit.device import cuda
+
+        return tuple(map(cuda.describe, range(cuda.count()))), "no card was found"
+    except (ImportError, RuntimeError, OSError) as error:
+        return (), str(error).strip()
+
+
+def _opencl_devices() -> list[tuple[DeviceInfo, Any]]:
+    _claim_drivers()
+    with _lock:
+        listed = opencl_discovery.found()
+    return sorted(listed, key=lambda entry: opencl_discovery.preference(*entry), reverse=True)
+
+
+def _open_cuda(which: str) -> Device:
+    listed = _cuda_devices()
+    if not listed:
+        raise DeviceError(f"there is no CUDA device ({_find_cuda()[1]}). {INSTALL_CUDA}")
+    info = listed[_match("cuda", which, list(listed))]
+    from gausskit.device.cuda import CudaDevice
+
+    return _once(info.id, lambda: CudaDevice(listed.index(info)))
+
+
+def _open_opencl(which: str) -> Device:
+    listed = _opencl_devices()
+    if not listed:
+        raise DeviceError(f"there is no OpenCL device. {INSTALL_OPENCL}")
+    info, handle = listed[_match("opencl", which, [info for info, _ in listed])]
+    return _once(info.id, lambda: _start_opencl(handle, info, None))
+
+
+def _match(backend: str, which: str, listed: list[DeviceInfo]) -> int:
+    by_index = which.replace(":", "").isdigit()
+    for position, info in enumerate(listed):
+        if by_index:
+            if f"{info.id}:".startswith(f"{backend}:{which}:"):
+                return position
+        elif which in f"{info.name} {info.vendor} {info.driver}".lower():
+            return position
+    choices = ", ".join(f"{info.id} ({info.name})" for info in listed)
+    raise DeviceError(f"there is no device {backend}:{which}. Choose from {choices}.")
+
+
+def _once(key: Hashable, start: Callable[[], Device]) -> Device:
+    with _lock:
+        if key not in _opened:
+            try:
+                _opened[key] = start()
+            except DeviceError:
+                raise
+            except Exception as error:
+                raise DeviceError(
+                    f"the device did not start: {error}. Check its driver and free memory, or "
+                    "choose another device."
+                ) from error
+        return _opened[key]
+
+
+def _start_opencl(handle: Any, info: DeviceInfo, context: Any) -> Device:
+    from gausskit.device.opencl import OpenCLDevice
+
+    device = OpenCLDevice(handle, info, opencl_discovery.limits_of(handle), context)
+    _opened.setdefault((device.context.int_ptr, handle.int_ptr), device)
+    if device.limits.cpu_kernels:
+        _check_runs_kernels(device)
+    return device
+
+
+def _check_runs_kernels(device: Device) -> None:
+    """A CPU runtime that cannot find a linker may skip kernels and report success."""
+    with device.session():
+        value = device.to_device(np.array([7], np.int32))
+        device.kernel(source.KERNELS / "self_test.cl", "square", group=1)((1,), value)
+        if device.to_host(value)[0] != 49:
+            raise DeviceError(
+                f"{device} gave a wrong answer to a trivial kernel. If it is PoCL, install a "
+                "linker (binutils); otherwise choose another device."
+            )
