@@ -18,11 +18,11 @@ from gausskit.heat.stepper import Stepper, Survey, moving_threshold
 _BLOCK_CELLS = 1 << 15
 
 
-def _along(axis: int, index: Any) -> tuple[Any, ...]:
+def along(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
 
 
-def _with_ghosts(
+def with_ghosts(
     values: NDArray[Any], rows: range, axis: int, periodic: bool, low: float, high: float
 ) -> NDArray[Any]:
     """`rows` of `values`, and one more layer at both ends of `axis`."""
@@ -32,14 +32,14 @@ def _with_ghosts(
     shape = list(values.shape)
     shape[axis] = len(rows) + 2
     extended = np.empty(shape, values.dtype)
-    extended[_along(axis, slice(1, -1))] = values[_along(axis, slice(rows.start, rows.stop))]
+    extended[along(axis, slice(1, -1))] = values[along(axis, slice(rows.start, rows.stop))]
     for end, beyond, ghost in ((0, rows.start - 1, low), (-1, rows.stop, high)):
         exists = periodic or 0 <= beyond < size
-        extended[_along(axis, end)] = values[_along(axis, beyond % size)] if exists else ghost
+        extended[along(axis, end)] = values[along(axis, beyond % size)] if exists else ghost
     return extended
 
 
-class _Material:
+class Material:
     """The scheme's conductances, sources and gains for blocks of rows."""
 
     def __init__(self, problem: Problem) -> None:
@@ -57,10 +57,10 @@ class _Material:
         if isinstance(k, np.ndarray):
             # The ghosts' 1/k is set after the division, to be rounded as the kernels round it.
             with np.errstate(divide="ignore", over="ignore"):
-                resistivity = 1 / np.abs(_with_ghosts(k, rows, axis, links.periodic, 1, 1))
+                resistivity = 1 / np.abs(with_ghosts(k, rows, axis, links.periodic, 1, 1))
                 for end, face in self._faces(rows, axis, links):
                     resistivity[end] = face.contact
-                low, high = (resistivity[_along(axis, part)] for part in _ENDS)
+                low, high = (resistivity[along(axis, part)] for part in _ENDS)
                 return np.asarray(links.weight / (low + high))
         shape = [1] * self.problem.ndim
         shape[axis] = (self.problem.shape[axis] if axis else len(rows)) + 1
@@ -96,9 +96,9 @@ class _Material:
         """The faces of the grid that the block touches, each with the index of its layer."""
         if not links.periodic:
             if axis or rows.start == 0:
-                yield _along(axis, 0), links.low
+                yield along(axis, 0), links.low
             if axis or rows.stop == self.problem.shape[0]:
-                yield _along(axis, -1), links.high
+                yield along(axis, -1), links.high
 
 
 _ENDS = (slice(None, -1), slice(1, None))
@@ -110,11 +110,11 @@ def stable_dt(problem: Problem) -> float:
         # Three cells along each axis show every kind of cell that the grid has.
         shape = tuple(min(size, 3) for size in problem.shape)
         problem = replace(problem, shape=shape, dtype=np.dtype(np.float64), source=0.0)
-    material = _Material(problem)
+    material = Material(problem)
     fastest = 0.0
     for rows in material.blocks():
         total = sum(
-            material.conductances(rows, axis)[_along(axis, part)]
+            material.conductances(rows, axis)[along(axis, part)]
             for axis in range(problem.ndim)
             for part in _ENDS
         )
@@ -130,7 +130,7 @@ class HostStepper(Stepper):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem.on_host()
-        self._material = _Material(self.problem)
+        self._material = Material(self.problem)
         self._current = np.zeros(problem.shape, problem.dtype)
         self._spare = np.zeros(problem.shape, problem.dtype)
         self._moved = False
@@ -163,8 +163,8 @@ class HostStepper(Stepper):
         conductances, sources, gains = self._coefficients(rows)
         old, flow = (field[rows.start : rows.stop] for field in (self._current, self._spare))
         for axis, links in enumerate(self._material.scheme.axes):
-            below, above = (_along(axis, part) for part in _ENDS)
-            u = _with_ghosts(
+            below, above = (along(axis, part) for part in _ENDS)
+            u = with_ghosts(
                 self._current, rows, axis, links.periodic, links.low.ambient, links.high.ambient
             )
             flux = u[above] - u[below]
