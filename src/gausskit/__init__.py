@@ -10,7 +10,12 @@ _HOMES = {
     "Checkpoint": "checkpoint.session",
     "CheckpointError": "errors",
     "DeviceError": "errors",
+    "FormatError": "formats.table",
+    "Table": "formats.table",
     "devices": "device.selection",
+    "load": "formats.reading",
+    "load_table": "formats.reading",
+    "save": "formats.writing",
 }
 _SUBPACKAGES = ("boinc", "heat")
 
@@ -18,13 +23,21 @@ __all__ = [
     "Checkpoint",
     "CheckpointError",
     "DeviceError",
+    "FormatError",
+    "Table",
     "devices",
+    "load",
+    "load_table",
+    "save",
 ]
 
 if TYPE_CHECKING:
     from gausskit.checkpoint.session import Checkpoint
     from gausskit.device.selection import devices
     from gausskit.errors import CheckpointError, DeviceError
+    from gausskit.formats.reading import load, load_table
+    from gausskit.formats.table import FormatError, Table
+    from gausskit.formats.writing import save
 else:
 
     def __getattr__(name):

@@ -1,0 +1,77 @@
+"""Tell labels that are numbers, with nothing in the corner to mark them, from values.
+
+pandas writes a header of 0, 1, 2 with ``index=False`` and such a first column with
+``header=False``. Both look like values, so this waits until the table's shape is known.
+"""
+
+import re
+from collections.abc import Sequence
+
+from gausskit.formats.layout import Layout, counts_from
+from gausskit.formats.numerals import Quoted, is_integer
+from gausskit.formats.table import FormatError, Hints, option
+
+_INDEX_NAME = re.compile(r"unnamed: 0|index|id|row|#|no\.?|nr\.?", re.IGNORECASE)
+_YEARS = range(1800, 2200)
+# So many fractions beside a row of whole numbers are not a coincidence.
+_MANY_FRACTIONS = 12
+
+
+def has_counting_header(layout: Layout, shape: tuple[int, int], hints: Hints) -> bool:
+    """Whether the first row that was read as values is a header."""
+    if layout.header is not None or hints.header is not None or shape[0] < 2:
+        return False
+    first, *rest = (row.cells[layout.start : layout.stop] for row in layout.rows)
+    years = len(first) > 1 and is_integer(first[0]) and int(first[0]) in _YEARS
+    if not counts_from(first, int(first[0]) if years else 0):
+        return False
+    verdict = _are_labels([cell for row in rest for cell in row], shape, (1, 0), hints)
+    if verdict is None:
+        raise FormatError(
+            f"line {layout.rows[0].line} counts up from {first[0]}, so it may be a header or "
+            f"values; pass {option('header', True)} or {option('header', False)}"
+        )
+    return verdict
+
+
+def has_counting_labels(layout: Layout, shape: tuple[int, int], hints: Hints) -> bool:
+    """Whether the first column that was read as values holds the rows' labels."""
+    if layout.start > layout.margin or hints.label_columns is not None or shape[1] < 2:
+        return False
+    rows = [row.cells[layout.start : layout.stop] for row in layout.rows if any(row.cells)]
+    first, rest = [row[0] for row in rows], [cell for row in rows for cell in row[1:]]
+    if layout.header and _INDEX_NAME.fullmatch(layout.header[0]):
+        return all(map(is_integer, first))
+    if counts_from(first, 1):
+        is_r = all(isinstance(cell, Quoted) for cell in first)
+        if is_r and not any(isinstance(cell, Quoted) for cell in rest):
+            return True
+    elif len(first) > 1 and counts_from(first, 0):
+        verdict = _are_labels(rest, shape, (0, 1), hints)
+        if verdict is None:
+            raise FormatError(
+                f"from line {layout.rows[0].line} the first column counts up from 0, so it may be "
+                f"labels or values; pass {option('label_columns', 1)} or "
+                f"{option('label_columns', 0)}"
+            )
+        return verdict
+    return False
+
+
+def _are_labels(
+    others: Sequence[str], shape: tuple[int, int], cut: tuple[int, int], hints: Hints
+) -> bool | None:
+    """Whether to `cut` a counting row (1, 0) or column (0, 1) off; None if nobody could tell."""
+    rest = (shape[0] - cut[0], shape[1] - cut[1])
+    count = shape[cut[0]]
+    if hints.fits and hints.fits(*shape):
+        return False
+    fractions = not any(map(is_integer, others))
+    square, leaves_square = shape[0] == shape[1], rest[0] == rest[1]
+    if fractions and hints.fits and hints.fits(*rest):
+        return True
+    if count < 2:
+        return False
+    if fractions and (leaves_square or len(others) >= _MANY_FRACTIONS):
+        return True
+    return None if leaves_square or (count > 2 and (fractions or not square)) else False

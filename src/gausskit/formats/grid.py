@@ -1,0 +1,202 @@
+"""Gather the rows of a text table or a worksheet into an array with its labels."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gausskit.formats.counters import has_counting_header, has_counting_labels
+from gausskit.formats.labels import unguard
+from gausskit.formats.layout import Layout, filled_width
+from gausskit.formats.memory import require_memory
+from gausskit.formats.numerals import Kind, Quoted, classify, is_number, parse_number
+from gausskit.formats.splitting import Row
+from gausskit.formats.table import Contents, FormatError, Hints, option, quote
+
+_TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|totaal|totale", re.IGNORECASE)
+_BYTES_BETWEEN_CHECKS = 1 << 26
+
+
+def value_cells(rows: Iterable[Row], layout: Layout) -> Iterator[tuple[int, str]]:
+    """Each cell that should be a number, with its line."""
+    for line, cells in rows:
+        for cell in cells[layout.start : layout.stop]:
+            yield line, cell
+
+
+class Grid:
+    """A table in the making. `delimiter` is None for a worksheet."""
+
+    def __init__(
+        self, layout: Layout, hints: Hints, decimal: str | None, delimiter: str | None
+    ) -> None:
+        self.layout, self.hints, self.decimal, self.delimiter = layout, hints, decimal, delimiter
+        self.width = layout.stop - layout.start
+        self.labelled = layout.start > layout.margin
+        self._blocks: list[NDArray[Any]] = []
+        self._labels: list[str] = []
+        self._lines = [0, 0]  # of the last two rows
+        self._used_width = 0
+        self._empty_rows = 0
+        self._bytes = 0
+
+    def add_block(self, values: NDArray[Any], labels: Sequence[str], last_line: int) -> None:
+        """Add consecutive full rows that are already converted."""
+        self._store(self._take_empty_rows())
+        self._store(values)
+        self._labels += labels
+        self._used_width = self.width
+        self._lines = [last_line - 1, last_line]
+
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        converted: list[list[float | complex]] = []
+        for row in rows:
+            if not any(row.cells) and not (
+                len(row.cells) == 1 and isinstance(row.cells[0], Quoted)
+            ):
+                self._empty_rows += self.hints.empty_as_zero and not self.labelled
+                continue
+            converted += self._take_empty_rows()
+            converted.append(self._convert(row))
+            if self.labelled:
+                label = row.cells[self.layout.margin : self.layout.start]
+                self._labels.append(" ".join(filter(None, label)))
+            self._lines = [self._lines[1], row.line]
+        self._store(converted)
+
+    def finish(self) -> Contents:
+        layout, hints = self.layout, self.hints
+        values = np.concatenate(self._blocks)
+        self._blocks.clear()
+        if layout.promised_rows not in (None, len(values)):
+            raise FormatError(
+                f"the line above line {layout.rows[0].line} promises {layout.promised_rows} rows, "
+                f"but there are {len(values)}; the file is cut short, or that line lacks values"
+            )
+        rows = self._labels if self.labelled else None
+        columns = layout.header and layout.header[layout.start - layout.margin :][: self.width]
+        if columns is None:
+            values = values[:, : max(self._used_width, 1)]
+        elif len(columns) < self.width:
+            raise FormatError(
+                f"the header has {len(columns)} names for {self.width} columns of values; pass "
+                f"{option('first_line', layout.rows[0].line)} to leave it out"
+            )
+        self._refuse_totals(values)
+        if has_counting_header(layout, (values.shape[0], values.shape[1]), hints):
+            columns, values, rows = _spell(values[0]), values[1:], rows and rows[1:]
+        elif has_counting_labels(layout, (values.shape[0], values.shape[1]), hints):
+            rows, values, columns = _spell(values[:, 0]), values[:, 1:], columns and columns[1:]
+        if values.shape[1] == 1 and len(values) > 1:
+            values = values[:, 0]
+        return Contents(
+            np.ascontiguousarray(values),
+            None if rows is None else tuple(map(self._plain, rows)),
+            None if columns is None else tuple(map(self._plain, columns)),
+            decimal=self.decimal,
+        )
+
+    def _plain(self, label: str) -> str:
+        return str(label) if self.delimiter is None else unguard(label)
+
+    def _take_empty_rows(self) -> list[list[float | complex]]:
+        """Rows of bare separators are zeros only when values follow them."""
+        count, self._empty_rows = self._empty_rows, 0
+        require_memory(16 * count * self.width, f"{count} empty rows")
+        return [[0.0] * self.width] * count
+
+    def _store(self, values: NDArray[Any] | list[list[float | complex]]) -> None:
+        if len(values):
+            self._blocks.append(block := np.asarray(values))
+            checks, self._bytes = self._bytes // _BYTES_BETWEEN_CHECKS, self._bytes + block.nbytes
+            if self._bytes // _BYTES_BETWEEN_CHECKS > checks:
+                require_memory(self._bytes, f"joining the rows up to line {self._lines[1]}")
+
+    def _convert(self, row: Row) -> list[float | complex]:
+        layout, cells = self.layout, row.cells
+        filled = filled_width(cells)
+        if self.delimiter is None:
+            cells = cells + [""] * (layout.stop - len(cells))
+        if len(cells) < layout.stop or filled > layout.stop or any(cells[: layout.margin]):
+            raise self._ragged(row)
+        self._used_width = max(self._used_width, filled - layout.start)
+        decimal = self.decimal or "."
+        values = []
+        for column in range(layout.start, layout.stop):
+            value = parse_number(cells[column], decimal) if cells[column] else None
+            if value is None and (cells[column] or not self.hints.empty_as_zero):
+                raise self._bad_cell(Row(row.line, cells), column)
+            values.append(0.0 if value is None else value)
+        return values
+
+    def _ragged(self, row: Row) -> FormatError:
+        layout = self.layout
+        cells = row.cells[: filled_width(row.cells)]
+        count = len(cells) - (0 if any(cells[: layout.margin]) else layout.margin)
+        message = (
+            f"line {row.line} has {count} cell{'s' * (count != 1)} where line "
+            f"{layout.widest_line} has {layout.stop - layout.margin}"
+        )
+        if words := [cell for cell in cells[layout.start :] if cell and not is_number(cell)]:
+            message += f", and {quote(words[0])} is not a number"
+        advice = self._advice_on_row(row) or "check that the file is whole and no value is missing"
+        if self.delimiter == "," and not words:
+            advice += f"; if its commas are decimal marks, pass {option('decimal', ',')}"
+            advice += f", or if they group thousands, {option('delimiter', 'space')}"
+        return FormatError(f"{message}; {advice}")
+
+    def _bad_cell(self, row: Row, column: int) -> FormatError:
+        layout, cell = self.layout, row.cells[column]
+        place = f"line {row.line}, column {column + 1}"
+        if self.delimiter is None:
+            from openpyxl.utils import get_column_letter
+
+            place = f"cell {get_column_letter(column + 1)}{row.line}"
+        if layout.header and (name := layout.header[column - layout.margin :][:1]):
+            place += f" ({quote(name[0])})"
+        if is_number(cell):
+            other = "," if self.decimal != "," else "."
+            return FormatError(
+                f"{place}: {quote(cell)} does not have the decimal mark '{self.decimal or '.'}' of "
+                f"the other numbers; correct it, or pass {option('decimal', other)}"
+            )
+        remedies = [
+            "correct it" if cell else f"fill it in, or pass {option('empty_as_zero', True)}"
+        ]
+        if not cell and self.delimiter == "\t":
+            remedies.append(f"if tabs only align the columns, pass {option('delimiter', 'space')}")
+        if cell and column == layout.start:
+            labels = option("label_columns", column - layout.margin + 1)
+            remedies.append(f"if this column holds labels, pass {labels}")
+        if advice := self._advice_on_row(row):
+            remedies.append(advice)
+        problem = f": {quote(cell)} is not a plain number" if cell else " is empty"
+        return FormatError(f"{place}{problem}; {'; '.join(remedies)}")
+
+    def _advice_on_row(self, row: Row) -> str | None:
+        """How to leave out a row that may be a header, a title or a footnote."""
+        if row.line == self.layout.rows[0].line:
+            skip = option("first_line", row.line + 1)
+            if self.layout.header is None:
+                return f"if the line is a header, pass {option('header', True)}, or a title, {skip}"
+            return f"if the values start below it, pass {skip}"
+        if classify(next(filter(None, row.cells), "")) is Kind.WORD:
+            return f"if the table ends above it, pass {option('last_line', self._lines[1])}"
+        return None
+
+    def _refuse_totals(self, values: NDArray[Any]) -> None:
+        if self.hints.last_line is None and len(self._labels) > 2:
+            label = self._labels[-1]
+            if _TOTAL.fullmatch(label) and np.allclose(values[:-1].sum(0), values[-1], rtol=0.01):
+                above, last = self._lines
+                raise FormatError(
+                    f"line {last}, {quote(label)}, adds up the rows above it; pass "
+                    f"{option('last_line', above)} to leave it out, or "
+                    f"{option('last_line', last)} to keep it"
+                )
+
+
+def _spell(counts: NDArray[Any]) -> list[str]:
+    return [f"{count:.0f}" for count in counts.real]

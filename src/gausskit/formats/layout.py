@@ -1,0 +1,272 @@
+"""Find the title, the header and the row labels around the numbers of a table.
+
+The rule throughout: a row or column is set aside only on evidence. Without it the cells count as
+values, and one that is no number is an error that names the option to set it aside.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from gausskit.formats.numerals import Kind, Quoted, classify, is_integer
+from gausskit.formats.splitting import Row
+from gausskit.formats.table import FormatError, Hints, option, quote
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the values are. Columns count from the first cell of a line."""
+
+    rows: Sequence[Row]  # the first few rows of values
+    margin: int  # empty columns on the left
+    start: int  # the first column of values; labels lie between the margin and this
+    stop: int
+    widest_line: int
+    header: list[str] | None  # cells from the margin on
+    promised_rows: int | None  # from a line that gives the size
+
+
+def filled_width(cells: Sequence[str]) -> int:
+    """The number of cells up to the last one that is not empty."""
+    width = len(cells)
+    while width and not cells[width - 1]:
+        width -= 1
+    return width
+
+
+def counts_from(cells: Sequence[str], first: int) -> bool:
+    return all(cell == str(number) for number, cell in enumerate(cells, first))
+
+
+def find_layout(sample: Sequence[Row], hints: Hints, *, spaced: bool, whole: bool) -> Layout:
+    """Lay out a table from its first rows: all of them if `whole`, cut at spaces if `spaced`."""
+    return _Survey(sample, hints, spaced, whole).layout()
+
+
+class _Survey:
+    def __init__(self, sample: Sequence[Row], hints: Hints, spaced: bool, whole: bool) -> None:
+        self.sample, self.hints, self.spaced = sample, hints, spaced
+        self.rows = [row for row in sample if any(row.cells)]
+        self.kinds = [[classify(cell) for cell in row.cells] for row in self.rows]
+        numeric = [at for at, kinds in enumerate(self.kinds) if Kind.NUMBER in kinds]
+        if not numeric:
+            first = self.rows and self.rows[-1]
+            raise FormatError(
+                f"it holds no row of numbers; line {first.line} has "
+                f"{quote(next(filter(None, first.cells)))}"
+                if first
+                else "it holds no numbers"
+            )
+        clean = [at for at in numeric if Kind.WORD not in self._from_first_number(at)] or numeric
+        # The fullest row is surely part of the table, and what is above is judged against it.
+        self.anchor = max(clean, key=self._count_values)
+        self.body = [at for at in clean if at >= self.anchor]
+        self.widest = max(self.body, key=lambda at: filled_width(self.rows[at].cells))
+        self.stop = filled_width(self.rows[self.widest].cells)
+        # An empty column may be the start of a column of zeros that is filled further down.
+        may_indent = whole or not hints.empty_as_zero
+        self.margin = min(self._indent(at) for at in numeric) if may_indent else 0
+        self.start = self.margin + self._count_label_columns()
+
+    def layout(self) -> Layout:
+        headers = self._find_worded_headers()
+        top = headers[-1] + 1 if headers else self._skip_titles()
+        if len(headers) > 1 and filled_width(self.rows[top].cells) <= self.start:
+            top += 1  # pandas puts the index's name on a row of its own below a stacked header
+        names = [self._align(at) for at in headers]
+        size = None if headers else self._size_line(top)
+        if size is not None:
+            top += 1
+        elif self._is_header_of_numbers(top, names):
+            names.append(self._align(top))
+            top += 1
+        header = self._merge(names) if names and self.hints.header is not False else None
+
+        if top == len(self.rows):
+            raise FormatError(f"it holds no numbers below the header in line {self._line(-1)}")
+        rows = [row for row in self.sample if row.line >= self._line(top)]
+        if header is not None:
+            if self.hints.label_columns is None and self._names_labels(header, top):
+                self.start = max(self.start, self.margin + 1)
+            self.stop = max(self.stop, self.margin + filled_width(header))
+        elif self.hints.empty_as_zero:
+            self.stop = max(self.stop, min(len(row.cells) for row in rows if any(row.cells)))
+        if self.start >= self.stop:
+            raise FormatError(f"line {self._line(top)} has no values to the right of its labels")
+        widest = (
+            self.widest if self._width(self.widest) == self.stop or not headers else headers[-1]
+        )
+        return Layout(rows, self.margin, self.start, self.stop, self._line(widest), header, size)
+
+    def _line(self, at: int) -> int:
+        return self.rows[at].line
+
+    def _width(self, at: int) -> int:
+        return filled_width(self.rows[at].cells)
+
+    def _indent(self, at: int) -> int:
+        return next(column for column, cell in enumerate(self.rows[at].cells) if cell)
+
+    def _from_first_number(self, at: int) -> list[Kind]:
+        return self.kinds[at][self.kinds[at].index(Kind.NUMBER) :]
+
+    def _count_values(self, at: int) -> int:
+        return self.kinds[at].count(Kind.NUMBER) + self.kinds[at].count(Kind.SPOILT)
+
+    def _first_cells(self, top: int) -> list[str]:
+        return [row.cells[self.margin] for row in self.rows[top:] if len(row.cells) > self.margin]
+
+    def _count_label_columns(self) -> int:
+        if self.hints.label_columns is not None:
+            return self.hints.label_columns
+        # A header that lacks the corner cell is shifted, and says nothing about the columns.
+        rows = [self.kinds[at] for at in self.body if len(self.kinds[at]) >= self.stop]
+        for column in range(self.margin, self.stop):
+            kinds = {row[column] for row in rows}
+            if Kind.NUMBER in kinds or Kind.WORD not in kinds:
+                break
+        return column - self.margin
+
+    def _lacks_corner(self, at: int) -> bool:
+        """Whether a row is one cell short, as R and pandas print a header."""
+        cells = self.rows[at].cells
+        return self._width(at) == self.stop - 1 and len(cells) < len(self.rows[self.widest].cells)
+
+    def _align(self, at: int) -> list[str]:
+        cells = self.rows[at].cells[self.margin :]
+        return ["", *cells] if self._lacks_corner(at) else cells
+
+    def _find_worded_headers(self) -> list[int]:
+        """The last run of rows above the anchor that have a word for each column of values."""
+        above = [at for at in range(self.anchor) if self._is_worded_header(at)]
+        headers = above[-1:]
+        while headers and headers[0] - 1 in above and self._adjoins(headers[0] - 1):
+            headers.insert(0, headers[0] - 1)
+        one_column = self.stop - self.start == 1 and self.start > self.margin
+        if len(headers) > 1 and one_column and self.rows[headers[-1]].cells[self.margin]:
+            headers = headers[:1]  # "label, word" below a header is a row with a bad value
+        for at in range(headers[0] if headers else 0):
+            if self.kinds[at].count(Kind.NUMBER) > 1 and Kind.WORD not in self.kinds[at]:
+                raise FormatError(
+                    f"line {self._line(at)} has numbers above the header in line "
+                    f"{self._line(headers[0])}; pass {option('first_line', self._line(headers[0]))}"
+                    " if the table starts there"
+                )
+        return headers
+
+    def _adjoins(self, at: int) -> bool:
+        return self._line(at + 1) == self._line(at) + 1
+
+    def _is_worded_header(self, at: int) -> bool:
+        kinds = self.kinds[at]
+        if Kind.NUMBER in kinds or (self._width(at) > self.stop and not self._may_be_wider(at)):
+            return False
+        if self._lacks_corner(at):
+            kinds = [Kind.EMPTY, *kinds]
+        corner = self.start + (self.start == self.margin and self.stop > self.start + 1)
+        names = kinds[corner : self.stop]
+        if len(kinds) < self.stop or Kind.EMPTY in names or Kind.WORD not in names:
+            return False
+        return not self._lacks_corner(at) or self._heads_labelled_rows(at)
+
+    def _may_be_wider(self, at: int) -> bool:
+        """Whether a long row is a header over missing values, and not a wordy title."""
+        return not self.spaced and self._adjoins(at)
+
+    def _heads_labelled_rows(self, at: int) -> bool:
+        """Whether a row that is one cell short is a header, and not a title of as many words."""
+        if self.start > self.margin or self.hints.label_columns is not None:
+            return self.start > self.margin
+        labels = self._first_cells(at + 1)
+        if not self._adjoins(at):
+            return False
+        if all(isinstance(label, Quoted) for label in labels):
+            return True
+        if not (counts_from(labels, 0) or counts_from(labels, 1)) or len(labels) < 2:
+            return False
+        # Counting rows are R's or pandas' unless the numbers make a square with them.
+        return len(labels) != self.stop - self.margin or not self.spaced
+
+    def _skip_titles(self) -> int:
+        """The first row that could be one of values, however spoilt."""
+        values = self.stop - self.start
+        for at in range(self.anchor):
+            kinds, count = self.kinds[at], self._count_values(at)
+            first = self.rows[at].cells[self._indent(at)]
+            is_prose = self.spaced and kinds[0] is Kind.WORD and count < kinds.count(Kind.WORD)
+            is_apart = count < values - 1 or not self._adjoins(at)
+            if count and not (first.endswith(":") or (is_prose and is_apart)):
+                return at
+        return self.anchor
+
+    def _size_line(self, at: int) -> int | None:
+        """The number of rows, from a line ``m n`` or ``n`` above a wider table."""
+        cells = self.rows[at].cells
+        if len(cells) > 2 or len(cells) >= self.stop or not all(map(is_integer, cells)):
+            return None
+        columns = self.stop - self.start
+        matches = int(cells[-1]) == columns or cells == [str(columns - 1)]
+        return int(cells[0]) if matches and self.hints.header is None else None
+
+    def _is_header_of_numbers(self, at: int, above: list[list[str]]) -> bool:
+        """Whether the first row with numbers names the columns."""
+        if self.hints.header is not None and not above:
+            return self.hints.header
+        corner, *names = self._align(at) or [""]
+        names = names[: self.stop - self.margin - 1]
+        labels = self._first_cells(at + 1)
+        if not (names and labels and all(names) and all(labels)):
+            return False
+        numbered = all(map(is_integer, names))
+        if above:
+            return not corner and not above[-1][0] and numbered and self.start > self.margin
+        if corner:
+            return classify(corner) is not Kind.NUMBER and _same_codes(names, labels)
+        quoted = all(isinstance(cell, Quoted) for cell in (*names, *labels))
+        if quoted and not isinstance(self.rows[-1].cells[self._width(-1) - 1], Quoted):
+            return True
+        if self._lacks_corner(at) and Kind.WORD in self.kinds[at]:
+            return False
+        if self.start > self.margin or Kind.WORD in map(classify, (*names, *labels)):
+            return True
+        if counts_from(names, 0) and counts_from(labels, 0):
+            return True
+        if len(labels) < 2 or not (_rising(names) and _rising(labels)):
+            return False
+        if self.hints.empty_as_zero and not self._lacks_corner(at):
+            raise FormatError(
+                f"line {self._line(at)} may be a header or values that start with a zero; pass "
+                f"{option('header', True)} or {option('header', False)}"
+            )
+        counted = counts_from(labels, 0) or (counts_from(labels, 1) and counts_from(names, 1))
+        return _same_codes(names, labels) or counted or (len(names) > 1 and counts_from(names, 0))
+
+    def _names_labels(self, header: list[str], top: int) -> bool:
+        """Whether the header shows that the first column holds labels, though they are numbers."""
+        labels = self._first_cells(top)
+        return self.stop > self.margin + 1 and (not header[0] or _same_codes(header[1:], labels))
+
+    def _merge(self, rows: list[list[str]]) -> list[str]:
+        """One name for each column: not a group's name nor a unit, if another row has better."""
+        if self.spaced or self.stop - self.margin == 1:
+            return rows[-1]
+        for row in rows:
+            names = row[self.start - self.margin : self.stop - self.margin]
+            if len(set(names)) == len(names):
+                return row
+        return [" ".join(filter(None, names)) for names in zip(*rows, strict=False)]
+
+
+def _rising(cells: Sequence[str]) -> bool:
+    return all(map(is_integer, cells)) and all(int(a) < int(b) for a, b in pairwise(cells))
+
+
+def _same_codes(names: Sequence[str], labels: Sequence[str]) -> bool:
+    """Whether the header repeats the first column, as it does in a table of sectors by sectors."""
+    shared = min(len(names), len(labels))
+    return (
+        shared > 1
+        and list(names[:shared]) == list(labels[:shared])
+        and len(set(names[:shared])) == shared
+        and all(is_integer(name) or classify(name) is Kind.WORD for name in names[:shared])
+    )

@@ -1,0 +1,126 @@
+"""What one cell says: a number in somebody's spelling, a spoilt number, or a word."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from gausskit.formats.table import FormatError, option, quote
+
+
+class Quoted(str):
+    """A cell in quotes, or a spreadsheet's text cell: maybe a label, even if it is all digits."""
+
+
+class Stored(str):
+    """A spreadsheet's own number, spelled by Python, to which no decimal mark applies."""
+
+
+class Kind(Enum):
+    EMPTY = auto()
+    NUMBER = auto()
+    SPOILT = auto()  # stands where a number should, so it is never evidence of a label
+    WORD = auto()
+
+
+_SPACES = " '’\u00a0\u2009\u202f"
+_DASHES = dict.fromkeys(map(ord, "\u2212\u2010\u2011\u2013\ufe63\uff0d"), "-")
+
+
+def _grammar(point: str, group: str) -> re.Pattern[str]:
+    whole = rf"(?:[1-9]\d{{0,2}}(?:(?:[{group}]\d{{3}})++|(?:[{_SPACES}]\d{{3}})++)|\d++)"
+    mantissa = rf"(?:{whole}(?:[{point}]\d*+)?|[{point}]\d++)"
+    real = rf"(?:{mantissa}(?:[edq][+-]?\d++)?|inf(?:inity)?|nan)"
+    both = rf"(?:(?P<real>[+-]?{real}) *+(?=[+-]))?(?P<imag>(?:\+?-|\+)? *+{real})(?:im|[ij])"
+    # Fortran leaves the E out of an exponent of three digits.
+    bare = rf"(?P<mantissa>[+-]?\d?[{point}]\d{{3,}}+)(?P<exponent>[+-][1-3]\d\d)"
+    return re.compile(
+        rf"(?P<alone>[+-]?{real})|(?P<open>\( *+)?{both}(?(open) *+\))|{bare}", re.IGNORECASE
+    )
+
+
+def _spelling(point: str, group: str) -> dict[int, str | None]:
+    exponents = dict.fromkeys(map(ord, "dDqQ"), "e")
+    return {**dict.fromkeys(map(ord, _SPACES + group)), **exponents, ord(point): "."}
+
+
+_STYLES = {
+    point: (_grammar(point, group), _spelling(point, group))
+    for point, group in ((".", ","), (",", "."))
+}
+
+SPREADSHEET_ERROR = r"#(?:N/A|N/D|NV|NA\b|#+(?![^,;\t])|[A-ZÄÖÜ¡¿][A-ZÄÖÜ/0_]+[!?])"
+_AMOUNT = r"[-+]?\d[\d.,]*+(?:e[-+]?\d++)?"
+_SPOILT = re.compile(
+    rf"(?-i:{SPREADSHEET_ERROR})|n/?a|n\.a\.|<na>|null|none|missing|true|false|[-—?.*]++"
+    rf"|-?[($€£¥<>~≈=] ?{_AMOUNT}\)?|{_AMOUNT}\s?[-%$€£¥*]|{_AMOUNT}/\d++",
+    re.IGNORECASE,
+)
+_INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
+
+
+def parse_number(cell: str, decimal: str = ".") -> float | complex | None:
+    """The value of a cell that uses this decimal mark, or None if it is no number."""
+    if (decimal == "." or "." not in cell or isinstance(cell, Stored)) and "_" not in cell:
+        try:
+            return float(cell)
+        except ValueError:
+            pass
+    grammar, spelling = _STYLES[decimal]
+    match = grammar.fullmatch(cell if cell.isascii() else cell.translate(_DASHES))
+    if match is None:
+        return None
+    try:
+        if match["alone"]:
+            return float(match["alone"].translate(spelling))
+        if match["mantissa"]:
+            return float(f"{match['mantissa'].translate(spelling)}e{match['exponent']}")
+        real, imag = (part.translate(spelling) for part in (match["real"] or "0", match["imag"]))
+        return complex(float(real), float(imag.removeprefix("+")))
+    except ValueError:  # Unicode's case folding lets "ınf" match
+        return None
+
+
+def is_number(cell: str) -> bool:
+    return parse_number(cell) is not None or parse_number(cell, ",") is not None
+
+
+def is_integer(cell: str) -> bool:
+    """Whether the cell is a whole number written without a point, as labels and sizes are."""
+    return _INTEGER.fullmatch(cell) is not None
+
+
+def classify(cell: str) -> Kind:
+    if not cell:
+        return Kind.EMPTY
+    if is_number(cell):
+        return Kind.NUMBER
+    return Kind.SPOILT if _SPOILT.fullmatch(cell.translate(_DASHES)) else Kind.WORD
+
+
+def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str | None) -> str | None:
+    """The decimal mark, from the first (line, cell) that only one mark explains.
+
+    None means that no cell shows it and that a point is safe to assume.
+    """
+    doubtful: dict[str, tuple[int, str]] = {}
+    whole_numbers = False
+    for line, cell in cells:
+        if "." not in cell and "," not in cell:
+            whole_numbers = whole_numbers or (cell != "0" and is_integer(cell))
+        elif not isinstance(cell, Stored):
+            marks = [mark for mark in ".," if parse_number(cell, mark) is not None]
+            if len(marks) == 1:
+                return marks[0]
+            if marks:
+                doubtful.setdefault("," if "," in cell else ".", (line, cell))
+    # Points group thousands in the countries whose spreadsheets write semicolons. Their tabbed
+    # text shows it by having no point in the smaller numbers.
+    points_may_group = delimiter == ";" or (delimiter == "\t" and whole_numbers)
+    if found := doubtful.get(",") or (doubtful.get(".") if points_may_group else None):
+        line, cell = found
+        raise FormatError(
+            f"line {line}: {quote(cell)} may be {parse_number(cell, '.'):g} or "
+            f"{parse_number(cell, ','):g}, and no other cell shows which; pass "
+            f"{option('decimal', '.')} for the first or {option('decimal', ',')} for the second"
+        )
+    return None

@@ -1,0 +1,124 @@
+"""Read an array from any supported file. The content, not the extension, tells the format."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gausskit.formats import hdf5, market, matlab, npy, spreadsheet, text
+from gausskit.formats.memory import require_memory
+from gausskit.formats.source import Source, open_source
+from gausskit.formats.table import Contents, FormatError, Hints, Table
+
+Reader = Callable[[Source, Hints], Contents]
+
+_UNSUPPORTED = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file; save it as a plain .xlsx or CSV",
+    b"mimetypeapplication/vnd.oasis": "an OpenDocument file; save it as .xlsx or CSV",
+    b"1AY&SY": "compressed with bzip2; unpack it, or use gzip",
+    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
+    b"\x80\x04\x95": "a pickle, which is never loaded; save the array with numpy.save",
+    b"\x80\x05\x95": "a pickle, which is never loaded; save the array with numpy.save",
+}
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    label_columns: int | None = None,
+    first_line: int | None = None,
+    last_line: int | None = None,
+    empty_as_zero: bool = False,
+    mmap: bool = False,
+) -> NDArray[Any]:
+    """Read an array from text, Matrix Market, .npy, .npz, .mat, HDF5 or .xlsx, gzipped or not.
+
+    The layout of text and worksheets is worked out from the file. Where it cannot be, the error
+    names the line and the option below that settles it.
+
+    Parameters
+    ----------
+    path
+        A file, ``"FILE:NAME"`` for one of several arrays or sheets, or ``"-"`` for standard input.
+    delimiter
+        What separates cells: one character, ``"tab"``, or ``"space"`` for any white space.
+    decimal
+        The decimal mark, ``"."`` or ``","``. The other one may then group thousands.
+    header
+        Whether the first row of the table names the columns.
+    label_columns
+        How many columns on the left hold the rows' labels.
+    first_line, last_line
+        The lines, counted from 1, between which the table lies with its header.
+    empty_as_zero
+        Read an empty cell as 0. Otherwise it is an error.
+    mmap
+        Map a .npy file read-only instead of reading it. Other formats are read as usual.
+
+    Returns
+    -------
+    numpy.ndarray
+        float64 or complex128 from text and worksheets, where a single column is a vector. Binary
+        formats keep their type and shape. Sparse matrices are made dense.
+
+    Raises
+    ------
+    FormatError
+        The file is damaged, ambiguous, or larger than the free memory.
+    OSError
+        The file cannot be opened.
+    """
+    hints = Hints(
+        delimiter, decimal, header, label_columns, first_line, last_line, empty_as_zero, mmap
+    )
+    return read(path, hints).values
+
+
+def load_table(path: str | os.PathLike[str], **options: Any) -> Table:
+    """Like `load`, with the same options, but return ``(values, rows, columns)`` with the labels.
+
+    Only text and worksheets have labels. A set that the file lacks is None.
+    """
+    contents = read(path, Hints(**options, fits=None))
+    return Table(contents.values, contents.rows, contents.columns)
+
+
+def read(path: str | os.PathLike[str], hints: Hints) -> Contents:
+    with open_source(path) as source:
+        reader = _find_reader(source)
+        if source.name is not None and reader in (npy.read, market.read):
+            raise FormatError(f"it holds one array without a name; leave out ':{source.name}'")
+        contents = reader(source, hints)
+    values = contents.values
+    if not values.dtype.isnative and not hints.mmap:
+        return replace(contents, values=values.astype(values.dtype.newbyteorder("=")))
+    return contents
+
+
+def _find_reader(source: Source) -> Reader:
+    if not source.head:
+        raise FormatError("it is empty")
+    if source.head.startswith(npy.MAGIC):
+        return npy.read
+    for signature, what in _UNSUPPORTED.items():
+        if any(source.head.startswith(signature, offset) for offset in (0, 4, 30)):
+            raise FormatError(f"it is {what}")
+    is_zip = source.head.startswith((b"PK\3\4", b"PK\5\6"))
+    if source.gzipped and (is_zip or hdf5.recognise(source) or matlab.recognise(source)):
+        require_memory(source.expanded_size(), "unpacking it")
+    if is_zip:
+        return spreadsheet.read if spreadsheet.recognise(source) else npy.read_archive
+    if hdf5.recognise(source):
+        return hdf5.read
+    if matlab.recognise(source):
+        return matlab.read
+    # Without its banner, a coordinate file would pass for a table of three columns.
+    if market.recognise(source) or source.shown.lower().removesuffix(".gz").endswith(".mtx"):
+        return market.read
+    return text.read

@@ -1,0 +1,184 @@
+"""Tables in plain text: CSV and its relatives."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import TextIO
+
+import numpy as np
+
+from gausskit.formats import rodinia
+from gausskit.formats.bulk import parse_block
+from gausskit.formats.grid import Grid, value_cells
+from gausskit.formats.labels import guard, label_cells
+from gausskit.formats.layout import Layout, filled_width, find_layout
+from gausskit.formats.memory import require_memory
+from gausskit.formats.numerals import find_decimal, is_number
+from gausskit.formats.source import Source
+from gausskit.formats.splitting import Row, Splitter, find_splitter, is_comment, numbered_lines
+from gausskit.formats.table import Contents, FormatError, Hints, Table, option, quote
+
+# The layout is judged from this much of the file: enough rows of a narrow table to get past a
+# long title, and few enough of a wide one to cost nothing.
+_FEWEST_LINES, _MOST_LINES, _ENOUGH_CHARACTERS = 6, 500, 20_000
+_OCTAVE_NOTE = re.compile(r"# (name|type|ndims): (.*)")
+_LEADING_LABEL = r'(?: *"([^"\n]*)"|([^"#%!/`\s{0}][^"{0}\n]*)){0}'
+_VALUES_PER_WRITE = 1 << 16
+
+
+def read(source: Source, hints: Hints) -> Contents:
+    lines, whole = _first_lines(source, hints)
+    delimiter = hints.separator
+    if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0][1], re.IGNORECASE)):
+        delimiter, lines = delimiter or declared[1], lines[1:]
+    split = find_splitter([line for _, line in lines], delimiter, hints.decimal)
+    sample = [Row(number, split(line)) for number, line in lines]
+    if split.delimiter in " \t" and rodinia.recognise(sample):
+        return rodinia.read(source, sample[0].line, hints.last_line)
+    if source.name is not None:
+        raise FormatError(f"a text file has no named arrays; leave out ':{source.name}'")
+
+    layout = find_layout(sample, hints, spaced=split.delimiter == " ", whole=whole)
+    if not whole:
+        _require_memory(source, hints, layout, len(lines[-1][1]) + 1)
+    if split.delimiter == "," and hints.separator is None and hints.decimal is None:
+        _refuse_cut_numbers(layout)
+    rest = () if whole else _rows_with_marks(source, hints, layout, split)
+    decimal = hints.decimal or find_decimal(
+        value_cells(chain(layout.rows, rest), layout), split.delimiter
+    )
+    grid = Grid(layout, hints, decimal, split.delimiter)
+    for first, text in source.blocks(layout.rows[0].line, hints.last_line):
+        if not _add_plain_block(grid, first, text, split):
+            grid.add_rows(_rows(first, text, split, layout))
+    return grid.finish()
+
+
+def _first_lines(source: Source, hints: Hints) -> tuple[list[tuple[int, str]], bool]:
+    """The first lines that are not comments, and whether there are no more."""
+    lines: list[tuple[int, str]] = []
+    size = 0
+    for first, text in source.blocks(hints.first_line or 1, hints.last_line):
+        if text.isspace():
+            continue
+        for number, line in numbered_lines(first, text):
+            if is_comment(line):
+                _refuse_octave(number, line, bool(lines))
+                continue
+            enough = len(lines) >= _FEWEST_LINES and size >= _ENOUGH_CHARACTERS
+            if enough or len(lines) == _MOST_LINES:
+                return lines, False
+            lines.append((number, line))
+            size += len(line)
+    return lines, True
+
+
+def _refuse_octave(number: int, comment: str, after_values: bool) -> None:
+    """Octave's text files say in comments that their rows are not simply one matrix."""
+    if note := _OCTAVE_NOTE.fullmatch(comment):
+        several = note[1] == "name" and after_values
+        if several or note[1] == "ndims" or re.search("sparse|diagonal|permutation|range", note[2]):
+            raise FormatError(
+                f"line {number}: {quote(comment)} shows an Octave file that is not one full "
+                "matrix; save it with -v7"
+            )
+
+
+def _require_memory(source: Source, hints: Hints, layout: Layout, line_length: int) -> None:
+    """Refuse at once a file whose size, at the rate of its first rows, is beyond the memory."""
+    bytes_per_character = 1 if source.encoding == "utf-8-sig" else 2
+    rows = source.expanded_size() // (line_length * bytes_per_character)
+    rows = min(rows, hints.last_line or rows)
+    width = layout.stop - layout.start
+    require_memory(8 * rows * width, f"a table of about {rows} x {width} numbers")
+
+
+def _refuse_cut_numbers(layout: Layout) -> None:
+    """One column of ``1,05`` or ``2,000`` must not pass for two columns of integers."""
+    if layout.stop != 2 or layout.header:
+        return
+    for line, cells in layout.rows:
+        if re.fullmatch(r"-?\d+,0\d+(\.\d+)?", cell := ",".join(cells)):
+            raise FormatError(
+                f"line {line}: {quote(cell)} may be one number or two; pass "
+                f"{option('delimiter', 'space')} for one or {option('delimiter', ',')} for two"
+            )
+
+
+def _rows_with_marks(
+    source: Source, hints: Hints, layout: Layout, split: Splitter
+) -> Iterator[Row]:
+    """The later rows, less the blocks that cannot say anything about the decimal mark."""
+    marks = {",": '"', " ": ","}.get(split.delimiter, ".,")
+    for first, text in source.blocks(layout.rows[-1].line, hints.last_line):
+        if any(mark in text for mark in marks):
+            yield from _rows(first, text, split, layout)
+
+
+def _rows(first: int, text: str, split: Splitter, layout: Layout) -> Iterator[Row]:
+    for number, line in numbered_lines(first, text):
+        if not is_comment(line):
+            yield Row(number, split(line))
+            continue
+        _refuse_octave(number, line, True)
+        if layout.start > layout.margin:
+            cells = split(line)
+            values = cells[layout.start : layout.stop]
+            if filled_width(cells) == layout.stop and all(map(is_number, values)):
+                raise FormatError(
+                    f"line {number} may be a comment or a row labelled {quote(cells[0])}; "
+                    "delete the line, or put its label in double quotes"
+                )
+
+
+def _add_plain_block(grid: Grid, first: int, text: str, split: Splitter) -> bool:
+    """Take the fast road if the block is nothing but full rows of plain numbers."""
+    if grid.layout.margin or grid.layout.start > 1 or split.field_width:
+        return False
+    text = text.rstrip("\n") + "\n" if text.endswith("\n\n") else text
+    labels = []
+    if grid.labelled:
+        pattern = re.compile(_LEADING_LABEL.format(re.escape(split.delimiter)))
+        lines = text.split("\n")[:-1]
+        for at, line in enumerate(lines):
+            match = pattern.match(line)
+            if not match or (split.delimiter == " " and match[2] and "\t" in match[2]):
+                return False
+            labels.append((match[1] or match[2] or "").strip())
+            lines[at] = line[match.end() :]
+        text = "\n".join(lines) + "\n"
+    values = parse_block(text, grid.width, split.delimiter, grid.decimal or ".")
+    if values is not None:
+        grid.add_block(values, labels, first + len(values) - 1)
+    return values is not None
+
+
+def spell_number(value: float | complex) -> str:
+    """The shortest text that reads back as exactly this value."""
+    if isinstance(value, complex):
+        return f"{value.real!r}{value.imag:+}j"
+    return repr(value)
+
+
+def write(
+    stream: TextIO,
+    table: Table,
+    delimiter: str = " ",
+    progress: Callable[[float], None] | None = None,
+) -> None:
+    """Write a matrix. Whole numbers get a point, so that no row can pass for a header."""
+    header, labels = label_cells(table)
+    if header is not None:
+        stream.write(delimiter.join(map(guard, header)) + "\n")
+    values = table.values
+    is_complex = values.dtype.kind == "c"
+    spell = spell_number if is_complex else repr
+    step = max(_VALUES_PER_WRITE // max(values.shape[1], 1), 1)
+    for start in range(0, len(values), step):
+        rows = values[start : start + step].astype(np.complex128 if is_complex else np.float64)
+        lines = [delimiter.join(map(spell, row)) for row in rows.tolist()]
+        if labels is not None:
+            lines = [guard(labels[at]) + delimiter + line for at, line in enumerate(lines, start)]
+        stream.write("\n".join(lines) + "\n")
+        if progress:
+            progress(min((start + step) / len(values), 1.0))
