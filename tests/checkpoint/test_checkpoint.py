@@ -170,7 +170,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(path, monkeypatch, rows):
         gk.Checkpoint(path).open(JOB) as run,
         pytest.raises(gk.CheckpointError, match=r"No space left.*last checkpoint is intact"),
     ):
-        run.save({}, {"u": Rows(u, 0) if rows else u}, note="")
+        run.save({}, {"u": Rows(u, 0) if rows else u}, note="", append=rows)
     assert snapshot(path.parent) == before
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gausskit.checkpoint.ranks import Alone
 from gausskit.checkpoint.signals import HeldSignals
 from gausskit.checkpoint.store import Store
-from gausskit.resume import Job, Ranks, Rows, Session
+from gausskit.resume import Job, Ranks, Restored, Rows, Session
 
 DEFAULT_PERIOD = 60.0
 # By default a run works at least this many times as long as its last save took.
@@ -48,6 +48,9 @@ class Checkpoint:
     >>> run = gk.heat.evolve(u, steps=10**7, checkpoint=gk.Checkpoint("plate.ckpt", every=300))
     """
 
+    # Whether to start again, rather than refuse, when no saved state is sound.
+    _discard_damaged = False
+
     def __init__(self, path: str | os.PathLike[str], *, every: float | None = None) -> None:
         if every is not None and not every >= 0:
             raise ValueError(f"the time between checkpoints must be 0 seconds or more, not {every}")
@@ -70,23 +73,27 @@ class Checkpoint:
         ranks = Alone() if ranks is None else ranks
         # Absolute, to outlast a change of directory; and a rename must not replace a link.
         store = Store(Path(os.path.realpath(self.path)), job, ranks)
-        signals = HeldSignals()
         with ExitStack() as stack:
             store.lock(stack)
-            session = _Session(store, self.every, ranks, signals)
+            restored = store.restore(self._discard_damaged)
+            if restored and ranks.rank == 0:
+                log.info("resuming from %s at %s", restored.path, restored.note)
             # Until here there is nothing to save, so Ctrl-C need not wait.
-            stack.enter_context(signals)
-            yield session
+            signals = stack.enter_context(HeldSignals())
+            yield _Session(store, restored, self.every, ranks, signals)
 
 
 class _Session:
     def __init__(
-        self, store: Store, every: float | None, ranks: Ranks, signals: HeldSignals
+        self,
+        store: Store,
+        restored: Restored | None,
+        every: float | None,
+        ranks: Ranks,
+        signals: HeldSignals,
     ) -> None:
         self._store, self._every, self._ranks, self._signals = store, every, ranks, signals
-        self.restored = store.restore()
-        if self.restored and ranks.rank == 0:
-            log.info("resuming from %s at %s", self.restored.path, self.restored.note)
+        self.restored = restored
         self._schedule(last_save_took=0.0)
 
     def _schedule(self, last_save_took: float) -> None:

@@ -1,8 +1,8 @@
 """The files of one checkpoint, and the order of steps that keeps one of them sound at all times.
 
-``FILE`` is the newest state and ``FILE.previous`` the one before. Each holds its whole arrays
-itself. `Rows` go into files under ``FILE.parts`` that are never changed, and that the two list by
-name and checksum. A state counts from the moment that ``FILE.new`` is renamed to ``FILE``.
+``FILE`` is the newest state and ``FILE.previous`` the one before. Rows that are appended, or
+that several ranks write, go into files under ``FILE.parts`` that are never changed, and that the
+two list by name and checksum. A state counts once ``FILE.new`` has been renamed to ``FILE``.
 """
 
 import os
@@ -60,11 +60,12 @@ class Store:
     def __init__(self, path: Path, job: Job, ranks: Ranks) -> None:
         self.path = path
         self._previous, self._new, self._lock, self._folder = (
-            path.with_name(f"{path.name}.{end}") for end in ("previous", "new", "lock", "parts")
+            _beside(path, end) for end in ("previous", "new", "lock", "parts")
         )
         self._job = job
         self._described: dict[str, Any] | None = None
         self._ranks = ranks
+        self._rank_count = len(ranks.allgather(None))
         self._parts: dict[str, int] = {}  # those of the latest sound state, with their checksums
         self._newest_is_sound = False
 
@@ -95,7 +96,7 @@ class Store:
 
         on_first(self._ranks, acquire)
 
-    def restore(self) -> SavedState | None:
+    def restore(self, discard_damaged: bool) -> SavedState | None:
         """The newest sound state, or None if there has been none."""
         sizes = on_first(
             self._ranks,
@@ -115,7 +116,11 @@ class Store:
             return state
         # An empty file, such as mktemp makes, has nothing in it to lose.
         if any(sizes.values()):
-            raise DamagedCheckpointError(
+            if discard_damaged:
+                warnings.warn(f"{faults[0]}; starting again", RuntimeWarning, stacklevel=1)
+                on_first(self._ranks, lambda: delete(self.path))
+                return None
+            raise CheckpointError(
                 f"{', and '.join(dict.fromkeys(faults))}. There is no sound checkpoint to resume "
                 f"from. {self._how_to_start_again()}"
             )
@@ -133,8 +138,7 @@ class Store:
                 f"{path} is the checkpoint of another job: {changes}. It is left as it was. "
                 f"{self._how_to_start_again()}"
             )
-        rank_count = len(self._ranks.allgather(None))
-        mine = list(parts.items())[self._ranks.rank :: rank_count]
+        mine = list(parts.items())[self._ranks.rank :: self._rank_count]
         shares = on_each(self._ranks, lambda: [a for p in mine for a in self._verify_part(*p)])
         self._parts = parts
         return SavedState(path, note, values, head.arrays + [a for share in shares for a in share])
@@ -162,6 +166,8 @@ class Store:
         """Make this the newest state, and the one that was newest the previous one."""
         rows = {name: item for name, item in arrays.items() if isinstance(item, Rows)}
         whole = {name: Rows(item, 0) for name, item in arrays.items() if not isinstance(item, Rows)}
+        if self._rank_count == 1 and not append:  # one file is easier to copy than a folder
+            rows, whole = {}, whole | rows
         parts = dict(self._parts) if append else {}
         header = {"job": self._fingerprint, "note": note, "values": dict(values), "parts": parts}
         for written in on_each(self._ranks, lambda: self._write_part(rows)):
@@ -175,7 +181,7 @@ class Store:
                     self.path.replace(self._previous)
                 self._new.replace(self.path)
                 _sync_folder(self.path.parent)
-            self._delete_parts_but({*parts, *self._parts})
+            _delete_parts(self._folder, but={*parts, *self._parts})
 
         on_first(self._ranks, commit)
         self._parts, self._newest_is_sound = parts, True
@@ -190,12 +196,6 @@ class Store:
             _sync_folder(self._folder)
         return {name: checksum}
 
-    def _delete_parts_but(self, needed: set[str]) -> None:
-        for path in self._folder.glob(f"*{_PART_SUFFIX}"):
-            if path.name not in needed:
-                with suppress(OSError):
-                    path.unlink()
-
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
@@ -208,6 +208,26 @@ class Store:
                 f"cannot write the checkpoint {self.path}: {error.strerror or error}.{kept} "
                 "Its folder must exist, be writable and have room for three copies of the state"
             ) from error
+
+
+def delete(path: Path) -> None:
+    """Remove the checkpoint at `path` with all that belongs to it."""
+    _beside(path, "previous").unlink(missing_ok=True)
+    path.unlink(missing_ok=True)
+    _delete_parts(_beside(path, "parts"), but=set())
+    with suppress(OSError):
+        _beside(path, "parts").rmdir()
+
+
+def _beside(path: Path, ending: str) -> Path:
+    return path.with_name(f"{path.name}.{ending}")
+
+
+def _delete_parts(folder: Path, but: set[str]) -> None:
+    for path in folder.glob(f"*{_PART_SUFFIX}"):
+        if path.name not in but:
+            with suppress(OSError):
+                path.unlink()
 
 
 def _sync_folder(folder: Path) -> None:

@@ -1,0 +1,56 @@
+"""A checkpoint that keeps to the client's timing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from gausskit.checkpoint.session import Checkpoint
+from gausskit.resume import Job, Ranks, Restored, Rows, Session
+
+if TYPE_CHECKING:
+    from gausskit.boinc.app import App
+
+
+class PacedCheckpoint(Checkpoint):
+    def __init__(self, app: App, path: Path) -> None:
+        super().__init__(path, every=math.inf)
+        self._app = app
+        # Under a client nobody is there to decide, and a failed task would lose the work as well.
+        self._discard_damaged = not app.standalone
+
+    @contextmanager
+    def open(self, job: Job, *, ranks: Ranks | None = None) -> Iterator[Session]:
+        with super().open(job, ranks=ranks) as session:
+            yield _PacedSession(self._app, session)
+
+
+@dataclass(frozen=True)
+class _PacedSession:
+    app: App
+    session: Session
+
+    @property
+    def restored(self) -> Restored | None:
+        return self.session.restored
+
+    def due(self) -> bool:
+        # The session itself is due only after a signal, which must not wait out a suspension.
+        return self.session.due() or self.app.checkpoint_due()
+
+    def save(
+        self,
+        values: Mapping[str, Any],
+        arrays: Mapping[str, NDArray[Any] | Rows],
+        *,
+        note: str,
+        append: bool = False,
+    ) -> None:
+        self.session.save(values, arrays, note=note, append=append)
+        self.app.checkpoint_done()
