@@ -1,0 +1,157 @@
+"""Callers' own arrays: NumPy, CuPy, PyTorch, JAX and PyOpenCL, in and out without a host copy.
+
+    home = home_of(u, conductivity)        # the kind of array, and the device that it lives on
+    place = home.choose(device)            # "auto", "host" or an open Device
+    field = home.view(u)                   # an ndarray, or an Array over the caller's memory
+    with place.session(home.queue):
+        ...
+        return home.give(place, result)    # the caller's kind again
+
+Work in that session comes after what the caller has queued, and before what they queue next.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gausskit.device import selection
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+from gausskit.device.copying import packed
+
+Operand: TypeAlias = NDArray[Any] | Array
+
+
+class Home:
+    """Where a call's arrays live. This base class is NumPy's; those mix with any other kind."""
+
+    kind = "NumPy"
+    device: Device | None = None
+
+    @property
+    def queue(self) -> Any:
+        """The caller's queue or stream, as ``Device.session`` takes it."""
+        return None
+
+    def choose(self, choice: selection.DeviceChoice) -> str | Device:
+        """Where to compute. "auto" and "host" come back only for arrays in host memory."""
+        wanted = selection.requested(choice)
+        own = self.device
+        if own is None:
+            return wanted if wanted in ("auto", "host") else selection.open_device(wanted)
+        if wanted in ("auto", own.info.backend, own.info.id):
+            return own
+        if isinstance(wanted, Device):
+            if self._is_reached_by(wanted):
+                return wanted
+        elif wanted != "host" and selection.open_device(wanted).info.id == own.info.id:
+            return own
+        raise ValueError(
+            f"the {self.kind} input lives on {own}, but {wanted} was asked for"
+            f"{' by GAUSSKIT_DEVICE' if choice is None else ''}. Pass device='auto' to compute "
+            "where it lives, or pass a NumPy array."
+        )
+
+    def view(self, value: Any) -> Operand:
+        """The same memory, to be read only. Needs no session."""
+        if type(value) is np.ndarray:
+            return value
+        if _finder(type(value)) is not None:
+            return self._view(value)
+        if isinstance(value, np.ndarray) and np.ma.is_masked(value):
+            raise ValueError("the array has masked entries. Give them values with .filled().")
+        if type(value).__module__.startswith("scipy.sparse"):
+            raise TypeError("gausskit works on dense arrays. Convert with .toarray().")
+        return np.asarray(value)
+
+    def give(self, device: Device | None, result: Operand) -> Any:
+        """A result as the caller's kind of array, which takes over its memory.
+
+        Called in the session of ``device``, which is None for work done on the host.
+        """
+        if isinstance(result, Array):
+            assert device is not None
+            result = packed(device, result)
+            return self._wrap(device.to_host(result) if self.device is None else result, device)
+        if self.device is None:
+            return self._wrap(result, device)
+        assert device is not None
+        return self._wrap(device.to_device(result), device)
+
+    def _view(self, value: Any) -> Operand:
+        raise NotImplementedError
+
+    def _wrap(self, result: Any, device: Any) -> Any:
+        """``result`` is packed, and lies where the caller's arrays do."""
+        return result if result.ndim else result[()]
+
+    def _is_reached_by(self, device: Device) -> bool:
+        return device is self.device
+
+
+NUMPY = Home()
+
+
+def home_of(*values: Any) -> Home:
+    """The home of the values that are not NumPy's, which must all share one."""
+    home = NUMPY
+    for value in values:
+        find = _finder(type(value))
+        if find is None:
+            continue
+        found = find(value)
+        if home is NUMPY:
+            home = found
+        elif found.kind != home.kind or found.device is not home.device:
+            raise TypeError(
+                f"one array is {_describe(home)} and another is {_describe(found)}. Convert them "
+                "to one kind, on one device; only NumPy arrays mix with the others."
+            )
+    return home
+
+
+@lru_cache(maxsize=64)
+def in_elements(
+    strides: tuple[int, ...], offset: int, itemsize: int
+) -> tuple[tuple[int, ...], int]:
+    """Strides and an offset in bytes, as ``Array`` takes them."""
+    if any(count % itemsize for count in (offset, *strides)):
+        raise ValueError("the array's elements are not aligned in memory. Pass a copy of it.")
+    return tuple(stride // itemsize for stride in strides), offset // itemsize
+
+
+def _describe(home: Home) -> str:
+    return f"{home.kind}'s on {home.device or 'the host'}"
+
+
+@cache
+def _finder(kind: type) -> Callable[[Any], Home] | None:
+    """Nobody can hold a library's array without having imported it, so none is imported here."""
+
+    def is_a(module: str, name: str) -> bool:
+        base = getattr(sys.modules.get(module), name, None)
+        return base is not None and base in kind.__mro__
+
+    if is_a("pyopencl.array", "Array"):
+        from gausskit.device.interop_opencl import OpenCLHome
+
+        return OpenCLHome
+    if is_a("cupy", "ndarray"):
+        from gausskit.device.interop_cuda import cupy_home
+
+        return cupy_home
+    if is_a("torch", "Tensor"):
+        from gausskit.device.interop_torch import TorchHome
+
+        return TorchHome
+    if is_a("jax", "Array") or is_a("jax.core", "Tracer"):
+        from gausskit.device.interop_jax import JaxHome
+
+        return JaxHome
+    return None

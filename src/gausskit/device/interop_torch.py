@@ -1,0 +1,59 @@
+"""PyTorch's tensors, on the CPU or a CUDA card."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from gausskit.device import selection
+from gausskit.device.interop import Home, Operand
+
+
+class TorchHome(Home):
+    """Work goes to PyTorch's current stream, so its allocator needs no telling."""
+
+    kind = "PyTorch"
+
+    def __init__(self, tensor: Any) -> None:
+        self._place = tensor.device
+        if self._place.type == "cuda" and not torch.version.hip:
+            self.device = selection.open_device(f"cuda:{self._place.index}")
+        elif self._place.type != "cpu":
+            raise TypeError(
+                f"a tensor on {self._place} cannot be used in place: only the CPU and NVIDIA's "
+                "CUDA can. Pass tensor.cpu(), with device='opencl' to compute on that GPU."
+            )
+
+    @property
+    def queue(self) -> Any:
+        return self.device and torch.cuda.current_stream(self._place).cuda_stream
+
+    def _view(self, value: Any) -> Operand:
+        if value.requires_grad:
+            raise TypeError(
+                "the tensor requires gradients, which gausskit does not compute. Pass "
+                "tensor.detach(), or use torch.linalg where gradients must flow."
+            )
+        if value.layout != torch.strided:
+            raise TypeError("gausskit works on dense tensors. Convert with .to_dense().")
+        try:
+            dtype = np.dtype(str(value.dtype).removeprefix("torch."))
+        except TypeError:
+            raise TypeError(f"{value.dtype} is not supported. Convert with .float().") from None
+        # These two are flags on a tensor, which its memory knows nothing of.
+        value = value.resolve_conj().resolve_neg()
+        if self.device is None:
+            return np.asarray(value.numpy())
+        from gausskit.device.interop_cuda import from_address
+
+        layout = dtype, tuple(value.shape), value.stride()
+        return from_address(value.data_ptr(), *layout, owner=value, ordinal=self._place.index)
+
+    def _wrap(self, result: Any, device: Any) -> Any:
+        if self.device is None:
+            return torch.from_numpy(result)
+        if not result.size:
+            return torch.from_numpy(np.empty(result.shape, result.dtype)).to(self._place)
+        from gausskit.device.interop_cuda import to_cupy
+
+        return torch.from_dlpack(to_cupy(result))
