@@ -113,6 +113,11 @@ def driver_started() -> bool:
     return _driver_process is not None
 
 
+def why_no_cuda() -> str:
+    """The reason that there is no CUDA device, when there is none."""
+    return _find_cuda()[1]
+
+
 def _claim_drivers() -> None:
     global _driver_process
     if _driver_process is None:
@@ -147,7 +152,7 @@ def _opencl_devices() -> list[tuple[DeviceInfo, Any]]:
 def _open_cuda(which: str) -> Device:
     listed = _cuda_devices()
     if not listed:
-        raise DeviceError(f"there is no CUDA device ({_find_cuda()[1]}). {INSTALL_CUDA}")
+        raise DeviceError(f"there is no CUDA device ({why_no_cuda()}). {INSTALL_CUDA}")
     info = listed[_match("cuda", which, list(listed))]
     from gausskit.device.cuda import CudaDevice
 
