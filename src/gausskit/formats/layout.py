@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gausskit.formats.numerals import Kind, Quoted, classify, is_integer
+from gausskit.formats.numerals import Kind, Quoted, classify, classify_row, is_integer
 from gausskit.formats.splitting import Row
 from gausskit.formats.table import FormatError, Hints, option, quote
 
@@ -47,7 +47,7 @@ class _Survey:
     def __init__(self, sample: Sequence[Row], hints: Hints, spaced: bool, whole: bool) -> None:
         self.sample, self.hints, self.spaced = sample, hints, spaced
         self.rows = [row for row in sample if any(row.cells)]
-        self.kinds = [[classify(cell) for cell in row.cells] for row in self.rows]
+        self.kinds = [classify_row(row.cells) for row in self.rows]
         numeric = [at for at, kinds in enumerate(self.kinds) if Kind.NUMBER in kinds]
         if not numeric:
             first = self.rows and self.rows[-1]

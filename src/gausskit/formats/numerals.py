@@ -1,7 +1,7 @@
 """What one cell says: a number in somebody's spelling, a spoilt number, or a word."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from gausskit.formats.table import FormatError, option, quote
@@ -55,6 +55,8 @@ _SPOILT = re.compile(
     rf"|-?[($€£¥<>~≈=] ?{_AMOUNT}\)?|{_AMOUNT}\s?[-%$€£¥*]|{_AMOUNT}/\d++",
     re.IGNORECASE,
 )
+_LEADING_CELLS = 4
+_PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?[0-9]++)?+(?:\0|\Z))*+")
 _INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
 
 
@@ -95,6 +97,14 @@ def classify(cell: str) -> Kind:
     if is_number(cell):
         return Kind.NUMBER
     return Kind.SPOILT if _SPOILT.fullmatch(cell.translate(_DASHES)) else Kind.WORD
+
+
+def classify_row(cells: Sequence[str]) -> list[Kind]:
+    """`classify` for each cell, but quick on the plain numbers that fill a wide row."""
+    rest = cells[_LEADING_CELLS:]
+    if all(rest) and _PLAIN_NUMBERS.fullmatch("\0".join(rest)):
+        return [*map(classify, cells[:_LEADING_CELLS]), *[Kind.NUMBER] * len(rest)]
+    return [*map(classify, cells)]
 
 
 def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str | None) -> str | None:

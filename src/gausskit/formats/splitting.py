@@ -65,7 +65,7 @@ class Splitter:
         if self.delimiter == " ":
             return _split_at_spaces(line)
         if '"' not in line:
-            return [cell.strip() for cell in line.split(self.delimiter)]
+            return [*map(str.strip, line.split(self.delimiter))]
         cells = _cell_pattern(self.delimiter).findall(line + self.delimiter)
         return [_unquote(quoted[1:-1]) if quoted else bare.strip() for quoted, bare in cells]
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain
 from typing import TextIO
 
 import numpy as np
@@ -20,7 +19,8 @@ from gausskit.formats.table import Contents, FormatError, Hints, Table, option, 
 
 # The layout is judged from this much of the file: enough rows of a narrow table to get past a
 # long title, and few enough of a wide one to cost nothing.
-_FEWEST_LINES, _MOST_LINES, _ENOUGH_CHARACTERS = 6, 500, 20_000
+_FEWEST_LINES, _ENOUGH_CHARACTERS = 5, 10_000
+_MOST_LINES, _MOST_CHARACTERS = 500, 10_000_000
 _OCTAVE_NOTE = re.compile(r"# (name|type|ndims): (.*)")
 _LEADING_LABEL = r'(?: *"([^"\n]*)"|([^"#%!/`\s{0}][^"{0}\n]*)){0}'
 _VALUES_PER_WRITE = 1 << 16
@@ -43,10 +43,8 @@ def read(source: Source, hints: Hints) -> Contents:
         _require_memory(source, hints, layout, len(lines[-1][1]) + 1)
     if split.delimiter == "," and hints.separator is None and hints.decimal is None:
         _refuse_cut_numbers(layout)
-    rest = () if whole else _rows_with_marks(source, hints, layout, split)
-    decimal = hints.decimal or find_decimal(
-        value_cells(chain(layout.rows, rest), layout), split.delimiter
-    )
+    marked = value_cells(_rows_with_marks(source, hints, layout, split), layout)
+    decimal = hints.decimal or find_decimal(marked, split.delimiter)
     grid = Grid(layout, hints, decimal, split.delimiter)
     for first, text in source.blocks(layout.rows[0].line, hints.last_line):
         if not _add_plain_block(grid, first, text, split):
@@ -58,6 +56,7 @@ def _first_lines(source: Source, hints: Hints) -> tuple[list[tuple[int, str]], b
     """The first lines that are not comments, and whether there are no more."""
     lines: list[tuple[int, str]] = []
     size = 0
+    sizes: list[int] = []  # of the lines that end in a number
     for first, text in source.blocks(hints.first_line or 1, hints.last_line):
         if text.isspace():
             continue
@@ -65,11 +64,13 @@ def _first_lines(source: Source, hints: Hints) -> tuple[list[tuple[int, str]], b
             if is_comment(line):
                 _refuse_octave(number, line, bool(lines))
                 continue
-            enough = len(lines) >= _FEWEST_LINES and size >= _ENOUGH_CHARACTERS
-            if enough or len(lines) == _MOST_LINES:
+            enough = len(sizes) >= _FEWEST_LINES and sum(sizes) >= _ENOUGH_CHARACTERS
+            if enough or len(lines) == _MOST_LINES or size > _MOST_CHARACTERS:
                 return lines, False
             lines.append((number, line))
             size += len(line)
+            if is_number(re.split(r'[\s,;"]', line.rstrip(' \t,;"')[-80:])[-1]):
+                sizes.append(len(line))
     return lines, True
 
 
@@ -108,9 +109,9 @@ def _refuse_cut_numbers(layout: Layout) -> None:
 def _rows_with_marks(
     source: Source, hints: Hints, layout: Layout, split: Splitter
 ) -> Iterator[Row]:
-    """The later rows, less the blocks that cannot say anything about the decimal mark."""
-    marks = {",": '"', " ": ","}.get(split.delimiter, ".,")
-    for first, text in source.blocks(layout.rows[-1].line, hints.last_line):
+    """The rows, less the blocks that cannot say anything about the decimal mark."""
+    marks = '"' if split.delimiter == "," else ".,"
+    for first, text in source.blocks(layout.rows[0].line, hints.last_line):
         if any(mark in text for mark in marks):
             yield from _rows(first, text, split, layout)
 

@@ -1,0 +1,164 @@
+"""Seeded random tests: writers round-trip, fast parsing is exact, and damage is our own error."""
+
+import gzip
+import random
+import warnings
+
+import numpy as np
+import pytest
+
+import gausskit as gk
+from gausskit.formats.bulk import parse_block
+
+LABELLED = ["csv", "tsv", "txt", "csv.gz", "xlsx"]
+EXTENSIONS = [*LABELLED, "mtx", "mtx.gz", "npy", "npy.gz", "npz", "mat", "h5", "CSV"]
+SPECIAL = [0.0, -0.0, 1.0, 2.0, 1.234, 2020.0, np.nan, np.inf, -np.inf, 5e-324, 1e22, 1e23]
+LABEL_PIECES = [*"=+-@'\"#%!,;.10 é€\t\n", "a", "Total", "NA", "nan", "1.5", "2020", "SUM(A1)", "i"]
+
+
+def random_matrix(rng, dtype):
+    """Any bit pattern, or small whole numbers, which are the easiest to mistake for labels."""
+    shape = rng.integers(1, 6, 2)
+    real = np.finfo(dtype).dtype
+    parts = np.frombuffer(rng.bytes(shape.prod() * np.dtype(dtype).itemsize), real).copy()
+    parts[np.isnan(parts)] = np.nan
+    style = rng.integers(4)
+    if style < 3:
+        parts[:] = [np.arange(parts.size), rng.choice(SPECIAL, parts.size), rng.random(parts.size)][
+            style
+        ]
+    return parts.view(dtype).reshape(shape)
+
+
+def assert_same_bits(loaded, matrix):
+    assert loaded.shape == matrix.shape or (*loaded.shape, 1) == matrix.shape
+    assert loaded.tobytes() == matrix.astype(loaded.dtype, casting="safe").tobytes()
+
+
+@pytest.mark.parametrize("extension", EXTENSIONS)
+def test_every_writer_round_trips(tmp_path, extension):
+    rng = np.random.default_rng(7)
+    path = tmp_path / f"matrix.{extension}"
+    for dtype in ["float32", "float64", "complex64", "complex128"] * 12:
+        matrix = random_matrix(rng, dtype)
+        gk.save(path, matrix)
+        assert_same_bits(gk.load(path), matrix)
+
+
+@pytest.mark.parametrize("extension", LABELLED)
+def test_labels_round_trip(tmp_path, extension):
+    rng = np.random.default_rng(8)
+    path = tmp_path / f"matrix.{extension}"
+
+    def labels(count):
+        words = ("".join(rng.choice(LABEL_PIECES, rng.integers(1, 4))) for _ in range(count))
+        return tuple(word.strip() or "b" for word in words) if rng.random() < 0.7 else None
+
+    for _ in range(60 if extension == "xlsx" else 150):
+        matrix = random_matrix(rng, "float64")
+        rows, columns = map(labels, matrix.shape)
+        gk.save(path, matrix, rows=rows, columns=columns)
+        table = gk.load_table(path)
+        assert_same_bits(table.values, matrix)
+        for found, given, count in zip(table[1:], (rows, columns), matrix.shape, strict=True):
+            numbered = tuple(str(number + 1) for number in range(count))
+            assert found == given or (given is None and found == numbered)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%d", "%.3f", "%+.9f", "%g", "%.15g", "%e", "%.14E", "%14.4e", "%.17g", "%+.20e"]
+)
+def test_fast_parsing_rounds_as_python_does(spelling):
+    rng = np.random.default_rng(9)
+    for spread in (0, 3, 8, 30, 300):
+        values = rng.normal(size=(40, 25)) * 10.0 ** rng.integers(-spread, spread + 1, (40, 25))
+        values[0, 1] = -0.0
+        cells = [[spelling % value for value in row] for row in values]
+        expected = np.array([[float(cell) for cell in row] for row in cells])
+        for delimiter, decimal in (",.", " .", ";,", "\t,"):
+            text = "".join(delimiter.join(row).replace(".", decimal) + "\n" for row in cells)
+            assert parse_block(text, 25, delimiter, decimal).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "12,-3.5,4e2",
+        "1.50e+01,-2.25e-02,3.00e+00",
+        "0.12345678901234567,-1.2345678901234567e-5,9.8765432109876543",
+    ],
+)
+def test_fast_parsing_accepts_nothing_that_python_refuses(line):
+    rng = random.Random(10)
+    accepted = 0
+    for _ in range(1500):
+        text = (
+            mutate(rng, f"{line}\n{line}".encode(), [bytes([c]) for c in b"09+-.e,\n x"]).decode()
+            + "\n"
+        )
+        if (values := parse_block(text, 3, ",")) is not None:
+            rows = [row.rstrip(" ").removesuffix(",").split(",") for row in text.splitlines()]
+            assert values.tolist() == [[float(cell) for cell in row] for row in rows], text
+            accepted += 1
+    assert accepted > 100
+
+
+def mutate(rng, content, pieces):
+    for _ in range(rng.randint(1, 4)):
+        at = rng.randint(0, len(content))
+        cut = rng.choice([0, 0, 1, 1, 1, 2, 5, 20])
+        content = content[:at] + rng.choice([b"", *pieces]) + content[at + cut :]
+    return content
+
+
+PIECES = [
+    *(bytes([code]) for code in b'\n\n\r\t ,,;;""\'.#%+-eDij019()\0\xff'),
+    *(
+        piece.encode()
+        for piece in ["\u00a0", "\u2212", "\ufeff", "²", "ınf", "nan", "1e999", "9" * 30]
+    ),
+]
+SEEDS = [
+    b",a,b\nr1,1.5,2\nr2,3,4e1\nTotal,4.5,42\n",
+    b'Title\n\n"a" "b"\n"1" 1+2i 3.0\n"2" 4 5\n',
+    b"sep=;\n0;1;2\n1.234,5;2;3\n4;5;6\n",
+    b",0,1\n0,1,2\n1,3,4\n",
+    b"1.00e+00-2.00e+00\n  12-345\n",
+    b"\tg\tg\n\ta\tb\nn\t\t\n1\t2\t3\n",
+    b"2\n\n1 2\n3 4\n\n5 6\n\n7 8\n",
+    b"%%MatrixMarket matrix coordinate complex hermitian\n%\n2 2 2\n1 1 1 0\n2 1 2.5D0 1\n",
+    b"%%MatrixMarket matrix array real skew-symmetric\n3 3\n1\n2\n3\n",
+    b"%%MatrixMarket vector coordinate pattern general\n3 2\n1\n3\n",
+]
+OPTIONS = [
+    *[{}] * 6,
+    *({"header": choice} for choice in (False, True)),
+    *({"label_columns": count} for count in (0, 1, 5)),
+    *({"delimiter": name} for name in ("space", ",", "|")),
+    {"decimal": ","},
+    {"empty_as_zero": True},
+    {"empty_as_zero": True, "header": True},
+    {"first_line": 2, "last_line": 3},
+]
+
+
+@pytest.mark.parametrize("rounds", [300, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", range(len(SEEDS)))
+def test_damaged_text_ends_only_in_our_error(tmp_path, seed, rounds):
+    rng = random.Random(seed)
+    path = tmp_path / "damaged"
+    for _ in range(rounds):
+        content = mutate(rng, SEEDS[seed], PIECES)
+        path.write_bytes(
+            mutate(rng, gzip.compress(content, mtime=0), PIECES) if rng.random() < 0.03 else content
+        )
+        options = rng.choice(OPTIONS)
+        try:
+            with warnings.catch_warnings(action="error"):
+                values, rows, columns = gk.load_table(path, **options)
+        except gk.FormatError:
+            continue
+        except Exception as error:
+            pytest.fail(f"{content!r} with {options}: {error!r}")
+        assert rows is None or len(rows) == len(values), content
+        assert columns is None or len(columns) == (*values.shape, 1)[1], content
