@@ -31,7 +31,7 @@ from gausskit.device.info import DeviceInfo, Limits
 from gausskit.device.tuning import Tuning
 from gausskit.errors import DeviceError, DeviceMemoryError, format_bytes
 
-Argument = Array | int | np.generic
+Argument = Array | int | np.generic | bytes
 Kept = TypeVar("Kept")
 
 # The one side queue whose commands go ahead of other waiting work, where the driver can do that.
@@ -53,7 +53,8 @@ class Kernel(ABC):
         """Launch ``groups`` work-groups along up to three axes (65,535 at most on the last two).
 
         A Python int arrives as ``index_t``, a real NumPy scalar as its own type, and an array as
-        the prelude's ``ARRAY``. ``group`` is for kernels that were built without a group size.
+        the prelude's ``ARRAY``. Bytes arrive as a struct whose widest member has 8 bytes. ``group``
+        is for kernels that were built without a group size.
         """
 
 

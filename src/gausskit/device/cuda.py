@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import sys
 import weakref
 from collections.abc import Callable
 from functools import cached_property
@@ -27,6 +28,7 @@ _MAX_THREADS_PER_BLOCK = 0
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _REQUIRED_CLUSTER_WIDTH = 11
 _ALLOW_LARGE_CLUSTERS = 14
+_USE_NODE_PRIORITY = 8
 _PARAMETER_BUFFER, _PARAMETER_BYTES, _PARAMETERS_END = 1, 2, 0
 _HIGHEST_PRIORITY = -100  # The driver clamps this to its own range.
 
@@ -106,6 +108,9 @@ class CudaKernel(Kernel):
             if isinstance(argument, Array):
                 layout += "Qq"
                 values += (argument.buffer.ptr, argument.offset)
+            elif isinstance(argument, bytes):
+                layout += f"0q{len(argument)}s"
+                values.append(argument)
             else:
                 layout += "q" if isinstance(argument, int) else argument.dtype.char
                 values.append(argument)
@@ -199,7 +204,7 @@ class CudaDevice(Device):
             self._lanes[0] = session_stream
         graph = runtime.streamEndCapture(capturing)
         try:
-            executable = runtime.graphInstantiate(graph)
+            executable = _instantiate(graph)
         finally:
             runtime.graphDestroy(graph)
 
@@ -327,6 +332,18 @@ class CudaDevice(Device):
         runtime.eventRecord(stop.ptr, self.stream)
         stop.synchronize()
         return float(runtime.eventElapsedTime(start.ptr, stop.ptr)) * 1e-3
+
+
+def _instantiate(graph: int) -> int:
+    """CuPy's own call cannot ask for the urgent lane's launches to keep their priority."""
+    library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    executable = ctypes.c_void_p()
+    status = library.cuGraphInstantiateWithFlags(
+        ctypes.byref(executable), ctypes.c_void_p(graph), ctypes.c_ulonglong(_USE_NODE_PRIORITY)
+    )
+    if executable.value is None:
+        raise driver.CUDADriverError(status)
+    return executable.value
 
 
 class _ForeignStream:

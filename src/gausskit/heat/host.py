@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.device.selection import host_info
+from gausskit.errors import format_bytes
 from gausskit.heat.problem import Field, Problem
 from gausskit.heat.scheme import Axis, make_scheme
 from gausskit.heat.stepper import Stepper, Survey, moving_threshold
@@ -118,8 +120,18 @@ def stable_dt(problem: Problem) -> float:
             for axis in range(problem.ndim)
             for part in _ENDS
         )
-        fastest = max(fastest, float((total * material.gains(rows, 1 / material.scheme.rate)).max()))
+        fastest = max(
+            fastest, float((total * material.gains(rows, 1 / material.scheme.rate)).max())
+        )
     return 1 / (fastest * material.scheme.rate) if fastest else math.inf
+
+
+def require_host_memory(needed: int, what: str) -> None:
+    if 0 < host_info().memory < needed:
+        raise MemoryError(
+            f"{what} needs {format_bytes(needed)}, but this machine has "
+            f"{format_bytes(host_info().memory)}. Use float32, a coarser grid or a larger machine"
+        )
 
 
 class HostStepper(Stepper):
@@ -129,6 +141,8 @@ class HostStepper(Stepper):
     thorough = True
 
     def __init__(self, problem: Problem) -> None:
+        needed = 2 * math.prod(problem.shape) * problem.dtype.itemsize
+        require_host_memory(needed, f"a {problem.dtype} grid of shape {problem.shape}")
         self.problem = problem.on_host()
         self._material = Material(self.problem)
         self._current = np.zeros(problem.shape, problem.dtype)
@@ -191,7 +205,9 @@ class HostStepper(Stepper):
         found = []
         with np.errstate(over="ignore", invalid="ignore"):
             for block in self._material.blocks(rows):
-                new, old = (field[block.start : block.stop] for field in (self._current, self._spare))
+                new, old = (
+                    field[block.start : block.stop] for field in (self._current, self._spare)
+                )
                 found.append((-new.min(), new.max(), np.abs(new - old).max()))
         worst = np.max(found, axis=0)
         return Survey(-float(worst[0]), float(worst[1]), float(worst[2]))

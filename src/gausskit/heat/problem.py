@@ -24,20 +24,46 @@ is then a weighted mean of old ones, plus the source, so no step overshoots.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+from gausskit.device.copying import packed
 from gausskit.heat.boundaries import Boundary, Faces, finite_number, parse_boundary
 
-if TYPE_CHECKING:
-    from gausskit.device.array import DeviceArray
 
-Field: TypeAlias = "NDArray[Any] | DeviceArray"
-"""One value per cell, in C order and the problem's type."""
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """An array of any strides and real type, with the device and the queue that it belongs to."""
 
-Coefficient: TypeAlias = "float | Field"
+    device: Device
+    array: Array
+    queue: Any = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+    @property
+    def size(self) -> int:
+        return self.array.size
+
+    def to_host(self) -> NDArray[Any]:
+        with self.device.session(self.queue):
+            return self.device.to_host(packed(self.device, self.array))
+
+
+Field: TypeAlias = NDArray[Any] | DeviceArray
+"""One value per cell. On the host, it is in C order and of the problem's type."""
+
+Coefficient: TypeAlias = float | Field
 COEFFICIENTS = ("conductivity", "capacity", "source")
 
 
@@ -149,11 +175,11 @@ def _spacing(dx: Any, ndim: int) -> tuple[float, ...]:
 def _coefficient(
     name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> Coefficient:
-    from gausskit.device.array import DeviceArray
-
     if not isinstance(value, DeviceArray):
         value = np.asarray(value)
-        field_dtype(value.dtype, name)
+    elif not value.shape:
+        value = value.to_host()
+    field_dtype(value.dtype, name)
     if value.shape not in ((), shape):
         raise ValueError(
             f"{name} has shape {value.shape} but u has shape {shape}; give one number, or one "

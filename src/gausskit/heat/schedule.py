@@ -72,15 +72,15 @@ def make_schedule(
     if time is not None and (time := finite_number("time", time)) < 0:
         raise ValueError(f"time must not be negative, not {time:g}")
     return Schedule(
-        steps=None if steps is None else _count("steps", steps, least=0),
+        steps=None if steps is None else whole_number("steps", steps, least=0),
         time=time,
         dt=None if dt is None else positive_number("dt", dt),
         tol=None if tol is None else positive_number("tol", tol),
-        every=None if every is None else _count("every", every, least=1),
+        every=None if every is None else whole_number("every", every, least=1),
     )
 
 
-def _count(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if int(value) < least:

@@ -19,6 +19,9 @@ from dataclasses import dataclass
 from gausskit.heat.boundaries import Condition, Convective, Flux
 from gausskit.heat.problem import Problem
 
+# Far under any material's 1/k, yet the conductance between two ghosts does not overflow.
+_LEAST_CONTACT = 1e-20
+
 
 @dataclass(frozen=True)
 class Face:
@@ -67,7 +70,7 @@ def make_scheme(problem: Problem) -> Scheme:
         convective = condition if isinstance(condition, Convective) else None
         film = convective.h * dx if convective else 0.0
         if k is None:
-            contact = 2 / film if film else math.inf
+            contact = max(2 / film, _LEAST_CONTACT) if film else math.inf
         else:
             contact = 2 * weight * film / (film + 2 * k) if film else 0.0
         return Face(

@@ -1,0 +1,18 @@
+"""Heat conduction on regular grids of one, two or three dimensions."""
+
+from gausskit.heat.boundaries import Convective, Flux
+from gausskit.heat.evolution import evolve
+from gausskit.heat.mpi import slab
+from gausskit.heat.results import Run, Snapshot
+from gausskit.heat.steady_state import SteadyState, steady
+
+__all__ = [
+    "Convective",
+    "Flux",
+    "Run",
+    "Snapshot",
+    "SteadyState",
+    "evolve",
+    "slab",
+    "steady",
+]

@@ -1,0 +1,73 @@
+"""From a caller's arrays, of whichever library, to a problem, and back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+from gausskit.device.copying import copy
+from gausskit.device.interop import Home, home_of
+from gausskit.device.selection import DeviceChoice
+from gausskit.heat.boundaries import Boundary
+from gausskit.heat.problem import DeviceArray, Field, Problem, field_dtype, make_problem
+
+
+@dataclass(frozen=True, eq=False)
+class Arguments:
+    """The arguments that `evolve` and `steady` share, checked. `read_arguments` builds them."""
+
+    problem: Problem
+    u: Field
+    """The caller's own memory, of any strides and real type. Its values are not yet checked."""
+    place: str | Device
+    """ "auto", "host" or the device."""
+    home: Home
+    queue: Any
+
+    def export(self, field: Field, own_memory: bool = False) -> Any:
+        """`field` as the caller's kind of array, which takes over its memory unless told not to."""
+        if isinstance(field, np.ndarray):
+            return self.home.give(None, field.copy() if own_memory else field)
+        device, array = field.device, field.array
+        with device.session(self.queue):
+            if own_memory and self.home.device is not None:
+                array = device.empty(field.shape, field.dtype)
+                copy(device, array, field.array)
+            return self.home.give(device, array)
+
+
+def read_arguments(
+    u: Any,
+    *,
+    dx: Any,
+    conductivity: Any,
+    capacity: Any,
+    source: Any,
+    boundary: Boundary,
+    device: DeviceChoice,
+) -> Arguments:
+    home = home_of(u, conductivity, capacity, source)
+    place = home.choose(device)
+
+    def view(value: Any) -> Any:
+        seen = home.view(value)
+        if not isinstance(seen, Array):
+            return seen
+        assert isinstance(place, Device)
+        return DeviceArray(place, seen, home.queue)
+
+    field = view(u)
+    problem = make_problem(
+        field.shape,
+        field_dtype(field.dtype),
+        dx=dx,
+        conductivity=view(conductivity),
+        capacity=view(capacity),
+        source=view(source),
+        boundary=boundary,
+    )
+    return Arguments(problem, field, place, home, home.queue)

@@ -1,0 +1,143 @@
+"""`evolve`: conduction through time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from gausskit.device.selection import DeviceChoice
+from gausskit.heat.arguments import read_arguments
+from gausskit.heat.boundaries import Boundary
+from gausskit.heat.distance import distance_from_steady
+from gausskit.heat.loop import Loop, describe_job
+from gausskit.heat.mpi import evolve_slab, own_device
+from gausskit.heat.results import Run, Snapshot
+from gausskit.heat.schedule import make_schedule
+from gausskit.heat.steppers import make_stepper, resolve_device
+from gausskit.heat.team import join
+from gausskit.resume import Checkpointer, open_session
+
+
+def evolve(
+    u: Any,
+    *,
+    steps: int | None = None,
+    time: float | None = None,
+    tol: float | None = None,
+    dt: float | None = None,
+    dx: float | Sequence[float] = 1.0,
+    conductivity: Any = 1.0,
+    capacity: Any = 1.0,
+    source: Any = 0.0,
+    boundary: Boundary = "fixed",
+    callback: Callable[[Snapshot], object] | None = None,
+    every: int | None = None,
+    checkpoint: Checkpointer | None = None,
+    device: DeviceChoice = None,
+    comm: Any = None,
+) -> Run:
+    """Advance ``capacity * du/dt = div(conductivity * grad u) + source`` by explicit steps.
+
+    Parameters
+    ----------
+    u : array of 1 to 3 dimensions
+        The initial temperatures, from NumPy, CuPy, PyTorch, JAX or PyOpenCL; never changed. Its
+        type, float32 or float64 (integers become float64), is that of the whole computation.
+    steps : int, optional
+        How many steps to take, at most.
+    time : float, optional
+        Instead of `steps`, the time to reach. `dt` shrinks as needed for a whole number of steps.
+    tol : float, optional
+        Stop after the first step whose largest change is under this.
+    dt : float, optional
+        The length of a step; by default 0.9 of the stability limit.
+    dx : float, or one per axis
+        The spacing of the cells.
+    conductivity, capacity, source : float, or an array of the shape of `u`
+        In SI units W/(m K), J/(m³ K) and W/m³. Between two cells the conductivity is their
+        harmonic mean.
+    boundary : condition, or one entry per axis
+        A condition is ``"fixed"``, ``"insulated"``, ``"periodic"``, a `Flux` or a `Convective`.
+        An axis takes one, or a ``(low, high)`` pair. On a fixed face the outermost layer of `u`
+        holds the boundary's values and does not change; any other face lies half a cell beyond it.
+    callback : callable, optional
+        Called with a `Snapshot` during the run and after its last step. It may raise
+        `StopIteration` to end the run there.
+    every : int, optional
+        Call `callback` after each multiple of this many steps, rather than several times a second.
+    checkpoint : gausskit.Checkpoint, optional
+        Save the run from time to time, and resume it if it was saved before.
+    device : str, optional
+        ``"cuda"``, ``"opencl"``, ``"host"`` or an id from `gausskit.devices`. By default where `u`
+        lives, or for NumPy input whichever is expected to be quickest.
+    comm : mpi4py.MPI.Intracomm, optional
+        Share the grid among these ranks, which all make this call. Each passes and gets back its
+        own slab of the first axis, in the order of the ranks; `slab` gives even ones.
+
+    Returns
+    -------
+    Run
+        The field `u`, with `steps`, `time`, `max_change`, `converged` and more.
+
+    Raises
+    ------
+    ValueError
+        If `dt` is unstable, a value is out of range or not finite, or shapes do not match.
+    gausskit.DeviceError, MemoryError
+        If the device is missing, or the grid does not fit.
+
+    Warns
+    -----
+    RuntimeWarning
+        If `tol` was met far from the steady state, or rounding has stalled the field.
+
+    Notes
+    -----
+    On one device the result is the same to the last bit, however the run is fused, observed or
+    interrupted. Between devices it differs by rounding.
+
+    Examples
+    --------
+    >>> evolve([1.0, 0, 0, 0, 0, 10], steps=2, dt=0.5).u
+    array([ 1.  ,  0.5 ,  0.25,  2.5 ,  5.  , 10.  ])
+    """
+    with ExitStack() as stack:
+        # First, so that an argument which one rank refuses ends the others too.
+        team = None if comm is None else stack.enter_context(join(comm))
+        schedule = make_schedule(steps=steps, time=time, dt=dt, tol=tol, every=every)
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function, not {type(callback).__name__}")
+        if every is not None and callback is None:
+            raise ValueError("every says how often to call the callback, but none was given")
+        if team is not None:
+            device = own_device(team, device, u, conductivity, capacity, source)
+        given = read_arguments(
+            u,
+            dx=dx,
+            conductivity=conductivity,
+            capacity=capacity,
+            source=source,
+            boundary=boundary,
+            device=device,
+        )
+        if team is not None:
+            return evolve_slab(team, given, schedule, callback, checkpoint)
+        problem = given.problem
+        stepper = make_stepper(problem, resolve_device(given.place, problem, schedule), given.queue)
+        stepper.write(given.u)
+
+        def distance() -> float:
+            return distance_from_steady(problem, stepper.field())
+
+        session = None
+        if checkpoint is not None:
+            initial = given.u if isinstance(given.u, np.ndarray) else stepper.read()
+            job = describe_job(problem.on_host(), schedule, np.asarray(initial, problem.dtype))
+            session = stack.enter_context(open_session(checkpoint, job))
+        loop = Loop(
+            stepper, schedule, session, callback, given.export, distance, max(problem.shape)
+        )
+        return loop.run()

@@ -1,0 +1,233 @@
+"""Which kernel steps a grid on a device, with what sizes, and how its launches are cut.
+
+| Plan | Kernel | For |
+|---|---|---|
+| `Resident` | resident.cl | a GPU, any grid that fits in one group's local memory |
+| `Rod` | rod.cl | a GPU, one dimension |
+| `March` | march.cl | a GPU, two or three dimensions |
+| `CacheBlocks` | cache_blocks.cl | a CPU |
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import numpy as np
+
+from gausskit.device.contract import Argument, Device
+from gausskit.errors import DeviceError
+from gausskit.heat.layout import three_sizes
+from gausskit.heat.problem import Problem
+
+Launch = tuple[int, tuple[Argument, ...]]
+"""The number of groups, and the arguments that follow those of every pass."""
+
+# Steps in a pass over a grid that needs no halos: about a millisecond's work, or a few on a CPU.
+_WHOLE_GRID_DEPTH = 2048
+_WHOLE_GRID_CPU_CELLS = 1 << 14
+_CPU_VECTOR_BYTES = 64
+
+
+def _ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def _round_up(count: int, size: int) -> int:
+    return _ceil_div(count, size) * size
+
+
+def _power_of_two(count: int) -> int:
+    """The least that is not under `count`."""
+    return 1 << (count - 1).bit_length()
+
+
+class Plan(ABC):
+    """One kernel's way of taking a pass."""
+
+    file: str
+    kernel: str
+    group: int
+    depth: int
+    defines: dict[str, int]
+    scratch_cells = 0
+
+    def __init__(self, device: Device, problem: Problem, grid: Mapping[str, int]) -> None:
+        self.limits = device.limits
+        self.ndim, self.itemsize = problem.ndim, problem.dtype.itemsize
+        self.sizes = three_sizes(problem.shape)
+        self.pitch = self.sizes[2]
+        self.grid = grid
+        self._table = device.tuning("heat", problem.dtype)
+        self._prefix = ("rod", "plane", "volume")[problem.ndim - 1]
+        self._mixed = bool(problem.per_cell())
+        self._choose_sizes()
+
+    def tuned(self, key: str) -> int:
+        """The table's value for this many dimensions, and this kind of material if it has one."""
+        plain = self._table[f"{self._prefix}_{key}"]
+        return self._table.get(f"{self._prefix}_mixed_{key}", plain) if self._mixed else plain
+
+    @abstractmethod
+    def _choose_sizes(self) -> None: ...
+
+    @abstractmethod
+    def launch(self, rows: range) -> Launch: ...
+
+
+class Resident(Plan):
+    file, kernel = "resident.cl", "step_resident"
+
+    def _choose_sizes(self) -> None:
+        # Rounded, so that grids of about one size share a build.
+        capacity = max(_power_of_two(math.prod(self.sizes)), 64)
+        self.group = min(capacity, self._table["resident_threads"], self.limits.max_group)
+        self.depth = _WHOLE_GRID_DEPTH
+        self.defines = {"CAPACITY": capacity}
+
+    def fits(self) -> bool:
+        capacity = self.defines["CAPACITY"]
+        needed = 2 * (capacity + 6) * self.itemsize + self.depth // 8
+        return capacity <= self._table["resident_cells"] and needed <= self.limits.local_memory
+
+    def launch(self, rows: range) -> Launch:
+        return 1, ()
+
+
+class Rod(Plan):
+    file, kernel = "rod.cl", "step_rod"
+
+    def _choose_sizes(self) -> None:
+        # An open end makes conductances differ from cell to cell, which takes the same registers.
+        self._mixed |= bool(self.grid["OPEN_AXES"])
+        self.group = min(self.tuned("threads"), self.limits.max_group)
+        self._cells = self.tuned("cells")
+        self.depth = min(self.tuned("depth"), self.group // 4 * self._cells)
+        self.defines = {"CELLS": self._cells, "MIN_GROUPS": self.tuned("groups")}
+
+    def launch(self, rows: range) -> Launch:
+        owned = self.group * self._cells - 2 * _round_up(self.depth, self._cells)
+        return _ceil_div(rows.stop - rows.start // self._cells * self._cells, owned), ()
+
+
+class March(Plan):
+    file, kernel = "march.cl", "step_march"
+
+    def _choose_sizes(self) -> None:
+        depth = self.depth = self.tuned("depth")
+        cells_x = self.tuned("cells")
+        cells_y = self.tuned("rows") if self.ndim == 3 else 1
+        self.pitch = _round_up(self.sizes[2], cells_x)
+        halo_x = _round_up(depth, cells_x)
+        self.group = min(self.tuned("threads"), self.limits.max_group)
+        # A grid that is narrower than the usual tile gets a narrower one.
+        enough = _power_of_two(_ceil_div(self._extent(2, halo_x), cells_x))
+        if self.ndim == 3:
+            threads_x = min(self.tuned("threads_across"), enough)
+        else:
+            threads_x = self.group = min(self.group, max(enough, 32))
+        self._tiles_x = self._count_tiles(2, threads_x * cells_x, halo_x)
+        self._tiles_y = self._count_tiles(1, self.group // threads_x * cells_y, depth)
+        self._resident_groups = self.tuned("groups") * self.tuned("threads") // self.group
+
+        shuffle = self.limits.shuffles and threads_x <= 32 and self.group % 32 == 0
+        rim = (cells_x if self.ndim == 3 else 0) + (0 if shuffle else cells_y)
+        level_bytes = max(2 * rim * self.group * self.itemsize, 1)
+        fitting = (self.limits.local_memory - 16) // (2 * level_bytes)
+        if not fitting:
+            raise DeviceError("the tuned heat tile does not fit in the device's local memory")
+        traded = depth + self.grid["PER_CELL_K"]
+        self.defines = {
+            "THREADS_X": threads_x,
+            "CELLS_X": cells_x,
+            "CELLS_Y": cells_y,
+            "USE_SHUFFLE": shuffle,
+            "LEVELS_AT_ONCE": _ceil_div(traded, _ceil_div(traded, fitting)),
+            "ROWS_AT_ONCE": self.tuned("unroll"),
+            "RAGGED_WRAP": self._has("WRAPPED_AXES", 2) and self.pitch != self.sizes[2],
+            "MIN_GROUPS": self.tuned("groups"),
+        }
+
+    def _has(self, axes: str, axis: int) -> bool:
+        return bool(self.grid[axes] >> axis & 1)
+
+    def _extent(self, axis: int, halo: int) -> int:
+        """The cells that tiles must cover along Y or X, with the ghosts and images that matter."""
+        size = self.pitch if axis == 2 else self.sizes[axis]
+        if self._has("WRAPPED_AXES", axis):
+            return size + 2 * halo
+        return max(size, self.sizes[axis] + 1) + halo if self._has("COOLED_AXES", axis) else size
+
+    def _count_tiles(self, axis: int, width: int, halo: int) -> int:
+        beyond_first = self._extent(axis, halo) - width
+        if beyond_first <= 0:
+            return 1
+        if width <= 2 * halo:
+            raise DeviceError("the tuned heat tile is too small for its depth")
+        return 1 + _ceil_div(beyond_first, width - 2 * halo)
+
+    def launch(self, rows: range) -> Launch:
+        """Cut the rows so that the groups fill whole waves, with few rows done twice."""
+        tiles = self._tiles_x * self._tiles_y
+        at_once = self.limits.compute_units * self._resident_groups
+
+        def duration(chunk: int) -> int:
+            waves = _ceil_div(tiles * _ceil_div(len(rows), chunk), at_once)
+            return waves * (chunk + 2 * self.depth + 2)
+
+        counts = (max(1, waves * at_once // tiles) for waves in range(1, 9))
+        chunk = min((max(_ceil_div(len(rows), count), 2) for count in counts), key=duration)
+        numbers = map(np.int32, (self._tiles_x, self._tiles_y, chunk))
+        return tiles * _ceil_div(len(rows), chunk), tuple(numbers)
+
+
+class CacheBlocks(Plan):
+    file, kernel = "cache_blocks.cl", "step_blocks"
+    group = 1
+
+    def _choose_sizes(self) -> None:
+        self.defines = {}
+        self.depth = self.tuned("depth")
+        rows = self.tuned("rows") if self.ndim > 1 else 0
+        width = self.tuned("cells")
+        self._most = ((width, 1, 1), (rows, 1, width), (rows, rows, width))[self.ndim - 1]
+        halo = self.depth
+        if math.prod(self.sizes) <= _WHOLE_GRID_CPU_CELLS and not self.grid["WRAPPED_AXES"]:
+            self.depth, self._most, halo = _WHOLE_GRID_DEPTH, self.sizes, 1
+
+        # The layout is lay_out's, in the kernel.
+        lanes = _CPU_VECTOR_BYTES // self.itemsize
+        z, y, x = (min(size, most) for size, most in zip(self.sizes, self._most, strict=True))
+        line = _round_up((z if self.ndim == 1 else x) + 2 * halo, lanes) + lanes
+        plane = line * (y + 2 * halo if self.ndim == 3 else 1)
+        volume = plane * (z + 2 * halo if self.ndim > 1 else 1)
+        grid = self.grid
+        volumes = 1 + grid["PER_CELL_K"] * self.ndim + grid["PER_CELL_C"] + grid["PER_CELL_S"]
+        self._worker_cells = 6 * line + plane + volumes * volume
+        self._workers = min(self.limits.compute_units, self._blocks(self.sizes[0])[0])
+        self.scratch_cells = self._workers * self._worker_cells
+
+    def _blocks(self, rows: int) -> tuple[int, list[int]]:
+        """How many blocks of equal size there are, and that size."""
+        sizes = (rows, *self.sizes[1:])
+        counts = [_ceil_div(size, most) for size, most in zip(sizes, self._most, strict=True)]
+        return math.prod(counts), list(map(_ceil_div, sizes, counts))
+
+    def launch(self, rows: range) -> Launch:
+        count, extents = self._blocks(len(rows))
+        return min(count, self._workers), (self._worker_cells, *extents)
+
+
+def tiled_plan(device: Device, problem: Problem, grid: Mapping[str, int]) -> Plan:
+    """The plan for a grid of any size. `grid` is what `layout.grid_defines` gives."""
+    if device.limits.cpu_kernels:
+        return CacheBlocks(device, problem, grid)
+    return (Rod if problem.ndim == 1 else March)(device, problem, grid)
+
+
+def make_plan(device: Device, problem: Problem, grid: Mapping[str, int]) -> Plan:
+    """The best plan for this grid."""
+    if not device.limits.cpu_kernels and (resident := Resident(device, problem, grid)).fits():
+        return resident
+    return tiled_plan(device, problem, grid)
