@@ -1,0 +1,286 @@
+// Matrices too large for rows.cl: one group holds one matrix in its registers.
+//
+// The work-items form a grid of DOWN by ACROSS <= DOWN, over which the matrix is dealt cyclically both ways,
+// so each holds a tile of HEIGHT by WIDTH entries. An inverse is Gauss-Jordan elimination in place,
+// and everything else is LU. A step has two barriers: the owners of the pivot column publish it with
+// their best keys (pivoting.cl), then the owners of the pivot row publish that, and then everybody
+// updates its tile. Local memory never holds more than a panel of a few lines, through which
+// substitution.cl sees the factors.
+
+#define TEAM GROUP_X
+#define SHUFFLES 0
+#define LONGEST_MESSAGE (COLUMNS + 1)
+
+#include "job.cl"
+#include "team.cl"
+#include "pivoting.cl"
+
+#define DOWN (TEAM / ACROSS)
+#define HEIGHT CEILING(N, DOWN)
+#define WIDTH CEILING(N, ACROSS)
+#define EACH_ROW(r) UNROLL for (int r = 0; r < HEIGHT; r++)
+#define EACH_COLUMN(c) UNROLL for (int c = 0; c < WIDTH; c++)
+#define STEPS ROLLED
+
+// A work-item's part of a line, in an odd number of packets to spread parts over the banks.
+#define PART(length) ((CEILING(length, PACKET) | 1) * PACKET)
+#define PITCH (N | 1)
+
+typedef struct {
+    scalar column[2][DOWN][PART(HEIGHT)] ALIGNED;  // Steps take turns with the two.
+    scalar row[ACROSS][PART(WIDTH)] ALIGNED;
+    uint keys[DOWN] ALIGNED;
+    Divisor divisor;
+    scalar pivots[N];
+    scalar panel[DOWN * PITCH];
+    unsigned char order[N];  // the row that was the pivot row of each step
+    unsigned char step[N];   // the step at which each row was
+} Board;
+
+typedef struct {
+    scalar tile[HEIGHT][WIDTH];
+    int down, across;
+    LOCAL Board *board;
+    int place[SLOTS];  // the row in which a slot's row of the factors lies
+    int source[SLOTS];
+    scalar diagonal[SLOTS];
+} Factors;
+
+FUNCTION int row_number(const Factors *own, int r) { return r * DOWN + own->down; }
+FUNCTION int column_number(const Factors *own, int c) { return c * ACROSS + own->across; }
+
+FUNCTION bool has_row(const Factors *own, int r)
+{
+    return (r + 1) * DOWN <= N || row_number(own, r) < N;
+}
+
+FUNCTION bool has_column(const Factors *own, int c)
+{
+    return (c + 1) * ACROSS <= N || column_number(own, c) < N;
+}
+
+// At the start of each ACROSS lines, copy them to the panel.
+FUNCTION void open_line(Factors *own, int k, bool forward, bool transposed)
+{
+    if (forward ? k % ACROSS != 0 : k % ACROSS != ACROSS - 1 && k != N - 1) return;
+    LOCAL Board *board = own->board;
+    BARRIER();
+    EACH_ROW(r) {
+        if (!has_row(own, r)) continue;
+        if (transposed) {
+            const int step = board->step[row_number(own, r)];
+            if (step / ACROSS == k / ACROSS)
+                EACH_COLUMN(c)
+                    if (has_column(own, c))
+                        board->panel[step % ACROSS * PITCH + column_number(own, c)] = own->tile[r][c];
+        } else {
+            scalar entry = own->tile[r][0];
+            EACH_COLUMN(c) {
+                const scalar candidate = own->tile[r][c];
+                entry = c == k / ACROSS ? candidate : entry;
+            }
+            board->panel[own->across * PITCH + row_number(own, r)] = entry;
+        }
+    }
+    // The broadcast that follows has the barrier.
+}
+
+FUNCTION scalar line_entry(const Team *team, const Factors *own, int slot, int k, bool transposed)
+{
+    return own->board->panel[k % ACROSS * PITCH + (transposed ? nearest_entry(team, slot) : own->place[slot])];
+}
+
+#include "substitution.cl"
+
+FUNCTION void read_tile(const Job *job, Problem problem, Factors *own)
+{
+    const GLOBAL scalar *corner = job->a + problem.matrix * job->a_step + own->down * job->a_down
+                                  + own->across * job->a_across;
+    EACH_ROW(r) EACH_COLUMN(c)
+        own->tile[r][c] = has_row(own, r) && has_column(own, c)
+                              ? corner[r * DOWN * job->a_down + c * ACROSS * job->a_across]
+                              : from_real(0);
+}
+
+FUNCTION real tile_norm(Team *team, const Factors *own)
+{
+    LOCAL real *sums = (LOCAL real *)own->board->panel;
+    EACH_COLUMN(c) {
+        real sum = 0;
+        EACH_ROW(r) if (has_row(own, r)) sum = plus_weight(sum, own->tile[r][c]);
+        if (has_column(own, c)) sums[own->down * N + column_number(own, c)] = sum;
+    }
+    BARRIER();
+    real largest = 0;
+    EACH_SLOT(slot) {
+        real sum = 0;
+        UNROLL for (int down = 0; down < DOWN; down++) sum += sums[down * N + nearest_entry(team, slot)];
+        largest = LARGER(largest, sum);
+    }
+    return team_largest(team, largest);
+}
+
+// Step k, whose column is column `stage` of its owners' tiles. Bit r of `waiting` is set until row r
+// of the tile retires.
+FUNCTION void eliminate(Factors *own, uint *waiting, const int stage, int k)
+{
+    LOCAL Board *board = own->board;
+    LOCAL scalar *column_part = board->column[k % 2][own->down];
+    LOCAL scalar *row_part = board->row[own->across];
+    const bool owns_column = own->across == k - stage * ACROSS;
+    // LU has finished with the columns to the left.
+    const int first = OPERATION == INVERT ? 0 : stage;
+    const int skipped = first / PACKET * PACKET;
+    scalar column[ROUND_UP(HEIGHT, PACKET)] = {0}, row[ROUND_UP(WIDTH, PACKET)] = {0};
+
+    if (owns_column) {
+        uint key = 0;
+        EACH_ROW(r) {
+            const bool waits = *waiting >> r & 1;
+            const scalar entry = own->tile[r][stage];
+            key = max(key, pivot_key(entry, waits ? row_tag(row_number(own, r)) : RETIRED));
+            column[r] = OPERATION == INVERT || waits ? entry : from_real(0);
+            if (OPERATION == INVERT) own->tile[r][stage] = from_real(0);
+        }
+        STORE_PACKETS(LOCAL, column_part, column, ROUND_UP(HEIGHT, PACKET));
+        board->keys[own->down] = key;
+    }
+    BARRIER();
+
+    uint key = 0;
+    UNROLL for (int down = 0; down < DOWN; down++) key = max(key, board->keys[down]);
+    const uint chosen = row_of_key(key);
+    if (own->down == chosen % DOWN) {
+        *waiting &= ~(1u << chosen / DOWN);
+        const scalar pivot = owns_column ? column_part[chosen / DOWN] : from_real(1);
+        EACH_ROW(r) {
+            if (r != chosen / DOWN) continue;
+            if (OPERATION == INVERT && owns_column) own->tile[r][stage] = from_real(1);
+            EACH_COLUMN(c) row[c] = own->tile[r][c];
+            STORE_PACKETS(LOCAL, row_part + skipped, row + skipped, ROUND_UP(WIDTH, PACKET) - skipped);
+        }
+        if (owns_column) {
+            column_part[chosen / DOWN] = from_real(0);
+            board->pivots[k] = pivot;
+            board->order[k] = chosen;
+            board->step[chosen] = k;
+            board->divisor = divisor_of(pivot);
+        }
+    }
+    BARRIER();
+
+    const Divisor divisor = board->divisor;
+    LOAD_PACKETS(column, LOCAL, column_part, ROUND_UP(HEIGHT, PACKET));
+    LOAD_PACKETS(row + skipped, LOCAL, row_part + skipped, ROUND_UP(WIDTH, PACKET) - skipped);
+    if (OPERATION != INVERT && column_number(own, stage) <= k) row[stage] = from_real(0);
+    EACH_ROW(r) {
+        const scalar multiplier = divided(column[r], divisor);
+        UNROLL for (int c = first; c < WIDTH; c++)
+            own->tile[r][c] = minus_product(own->tile[r][c], multiplier, row[c]);
+    }
+}
+
+FUNCTION void eliminate_all(Factors *own)
+{
+    uint waiting = 0;
+    EACH_ROW(r) waiting |= (uint)has_row(own, r) << r;
+    EACH_COLUMN(stage)
+        ROLLED for (int k = stage * ACROSS; k < min((stage + 1) * ACROSS, N); k++)
+            eliminate(own, &waiting, stage, k);
+}
+
+FUNCTION int step_of_row(const Factors *own, int r)
+{
+    return own->board->step[min(row_number(own, r), N - 1)];
+}
+
+// The steps leave the columns of L undivided by their pivots.
+FUNCTION void finish_lower(Factors *own)
+{
+    EACH_COLUMN(c) {
+        const Divisor divisor = divisor_of(own->board->pivots[min(column_number(own, c), N - 1)]);
+        EACH_ROW(r)
+            if (step_of_row(own, r) > column_number(own, c))
+                own->tile[r][c] = divided(own->tile[r][c], divisor);
+    }
+}
+
+FUNCTION void store_factors(const Job *job, Problem problem, const Team *team, const Factors *own)
+{
+    GLOBAL scalar *out = job->out + problem.matrix * (N * N);
+    EACH_ROW(r) EACH_COLUMN(c)
+        if (has_row(own, r) && has_column(own, c))
+            out[step_of_row(own, r) * N + column_number(own, c)] = own->tile[r][c];
+    EACH_SLOT(slot)
+        if (holds_entry(team, slot))
+            job->order[problem.matrix * N + entry_number(team, slot)] = own->source[slot];
+}
+
+// The pivot row of step i holds row i of the inverse times its pivot, and its entry k belongs in
+// column order[k]. Rows are put in order in the panel, so that the stores are coalesced.
+FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factors *own, uint trouble,
+                             real norm)
+{
+    LOCAL Board *board = own->board;
+    EACH_ROW(r) {
+        const scalar inverse = reciprocal(board->pivots[step_of_row(own, r)]);
+        EACH_COLUMN(c) own->tile[r][c] = multiply(own->tile[r][c], inverse);
+    }
+    EACH_SLOT(slot) trouble = max(trouble, pivot_trouble(board->pivots[nearest_entry(team, slot)]));
+    trouble = team_max(team, trouble);
+    const real inverse_norm = tile_norm(team, own);
+    if (team->lane == 0) report(job, problem.number, trouble, norm * inverse_norm);
+
+    LOCAL scalar *line = board->panel + own->down * PITCH;
+    EACH_ROW(r) {
+        EACH_COLUMN(c)
+            if (has_column(own, c)) line[board->order[column_number(own, c)]] = own->tile[r][c];
+        BARRIER();
+        GLOBAL scalar *out = job->out + (problem.matrix * N + step_of_row(own, r)) * N;
+        EACH_COLUMN(c) {
+            const int j = column_number(own, c);
+            if (has_row(own, r) && has_column(own, c))
+                out[j] = trouble >= SINGULAR ? no_answer() : line[j];
+        }
+        BARRIER();
+    }
+}
+
+TEAM_KERNEL by_grid(JOB_PARAMETERS)
+{
+    SHARED Board board;
+    SHARED scalar mailboxes[MAILBOXES] ALIGNED;
+
+    const Job job = JOB_ARGUMENTS;
+    const Problem problem = find_problem(&job, group_id(0));
+    Team team = join_team(mailboxes);
+    Factors own;
+    own.down = (uint)team.lane / ACROSS;
+    own.across = (uint)team.lane % ACROSS;
+    own.board = &board;
+    read_tile(&job, problem, &own);
+
+#if OPERATION == SUBSTITUTE
+    EACH_SLOT(slot) {
+        const int i = own.place[slot] = nearest_entry(&team, slot);
+        own.source[slot] = job.order[problem.matrix * job.order_step + i];
+        own.diagonal[slot] = job.a[problem.matrix * job.a_step + i * (job.a_down + job.a_across)];
+    }
+    conclude(&job, problem, &team, &own, OK, 0);
+#else
+    const real norm = tile_norm(&team, &own);
+    const uint trouble = isfinite(norm) ? OK : NOT_FINITE;
+    eliminate_all(&own);
+#if OPERATION == INVERT
+    finish_inverse(&job, problem, &team, &own, trouble, norm);
+#else
+    finish_lower(&own);
+    EACH_SLOT(slot) {
+        own.place[slot] = own.source[slot] = board.order[nearest_entry(&team, slot)];
+        own.diagonal[slot] = board.pivots[nearest_entry(&team, slot)];
+    }
+    if (OPERATION == FACTOR) store_factors(&job, problem, &team, &own);
+    conclude(&job, problem, &team, &own, trouble, norm);
+#endif
+#endif
+}

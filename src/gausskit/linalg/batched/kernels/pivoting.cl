@@ -1,0 +1,55 @@
+// Partial pivoting without moving rows: a row stays where it is, and retires once it has been the
+// pivot row.
+//
+// The pivot is found by one integer maximum over keys. A key holds, from the top: a bit that is set
+// until the row retires, the leading bits of the magnitude, and the row's number, counted down so
+// that the first of equals wins. The pivot is thus within one part in 8,000 of the largest.
+
+#define ROW_BITS 0x7fu
+#define RETIRED 0u
+
+FUNCTION uint row_tag(int row) { return ~(uint)row; }
+
+FUNCTION uint pivot_key(scalar value, uint tag)
+{
+#if IS_COMPLEX
+    const real size = rough_magnitude(value);
+#else
+    const real size = value;  // Its sign bit is overwritten.
+#endif
+#if IS_DOUBLE
+    uint bits = (uint)(as_ulong(size) >> 32);
+#else
+    uint bits = as_uint(size);
+#endif
+    // The smallest subnormal numbers have no leading bits, but must win over zero.
+    if (OPERATION == FACTOR && size != 0) bits |= ROW_BITS + 1;
+    return (bits | 0x80000000u | ROW_BITS) & tag;
+}
+
+FUNCTION int row_of_key(uint key) { return ~key & ROW_BITS; }
+
+// Division by a pivot, prepared once for a column. Only stored factors need to be complete after a
+// zero pivot: any other answer is about to be replaced by NaN.
+typedef struct {
+    scalar inverse;
+    real lift;
+} Divisor;
+
+FUNCTION Divisor divisor_of(scalar pivot)
+{
+    Divisor divisor;
+#if OPERATION == FACTOR
+    divisor.lift = rough_magnitude(pivot) < REAL_TINY ? LIFT : 1;
+    divisor.inverse = is_zero(pivot) ? pivot : reciprocal(scale(pivot, divisor.lift));
+#else
+    divisor.lift = 1;
+    divisor.inverse = reciprocal(pivot);
+#endif
+    return divisor;
+}
+
+FUNCTION scalar divided(scalar value, Divisor divisor)
+{
+    return multiply(OPERATION == FACTOR ? scale(value, divisor.lift) : value, divisor.inverse);
+}

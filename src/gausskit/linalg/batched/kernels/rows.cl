@@ -1,0 +1,300 @@
+// The smallest matrices: each lane of a team holds whole rows in registers.
+//
+// A group copies its matrices into local memory with coalesced reads, and each team takes one. An
+// inverse is Gauss-Jordan elimination in place. Everything else is LU, whose finished columns go
+// back to local memory for substitution.cl. A step finds the pivot (pivoting.cl), broadcasts its
+// row, and updates the other rows. A team of one exchanges nothing; with more rows to a lane, one
+// shuffle serves more matrices.
+//
+// A step writes each updated entry one register to the left, so the pivot column is always the
+// first and the loop needs no unrolling. LU's rows get shorter, so it starts a narrower loop every
+// STAGE steps.
+
+#define LONGEST_MESSAGE (N > COLUMNS + 1 ? N : COLUMNS + 1)
+
+#include "job.cl"
+#include "team.cl"
+#include "pivoting.cl"
+
+// An odd pitch, and tiles an odd number of teams apart, spread rows and columns over all banks.
+#define PITCH (TEAM == 1 ? N : N | 1)
+#define TILE (TEAMS == 1 ? N * PITCH : (CEILING(N * PITCH, TEAM) | 1) * TEAM)
+
+#if USES_MAILBOX
+#define STEPS ROLLED
+#else
+#define STEPS UNROLL
+#endif
+
+typedef struct {
+    LOCAL scalar *tile;
+    LOCAL unsigned char *order;  // the row that was the pivot row of each step
+    int start[SLOTS];            // of a slot's row in the tile
+    int source[SLOTS];
+    scalar diagonal[SLOTS];
+} Factors;
+
+FUNCTION int row_start(const Factors *factors, int i)
+{
+    return (OPERATION == SUBSTITUTE ? i : factors->order[i]) * PITCH;
+}
+
+FUNCTION void open_line(Factors *factors, int k, bool forward, bool transposed) {}
+
+FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, int k, bool transposed)
+{
+    return factors->tile[transposed ? row_start(factors, k) + nearest_entry(team, slot)
+                                    : factors->start[slot] + k];
+}
+
+#include "substitution.cl"
+
+// Where the tiles keep an element, counted through the group's packed matrices.
+FUNCTION uint tile_address(uint element)
+{
+    return element + element / N * (PITCH - N) + element / (N * N) * (TILE - N * PITCH);
+}
+
+// The group copies its elements in rounds of one for each work-item.
+#define ELEMENTS (TEAMS * N * N)
+#define ROUNDS CEILING(ELEMENTS, GROUP_X)
+
+FUNCTION uint round_address(uint item, uint round)
+{
+    // Where rounds never straddle a row or a matrix, the second term is a constant.
+    const bool regular = GROUP_X % (N * N) == 0 || (GROUP_X % N == 0 && N * N % GROUP_X == 0);
+    return regular ? tile_address(item) + tile_address(round * GROUP_X)
+                   : tile_address(item + round * GROUP_X);
+}
+
+// How many elements there are from this work-item's first one on.
+FUNCTION int elements_left(const Job *job, int item)
+{
+    return (int)min(job->problems - group_id(0) * TEAMS, (index_t)TEAMS) * (N * N) - item;
+}
+
+FUNCTION void read_packed(const Job *job, LOCAL scalar *tiles)
+{
+    const int item = (uint)local_id(0) % GROUP_X, left = elements_left(job, item);
+    const GLOBAL scalar *a = job->a + group_id(0) * ELEMENTS + item;
+    scalar values[ROUNDS];
+    UNROLL for (int round = 0; round < ROUNDS; round++)
+        values[round] = round * GROUP_X < left ? a[round * GROUP_X] : from_real(0);
+    UNROLL for (int round = 0; round < ROUNDS; round++)
+        if (round * GROUP_X + item < ELEMENTS) tiles[round_address(item, round)] = values[round];
+}
+
+// Not unrolled in full, or the compiler would keep read_packed's addresses in registers for it.
+FUNCTION void write_packed(const Job *job, const LOCAL scalar *tiles)
+{
+    const int item = (uint)local_id(0) % GROUP_X, left = elements_left(job, item);
+    GLOBAL scalar *out = job->out + group_id(0) * ELEMENTS + item;
+    ROLLED for (uint first = 0; first < ROUNDS; first += 16)
+        UNROLL for (uint round = 0; round < 16; round++)
+            if ((int)(first + round) * GROUP_X < left)
+                (out + first * GROUP_X)[round * GROUP_X] = tiles[round_address(item, first + round)];
+}
+
+FUNCTION void read_strided(const Job *job, Problem problem, const Team *team, LOCAL scalar *tile)
+{
+    const GLOBAL scalar *a = job->a + problem.matrix * job->a_step;
+    _Pragma("unroll 4") for (int i = 0; i < N; i++)
+        EACH_SLOT(slot) {
+            const int j = entry_number(team, slot);
+            if (holds_entry(team, slot)) tile[i * PITCH + j] = a[i * job->a_down + j * job->a_across];
+        }
+}
+
+// The largest weight among this lane's columns.
+FUNCTION real column_norm(const Team *team, const LOCAL scalar *tile)
+{
+    real largest = 0;
+    EACH_SLOT(slot) {
+        real sum = 0;
+        UNROLL for (int i = 0; i < N; i++)
+            sum = plus_weight(sum, tile[i * PITCH + nearest_entry(team, slot)]);
+        largest = LARGER(largest, sum);
+    }
+    return largest;
+}
+
+typedef struct {
+    scalar entries[SLOTS][N];
+    uint tags[SLOTS];
+} Rows;
+
+FUNCTION void take_rows(Rows *rows, const Team *team, const LOCAL scalar *tile)
+{
+    EACH_SLOT(slot) {
+        rows->tags[slot] = holds_entry(team, slot) ? row_tag(entry_number(team, slot)) : RETIRED;
+        UNROLL for (int j = 0; j < N; j++)
+            rows->entries[slot][j] = tile[nearest_entry(team, slot) * PITCH + j];
+    }
+}
+
+// Find the pivot in the first column, and give every lane `width` entries of its row.
+FUNCTION int fetch_pivot_row(Team *team, const Rows *rows, scalar *pivot_row, const int width)
+{
+    uint key = 0;
+    EACH_SLOT(slot) key = max(key, pivot_key(rows->entries[slot][0], rows->tags[slot]));
+    const uint row = row_of_key(team_max(team, key));
+    UNROLL for (int j = 0; j < width; j++) {
+        pivot_row[j] = rows->entries[0][j];
+        UNROLL for (int slot = 1; slot < SLOTS; slot++) {
+            const scalar candidate = rows->entries[slot][j];
+            pivot_row[j] = row / TEAM == slot ? candidate : pivot_row[j];
+        }
+    }
+    team_broadcast(team, pivot_row, width, row % TEAM);
+    return row;
+}
+
+FUNCTION void eliminate(scalar *row, scalar multiplier, const scalar *pivot_row, const int width)
+{
+    UNROLL for (int j = 1; j < width; j++) row[j - 1] = minus_product(row[j], multiplier, pivot_row[j]);
+}
+
+// Leaves the inverse in the tile, and returns this lane's trouble with pivots.
+FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned char *order)
+{
+    // A pivot row is divided by its pivot only at the end.
+    scalar pivots[SLOTS];
+    EACH_SLOT(slot) pivots[slot] = from_real(1);
+
+#if STAGE == 1
+    UNROLL
+#else
+    ROLLED
+#endif
+    for (int k = 0; k < N; k++) {
+        scalar pivot_row[N];
+        const int row = fetch_pivot_row(team, rows, pivot_row, N);
+        if (team->lane == 0) order[k] = row;
+        const Divisor divisor = divisor_of(pivot_row[0]);
+        EACH_SLOT(slot) {
+            scalar *entries = rows->entries[slot];
+            const bool chosen = row == entry_number(team, slot);
+            const scalar multiplier = chosen ? from_real(0) : divided(entries[0], divisor);
+            eliminate(entries, multiplier, pivot_row, N);
+            entries[N - 1] = chosen ? from_real(1) : scale(multiplier, -1);
+            // Any number without the top bit retires a row, so the tag can remember the step.
+            rows->tags[slot] = chosen ? k : rows->tags[slot];
+            pivots[slot] = chosen ? pivot_row[0] : pivots[slot];
+        }
+    }
+    TEAM_BARRIER();
+
+    // The pivot row of step i holds row i of the inverse, and its entry k belongs in column order[k].
+    int columns[N];
+    UNROLL for (int k = 0; k < N; k++) columns[k] = order[k];
+    uint trouble = OK;
+    EACH_SLOT(slot) {
+        trouble = max(trouble, pivot_trouble(pivots[slot]));
+        const scalar inverse = reciprocal(pivots[slot]);
+        if (holds_entry(team, slot))
+            UNROLL for (int k = 0; k < N; k++)
+                tile[rows->tags[slot] * PITCH + columns[k]] = multiply(rows->entries[slot][k], inverse);
+    }
+    return trouble;
+}
+
+// Leaves each row of L and U in the tile, in the place of the row that it came from.
+FUNCTION void factor(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned char *order)
+{
+    UNROLL for (int first = 0; first < N; first += STAGE) {
+        const int width = N - first;
+        ROLLED for (int k = first; k < min(first + STAGE, N); k++) {
+            scalar pivot_row[N];
+            const int row = fetch_pivot_row(team, rows, pivot_row, width);
+            if (team->lane == 0) order[k] = row;
+            const Divisor divisor = divisor_of(pivot_row[0]);
+            EACH_SLOT(slot) {
+                scalar *entries = rows->entries[slot];
+                const int i = entry_number(team, slot);
+                rows->tags[slot] = row == i ? RETIRED : rows->tags[slot];
+                const bool retired = rows->tags[slot] == RETIRED;
+                const scalar multiplier = retired ? from_real(0) : divided(entries[0], divisor);
+                if (holds_entry(team, slot)) tile[i * PITCH + k] = retired ? entries[0] : multiplier;
+                eliminate(entries, multiplier, pivot_row, width);
+            }
+        }
+    }
+}
+
+FUNCTION void store_factors(const Job *job, Problem problem, const Team *team, const Factors *factors,
+                            LOCAL scalar *tiles)
+{
+    scalar entries[SLOTS][N];
+    EACH_SLOT(slot) UNROLL for (int j = 0; j < N; j++)
+        entries[slot][j] = factors->tile[factors->start[slot] + j];
+    TEAM_BARRIER();
+    EACH_SLOT(slot) {
+        if (!holds_entry(team, slot)) continue;
+        const int i = entry_number(team, slot);
+        UNROLL for (int j = 0; j < N; j++) factors->tile[i * PITCH + j] = entries[slot][j];
+        if (problem.wanted) job->order[problem.matrix * N + i] = factors->source[slot];
+    }
+    BARRIER();
+    write_packed(job, tiles);
+}
+
+TEAM_KERNEL by_rows(JOB_PARAMETERS)
+{
+    SHARED scalar tiles[TEAMS * TILE];
+    SHARED scalar mailboxes[MAILBOXES] ALIGNED;
+    SHARED unsigned char orders[TEAMS][ROUND_UP(N, 4)] ALIGNED;
+
+    const Job job = JOB_ARGUMENTS;
+    const uint team_number = (uint)local_id(0) / TEAM;
+    const Problem problem = find_problem(&job, group_id(0) * TEAMS + team_number);
+    Team team = join_team(mailboxes);
+    LOCAL scalar *tile = tiles + team_number * TILE;
+
+#if PACKED
+    read_packed(&job, tiles);
+#else
+    read_strided(&job, problem, &team, tile);
+#endif
+    BARRIER();
+
+#if OPERATION == SUBSTITUTE
+    const real norm = 0;
+    const uint trouble = OK;
+#else
+    Rows rows;
+    take_rows(&rows, &team, tile);
+    const real norm = team_largest(&team, column_norm(&team, tile));
+    uint trouble = isfinite(norm) ? OK : NOT_FINITE;
+    TEAM_BARRIER();
+#endif
+
+#if OPERATION == INVERT
+    trouble = max(trouble, invert(&team, &rows, tile, orders[team_number]));
+    trouble = team_max(&team, trouble);
+    TEAM_BARRIER();
+    const real inverse_norm = team_largest(&team, column_norm(&team, tile));
+    if (problem.wanted && team.lane == 0) report(&job, problem.number, trouble, norm * inverse_norm);
+    TEAM_BARRIER();
+    if (trouble >= SINGULAR)
+        ROLLED for (int i = team.lane; i < N * PITCH; i += TEAM) tile[i] = no_answer();
+    BARRIER();
+    write_packed(&job, tiles);
+#else
+    Factors factors;
+    factors.tile = tile;
+    factors.order = orders[team_number];
+#if OPERATION != SUBSTITUTE
+    factor(&team, &rows, tile, factors.order);
+    TEAM_BARRIER();
+#endif
+    EACH_SLOT(slot) {
+        const int i = nearest_entry(&team, slot);
+        factors.start[slot] = row_start(&factors, i);
+        factors.diagonal[slot] = tile[factors.start[slot] + i];
+        factors.source[slot] =
+            OPERATION == SUBSTITUTE ? job.order[problem.matrix * job.order_step + i] : factors.order[i];
+    }
+    conclude(&job, problem, &team, &factors, trouble, norm);
+    if (OPERATION == FACTOR) store_factors(&job, problem, &team, &factors, tiles);
+#endif
+}

@@ -1,0 +1,119 @@
+// A team is the TEAM work-items, called lanes, that hold one matrix of order N.
+//
+// A team spreads a vector cyclically: entry i is in lane i % TEAM, slot i / TEAM. Lanes exchange
+// values by shuffles if SHUFFLES is set, and otherwise through a mailbox in local memory, whose two
+// halves take turns so that one barrier per exchange is enough. Every work-item of the group must
+// make each exchange. The including file defines LONGEST_MESSAGE, in scalars.
+
+#define TEAMS (GROUP_X / TEAM)
+#define CEILING(x, step) (((x) + (step) - 1) / (step))
+#define ROUND_UP(x, step) (CEILING(x, step) * (step))
+#define SLOTS CEILING(N, TEAM)
+#define EACH_SLOT(slot) UNROLL for (int slot = 0; slot < SLOTS; slot++)
+
+#if RESIDENT
+#define TEAM_KERNEL RESIDENT_KERNEL(RESIDENT)
+#else
+#define TEAM_KERNEL KERNEL
+#endif
+
+#define USES_MAILBOX (TEAM > 1 && !SHUFFLES)
+// Lanes beyond N hold no entries, so a maximum can do without them.
+#define VOTERS (TEAM < N ? TEAM : N)
+// An odd number of packets keeps neighbouring teams in different banks.
+#define MAILBOX_HALF ((CEILING(LONGEST_MESSAGE > VOTERS ? LONGEST_MESSAGE : VOTERS, PACKET) | 1) * PACKET)
+#define MAILBOXES (USES_MAILBOX ? 2 * TEAMS * MAILBOX_HALF : 1)
+
+// Orders a team's use of local memory that is its own.
+#if TEAM == 1
+#define TEAM_BARRIER()
+#elif SHUFFLES
+#define TEAM_BARRIER() lane_barrier()
+#else
+#define TEAM_BARRIER() BARRIER()
+#endif
+
+typedef struct {
+    int lane;
+    int first;  // the team's first lane in its warp
+    LOCAL scalar *mailbox;
+    int turn;
+} Team;
+
+FUNCTION Team join_team(LOCAL scalar *mailboxes)
+{
+    const uint item = (uint)local_id(0) % GROUP_X;
+    Team team;
+    team.lane = item % TEAM;
+    team.first = item % 32 - team.lane;
+    team.mailbox = mailboxes + (USES_MAILBOX ? item / TEAM * MAILBOX_HALF : 0);
+    team.turn = 0;
+    return team;
+}
+
+FUNCTION int entry_number(const Team *team, int slot) { return slot * TEAM + team->lane; }
+
+FUNCTION bool holds_entry(const Team *team, int slot)
+{
+    return (slot + 1) * TEAM <= N || entry_number(team, slot) < N;
+}
+
+// For reading: a slot beyond the end repeats the last entry.
+FUNCTION int nearest_entry(const Team *team, int slot)
+{
+    return holds_entry(team, slot) ? entry_number(team, slot) : N - 1;
+}
+
+FUNCTION LOCAL scalar *next_mailbox(Team *team)
+{
+    team->turn ^= TEAMS * MAILBOX_HALF;
+    return team->mailbox + team->turn;
+}
+
+// Give every lane the `count` values of the lane `owner`.
+FUNCTION void team_broadcast(Team *team, scalar *values, const int count, int owner)
+{
+#if USES_MAILBOX
+    LOCAL scalar *mailbox = next_mailbox(team);
+    const int packed = count / PACKET * PACKET;
+    if (team->lane == owner) {
+        STORE_PACKETS(LOCAL, mailbox, values, packed);
+        UNROLL for (int i = packed; i < count; i++) mailbox[i] = values[i];
+    }
+    BARRIER();
+    LOAD_PACKETS(values, LOCAL, mailbox, packed);
+    UNROLL for (int i = packed; i < count; i++) values[i] = mailbox[i];
+#elif TEAM > 1
+    UNROLL for (int i = 0; i < count; i++) values[i] = lane_scalar(values[i], team->first + owner);
+#endif
+}
+
+#if USES_MAILBOX
+#define TEAM_MAXIMUM(type, larger, shuffle)                                   \
+    LOCAL type *votes = (LOCAL type *)next_mailbox(team);                     \
+    if (team->lane < VOTERS) votes[team->lane] = value;                       \
+    BARRIER();                                                                \
+    UNROLL for (int i = 0; i < VOTERS; i++) value = larger(value, votes[i])
+#elif TEAM > 1
+#define TEAM_MAXIMUM(type, larger, shuffle)                                   \
+    UNROLL for (int distance = TEAM / 2; distance; distance /= 2)             \
+        value = larger(value, shuffle(value, (team->first + team->lane) ^ distance))
+#else
+#define TEAM_MAXIMUM(type, larger, shuffle)
+#endif
+
+FUNCTION uint team_max(Team *team, uint value)
+{
+#if SHUFFLES && TEAM == 32
+    value = lane_max(value);
+#else
+    TEAM_MAXIMUM(uint, max, lane_bits);
+#endif
+    return value;
+}
+
+FUNCTION real team_largest(Team *team, real value)
+{
+    TEAM_MAXIMUM(real, fmax, lane_real);
+    return value;
+}
