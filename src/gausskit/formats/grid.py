@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gausskit.formats.counters import has_counting_header, has_counting_labels
 from gausskit.formats.labels import unguard
-from gausskit.formats.layout import Layout, filled_width
+from gausskit.formats.layout import Layout, filled_width, is_remark
 from gausskit.formats.memory import require_memory
 from gausskit.formats.numerals import Kind, Quoted, classify, is_number, parse_number
 from gausskit.formats.splitting import Row
@@ -116,6 +116,8 @@ class Grid:
 
     def _convert(self, row: Row) -> list[float | complex]:
         layout, cells = self.layout, row.cells
+        if layout.has_remarks and all(map(is_remark, filter(None, cells[layout.stop :]))):
+            cells = cells[: layout.stop]
         filled = filled_width(cells)
         if self.delimiter is None:
             cells = cells + [""] * (layout.stop - len(cells))
@@ -167,10 +169,16 @@ class Grid:
         ]
         if not cell and self.delimiter == "\t":
             remedies.append(f"if tabs only align the columns, pass {option('delimiter', 'space')}")
-        if cell and column == layout.start:
+        is_word = classify(cell) is Kind.WORD
+        if re.fullmatch(r"\(.*\d\)|.*\d-", cell):
+            remedies.append("a negative number needs its minus sign in front")
+        if is_word and column == layout.start:
             labels = option("label_columns", column - layout.margin + 1)
             remedies.append(f"if this column holds labels, pass {labels}")
-        if advice := self._advice_on_row(row):
+        # One bad cell among good ones is just that, unless it is in a first row that may be names.
+        bad = sum(not is_number(other) for other in row.cells[layout.start : layout.stop])
+        doubtful = bad > 1 or self.width == 1 or layout.header is None
+        if doubtful and (advice := self._advice_on_row(row)):
             remedies.append(advice)
         problem = f": {quote(cell)} is not a plain number" if cell else " is empty"
         return FormatError(f"{place}{problem}; {'; '.join(remedies)}")

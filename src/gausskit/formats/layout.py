@@ -5,7 +5,7 @@ values, and one that is no number is an error that names the option to set it as
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from gausskit.formats.numerals import Kind, Quoted, classify, classify_row, is_integer
@@ -24,6 +24,7 @@ class Layout:
     widest_line: int
     header: list[str] | None  # cells from the margin on
     promised_rows: int | None  # from a line that gives the size
+    has_remarks: bool = False  # columns of words to the right of the values
 
 
 def filled_width(cells: Sequence[str]) -> int:
@@ -34,13 +35,24 @@ def filled_width(cells: Sequence[str]) -> int:
     return width
 
 
+def is_remark(cell: str) -> bool:
+    return cell[0].isalpha() and classify(cell) is Kind.WORD
+
+
 def counts_from(cells: Sequence[str], first: int) -> bool:
     return all(cell == str(number) for number, cell in enumerate(cells, first))
 
 
 def find_layout(sample: Sequence[Row], hints: Hints, *, spaced: bool, whole: bool) -> Layout:
     """Lay out a table from its first rows: all of them if `whole`, cut at spaces if `spaced`."""
-    return _Survey(sample, hints, spaced, whole).layout()
+    survey = _Survey(sample, hints, spaced, whole)
+    if not spaced and (end := survey.start_of_remarks()):
+        cut = [Row(line, cells[:end]) for line, cells in sample]
+        layout = _Survey(cut, hints, spaced, whole).layout()
+        if layout.header is not None:
+            rows = [row for row in sample if row.line >= layout.rows[0].line]
+            return replace(layout, rows=rows, has_remarks=True)
+    return survey.layout()
 
 
 class _Survey:
@@ -97,6 +109,14 @@ class _Survey:
             self.widest if self._width(self.widest) == self.stop or not headers else headers[-1]
         )
         return Layout(rows, self.margin, self.start, self.stop, self._line(widest), header, size)
+
+    def start_of_remarks(self) -> int | None:
+        """Where columns start that have words and nothing like a number, if any do."""
+        full = self.kinds[self.anchor].count(Kind.NUMBER)
+        rows = [at for at, kinds in enumerate(self.kinds) if kinds.count(Kind.NUMBER) >= full]
+        end = max(len(self.kinds[at]) - self.kinds[at][::-1].index(Kind.NUMBER) for at in rows)
+        beyond = [cell for at in rows for cell in self.rows[at].cells[end:] if cell]
+        return end if len(rows) > 1 and beyond and all(map(is_remark, beyond)) else None
 
     def _line(self, at: int) -> int:
         return self.rows[at].line

@@ -16,7 +16,7 @@ from gausskit.formats.memory import require_array
 from gausskit.formats.records import read_records
 from gausskit.formats.source import Source
 from gausskit.formats.splitting import is_comment, numbered_lines
-from gausskit.formats.table import Contents, FormatError, Hints, Table, quote
+from gausskit.formats.table import Contents, FormatError, Hints, Table, quote, spell_shape
 
 _FIELDS = {"pattern": 0, "integer": 1, "unsigned-integer": 1, "real": 1, "double": 1, "complex": 2}
 _MIRRORS = {
@@ -56,7 +56,7 @@ def read(source: Source, hints: Hints) -> Contents:
 
 def _read_header(source: Source) -> _Header:
     lines = (line for first, block in source.blocks() for line in numbered_lines(first, block))
-    number, banner = next(lines)
+    number, banner = next(lines, (1, ""))
     words = banner.lower().lstrip("% ").split()[1:]
     if not banner.lstrip().startswith("%") or len(words) < 4:
         raise FormatError(
@@ -131,7 +131,7 @@ def _read_coordinates(source: Source, header: _Header, dtype: np.dtype[Any]) -> 
             entry = int(np.argmin(inside.all(axis=1)))
             raise FormatError(
                 f"entry {count + entry + 1} is at ({', '.join(f'{i:g}' for i in indices[entry])}), "
-                f"outside the size {' x '.join(map(str, header.shape))}; indices count from 1"
+                f"outside the size {spell_shape(header.shape)}; indices count from 1"
             )
         np.add.at(matrix, tuple(indices.T.astype(np.intp) - 1), values)
     return matrix

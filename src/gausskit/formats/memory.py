@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from gausskit.errors import format_bytes
-from gausskit.formats.table import FormatError
+from gausskit.formats.table import FormatError, spell_shape
 
 _NEVER_REFUSED = 1 << 24
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -35,4 +35,4 @@ def require_memory(size: float, what: str) -> None:
 def require_array(shape: Sequence[int], itemsize: int) -> None:
     """Raise unless a dense array of this shape fits."""
     sizes = [int(size) for size in shape]
-    require_memory(math.prod(sizes) * itemsize, f"a dense {' x '.join(map(str, sizes))} array")
+    require_memory(math.prod(sizes) * itemsize, f"a dense {spell_shape(sizes)} array")

@@ -23,7 +23,7 @@ class Kind(Enum):
 
 
 _SPACES = " '’\u00a0\u2009\u202f"
-_DASHES = dict.fromkeys(map(ord, "\u2212\u2010\u2011\u2013\ufe63\uff0d"), "-")
+_ASCII_SIGNS = str.maketrans("\u2212\u2010\u2011\u2013\ufe63\uff0d\uff0e", "------.")
 
 
 def _grammar(point: str, group: str) -> re.Pattern[str]:
@@ -68,7 +68,7 @@ def parse_number(cell: str, decimal: str = ".") -> float | complex | None:
         except ValueError:
             pass
     grammar, spelling = _STYLES[decimal]
-    match = grammar.fullmatch(cell if cell.isascii() else cell.translate(_DASHES))
+    match = grammar.fullmatch(cell if cell.isascii() else cell.translate(_ASCII_SIGNS))
     if match is None:
         return None
     try:
@@ -96,7 +96,7 @@ def classify(cell: str) -> Kind:
         return Kind.EMPTY
     if is_number(cell):
         return Kind.NUMBER
-    return Kind.SPOILT if _SPOILT.fullmatch(cell.translate(_DASHES)) else Kind.WORD
+    return Kind.SPOILT if _SPOILT.fullmatch(cell.translate(_ASCII_SIGNS)) else Kind.WORD
 
 
 def classify_row(cells: Sequence[str]) -> list[Kind]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.formats import hdf5, market, matlab, npy, spreadsheet, text
@@ -91,12 +92,16 @@ def load_table(path: str | os.PathLike[str], **options: Any) -> Table:
 
 def read(path: str | os.PathLike[str], hints: Hints) -> Contents:
     with open_source(path) as source:
-        reader = _find_reader(source)
-        if source.name is not None and reader in (npy.read, market.read):
-            raise FormatError(f"it holds one array without a name; leave out ':{source.name}'")
-        contents = reader(source, hints)
+        return read_source(source, hints)
+
+
+def read_source(source: Source, hints: Hints) -> Contents:
+    reader = _find_reader(source)
+    if source.name is not None and reader in (npy.read, market.read):
+        raise FormatError(f"it holds one array without a name; leave out ':{source.name}'")
+    contents = reader(source, hints)
     values = contents.values
-    if not values.dtype.isnative and not hints.mmap:
+    if not values.dtype.isnative and not isinstance(values, np.memmap):
         return replace(contents, values=values.astype(values.dtype.newbyteorder("=")))
     return contents
 

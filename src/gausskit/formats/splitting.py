@@ -88,8 +88,9 @@ def _split_at_spaces(line: str) -> list[str]:
     # A no-break space before three digits groups thousands.
     words = line.split() if line.isascii() else _ODD_SPACE.sub(" ", line).split(" ")
     cells = []
-    for word in filter(None, words):
-        cells += _split_touching(word) if word.count(".") > 1 else [word]
+    for word in words:
+        if word not in ("", "|"):  # the bar of [A | b]
+            cells += _split_touching(word) if word.count(".") > 1 else [word]
     return cells
 
 

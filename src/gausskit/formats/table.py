@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -91,6 +91,10 @@ def quote(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
+def spell_shape(shape: Iterable[int]) -> str:
+    return " x ".join(map(str, shape)) or "a scalar"
+
+
 def choose(path: str, name: str | None, arrays: Mapping[str, tuple[int, ...]]) -> str:
     """Return the array that ``FILE:NAME`` means, or the only one; else list them all."""
     if name is not None and name in arrays:
@@ -99,9 +103,7 @@ def choose(path: str, name: str | None, arrays: Mapping[str, tuple[int, ...]]) -
         return next(iter(arrays))
     if not arrays:
         raise FormatError("it holds no array of numbers")
-    listed = [
-        f"{key} ({' x '.join(map(str, shape)) or 'a scalar'})" for key, shape in arrays.items()
-    ]
+    listed = [f"{key} ({spell_shape(shape)})" for key, shape in arrays.items()]
     problem = "it holds several arrays" if name is None else f"it has no array of numbers {name!r}"
     raise FormatError(
         f"{problem}; pick one as in {path}:{next(iter(arrays))} from "

@@ -1,20 +1,24 @@
 """Write an array in the format that the file's extension names."""
 
+import errno
 import gzip
 import io
+import math
 import os
 import re
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gausskit.errors import format_bytes
 from gausskit.formats import market, spreadsheet, text
 from gausskit.formats.arrays import NUMERIC_KINDS
-from gausskit.formats.atomic import atomic_output, check_writable
+from gausskit.formats.atomic import atomic_output, atomic_path, check_writable
 from gausskit.formats.table import FormatError, Labels, Table, import_extra
 
 Progress = Callable[[float], None] | None
@@ -126,6 +130,22 @@ def write_text(
     for at, part in enumerate(array):
         stream.write("\n" * (at > 0))
         write_text(stream, part)
+
+
+@contextmanager
+def mapped_output(
+    path: str | os.PathLike[str], shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> Iterator[NDArray[Any]]:
+    """Yield an array on disk to fill, which becomes the .npy file `path` on success."""
+    with atomic_path(path) as scratch:
+        # A full disk under a memory map kills the process instead of raising.
+        size, free = math.prod(shape) * dtype.itemsize, shutil.disk_usage(scratch.parent).free
+        if size > free:
+            problem = f"It needs {format_bytes(size)}, but the disk has {format_bytes(free)} free"
+            raise OSError(errno.ENOSPC, problem, os.fspath(path))
+        array = np.lib.format.open_memmap(scratch, "w+", dtype, shape)
+        yield array
+        array.flush()
 
 
 def is_plain_npy(path: str | os.PathLike[str]) -> bool:

@@ -1,0 +1,145 @@
+"""Read the square matrices and linear systems that the commands work on."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from gausskit.formats.reading import read, read_source
+from gausskit.formats.source import Source, open_source, split_name
+from gausskit.formats.table import Contents, FormatError, Hints, Table, option, spell_shape
+
+_LOG = logging.getLogger("gausskit.formats")
+
+
+def read_square(path: str, hints: Hints) -> Table:
+    """A square matrix, or a stack of them. A .npy file is mapped, not read."""
+    return _as_square(path, _read_matrix(path, replace(hints, fits=int.__eq__)))
+
+
+def read_system(a_path: str, b_path: str | None, hints: Hints) -> tuple[Table, Table]:
+    """A and b, where b is a vector or has as many axes as a matrix, with its rows in A's order."""
+    if b_path is None:
+        return _read_single_file(a_path, hints)
+    if split_name(a_path)[0] == split_name(b_path)[0] == "-":
+        raise FormatError("standard input can supply A or B, but not both; pipe in [A | b] instead")
+    contents = _read_matrix(a_path, replace(hints, fits=int.__eq__))
+    a = _as_square(a_path, contents)
+    with open_source(b_path) as source:
+        b = _read_right_side(source, hints, a, contents.decimal)
+    return a, _in_order_of(a, b)
+
+
+def _read_matrix(path: str, hints: Hints) -> Contents:
+    contents = read(path, replace(hints, mmap=True))
+    shape = contents.values.shape
+    if contents.from_matlab and len(shape) > 2 and shape[0] == shape[1]:
+        raise FormatError(
+            f"{path}: a {spell_shape(shape)} array from MATLAB counts its matrices on the last "
+            "axis, but a stack counts them on the first; move that axis and save it as .npy"
+        )
+    if contents.values.size == 1 and len(shape) < 2:
+        return replace(contents, values=contents.values.reshape(1, 1))
+    return contents
+
+
+def _as_square(path: str, contents: Contents) -> Table:
+    shape = contents.values.shape
+    if len(shape) < 2 or shape[-1] != shape[-2]:
+        advice = "check that the file is whole"
+        if len(shape) == 2 and shape[0] == shape[1] + 1 and contents.columns is None:
+            advice = f"if its first row is a header, pass {option('header', True)}"
+        elif len(shape) == 2 and shape[0] + 1 == shape[1] and contents.rows is None:
+            advice = f"if its first column holds labels, pass {option('label_columns', 1)}"
+        what = f"a vector of {shape[0]}" if len(shape) == 1 else spell_shape(shape)
+        raise FormatError(f"{path}: the matrix must be square, but it is {what}; {advice}")
+    return Table(contents.values, contents.rows, contents.columns)
+
+
+def _read_single_file(path: str, hints: Hints) -> tuple[Table, Table]:
+    contents = _read_matrix(path, replace(hints, fits=lambda rows, columns: columns == rows + 1))
+    values, names = contents.values, contents.columns
+    if contents.right_side is not None:
+        a = _as_square(path, contents)
+        return a, _as_right_side(Contents(contents.right_side), a)
+    if values.ndim < 2 or values.shape[-1] <= values.shape[-2]:
+        _as_square(path, contents)
+        raise FormatError(
+            f"{path}: it is {spell_shape(values.shape)}, so it has no right-hand side; name the "
+            "file that holds b after it, or add b as a last column"
+        )
+    n, k = values.shape[-2], values.shape[-1] - values.shape[-2]
+    _LOG.info(
+        "reading %s as [A | b], with b in its last %s", path, f"{k} columns" if k > 1 else "column"
+    )
+    b = values[..., n] if values.shape == (n, n + 1) else values[..., n:]
+    return Table(values[..., :n], contents.rows, names and names[:n]), Table(
+        b, None, names and names[n:]
+    )
+
+
+def _read_right_side(source: Source, hints: Hints, a: Table, a_decimal: str | None) -> Table:
+    """Options are given once for both files, so those that do not suit b are taken to be for A."""
+    n = a.values.shape[-1]
+    hints = replace(
+        hints, mmap=True, fits=lambda rows, columns: rows == n or (rows, columns) == (1, n)
+    )
+    plain = Hints(empty_as_zero=hints.empty_as_zero, mmap=True, fits=hints.fits)
+    errors = []
+    for attempt in dict.fromkeys([hints, replace(plain, decimal=hints.decimal), plain]):
+        # One column of decimal commas has no semicolon to give it away, but A had.
+        european = None
+        if a_decimal == "," and attempt.decimal is None:
+            with suppress(FormatError):
+                european = _as_right_side(read_source(source, replace(attempt, decimal=",")), a)
+        try:
+            b = _as_right_side(read_source(source, attempt), a)
+        except FormatError as error:
+            if european is not None:
+                return european
+            errors.append(error)
+            continue
+        if european is not None and european.values.shape != b.values.shape:
+            return european
+        if european is not None and not np.array_equal(european.values, b.values, equal_nan=True):
+            raise FormatError(
+                "A has decimal commas, so the points here may group thousands; pass "
+                f"{option('decimal', ',')} if they do, or else write them as commas"
+            )
+        return b
+    raise errors[0]
+
+
+def _as_right_side(contents: Contents, a: Table) -> Table:
+    *batch, _, n = a.values.shape
+    b = Table(np.atleast_1d(contents.values), contents.rows, contents.columns)
+    shape = b.values.shape
+    if shape == (1, n) and n != 1:
+        return Table(b.values[0], b.columns, b.rows)
+    if batch and shape == (*batch, n):
+        if shape[-2] == n and n > 1:
+            raise FormatError(
+                f"with {spell_shape(a.values.shape)} matrices, {spell_shape(shape)} may be a "
+                f"vector for each or one matrix for all; save it as {spell_shape((*shape, 1))} or "
+                f"{spell_shape((1, *shape))}"
+            )
+        return Table(b.values[..., np.newaxis])
+    if shape[-2:][0] != n:
+        advice = "transpose it" if shape[-1] == n else "check that they belong together"
+        raise FormatError(
+            f"the right-hand side has {shape[-2:][0]} rows, but the matrix has {n}; {advice}"
+        )
+    return b
+
+
+def _in_order_of(a: Table, b: Table) -> Table:
+    """Match b's rows to A's by label, where both have the same labels in another order."""
+    if a.rows is None or b.rows is None or a.rows == b.rows:
+        return b
+    places = {label: place for place, label in enumerate(b.rows)}
+    if len(places) < len(b.rows) or places.keys() != set(a.rows):
+        _LOG.info("the row labels of A and B differ, so their rows are matched by position")
+        return b
+    _LOG.info("the rows of B were put in the order of A's labels")
+    return Table(b.values[[places[label] for label in a.rows]], a.rows, b.columns)
