@@ -11,11 +11,21 @@ _HOMES = {
     "CheckpointError": "errors",
     "DeviceError": "errors",
     "FormatError": "formats.table",
+    "LUFactors": "linalg.factors",
+    "Result": "linalg.results",
+    "Status": "linalg.results",
     "Table": "formats.table",
+    "det": "linalg.api",
     "devices": "device.selection",
+    "inv": "linalg.api",
+    "inv_ex": "linalg.api",
     "load": "formats.reading",
     "load_table": "formats.reading",
+    "lu_factor": "linalg.api",
     "save": "formats.writing",
+    "slogdet": "linalg.api",
+    "solve": "linalg.api",
+    "solve_ex": "linalg.api",
 }
 _SUBPACKAGES = ("boinc", "heat")
 
@@ -24,11 +34,21 @@ __all__ = [
     "CheckpointError",
     "DeviceError",
     "FormatError",
+    "LUFactors",
+    "Result",
+    "Status",
     "Table",
+    "det",
     "devices",
+    "inv",
+    "inv_ex",
     "load",
     "load_table",
+    "lu_factor",
     "save",
+    "slogdet",
+    "solve",
+    "solve_ex",
 ]
 
 if TYPE_CHECKING:
@@ -38,6 +58,9 @@ if TYPE_CHECKING:
     from gausskit.formats.reading import load, load_table
     from gausskit.formats.table import FormatError, Table
     from gausskit.formats.writing import save
+    from gausskit.linalg.api import det, inv, inv_ex, lu_factor, slogdet, solve, solve_ex
+    from gausskit.linalg.factors import LUFactors
+    from gausskit.linalg.results import Result, Status
 else:
 
     def __getattr__(name):

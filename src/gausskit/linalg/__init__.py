@@ -1,0 +1,1 @@
+"""Solves, inverses and determinants. ``api`` has the public functions."""

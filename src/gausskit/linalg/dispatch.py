@@ -1,0 +1,153 @@
+"""Take a call from the caller's arrays to a task's outputs, wherever they live."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from math import prod
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from gausskit.device.contract import Device
+from gausskit.device.interop import NUMPY, Home, home_of
+from gausskit.device.selection import DeviceChoice, open_device
+from gausskit.errors import DeviceMemoryError
+from gausskit.linalg import placement, stacks, streaming
+from gausskit.linalg.complaints import Index
+from gausskit.linalg.host import Stack
+from gausskit.linalg.on_device import Options, Progress
+from gausskit.linalg.summary import summaries_of
+from gausskit.linalg.tasks import Task
+from gausskit.resume import Checkpointer
+
+
+class Call(NamedTuple):
+    """The options of a public function."""
+
+    # Raise and warn, and leave out the verdicts.
+    strict: bool
+    device: DeviceChoice
+    precision: str | None = None
+    out: Stack | None = None
+    progress: Progress | None = None
+    checkpoint: Checkpointer | None = None
+    # Where these matrices start in a Dask array.
+    origin: Index = ()
+
+
+def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any], str]:
+    """The outputs as the caller's kind of array, and the name of the device that made them."""
+    if any(map(is_lazy, values)):
+        from gausskit.linalg import lazy
+
+        return lazy.run(kind, values, call)
+    home = home_of(*values)
+    task = kind([home.view(value) for value in values], call.precision)
+    if call.out is not None:
+        _check_out(call.out, home, task)
+    if call.checkpoint is not None and home.device is not None:
+        raise TypeError(f"checkpoint= is for NumPy input, but this is {home.kind}'s, on a device")
+    how = run_whole if home.device is not None or task.is_empty else _run_streamed
+    outputs, device = place_and_run(how, home, task, call)
+    if call.out is not None:
+        outputs[0] = call.out
+    return outputs, name_of(device)
+
+
+def is_lazy(value: Any) -> bool:
+    return type(value).__module__.startswith("dask.array")
+
+
+def name_of(device: Device | None) -> str:
+    return "host" if device is None else device.info.id
+
+
+def place_and_run(
+    how: Callable[[Home, Task, Device | None, Call], list[Any]], home: Home, task: Task, call: Call
+) -> tuple[list[Any], Device | None]:
+    """The outputs, and the device that was chosen for them, None being the host."""
+    wanted = home.choose(call.device)
+    if wanted == "auto" and task.precision == "tensor":
+        wanted = open_device("cuda")
+    device = wanted if isinstance(wanted, Device) else None
+    if wanted == "auto":
+        matrices = prod(task.operands[0].shape[:-2])
+        columns = task.k * prod(task.batch) // max(matrices, 1)
+        device = placement.choose_automatically(task.dtype, matrices, task.n, columns)
+    placement.check_suits(device, task.dtype, task.precision, from_host=home.device is None)
+    try:
+        outputs = how(home, task, device, call)
+    except DeviceMemoryError:
+        if device is None or wanted != "auto":
+            raise
+        outputs, device = how(home, task, None, call), None
+    if call.progress:
+        call.progress(1.0)
+    return outputs, device
+
+
+def session_of(device: Device | None, home: Home) -> AbstractContextManager[None]:
+    return nullcontext() if device is None else device.session(home.queue)
+
+
+def run_whole(home: Home, task: Task, device: Device | None, call: Call) -> list[Any]:
+    """All at once, leaving on a device whatever the caller does not ask for."""
+    given = _given(task, call)
+    with session_of(device, home):
+        if task.is_empty:
+            return [home.give(device, array) for array in task.empty_outputs()[:given]]
+        if device is None:
+            return _conclude(home, task, None, call, task.on_host(cast(Any, task.operands)))
+        summaries = summaries_of(device)
+        word = summaries.take() if call.strict else None
+        operands = [stacks.on_device(device, operand, task.dtype) for operand in task.operands]
+        options = Options(word, task.precision == "tensor", call.progress)
+        arrays = task.on_device(device, operands, options)
+        # Done before the wait below, so that it passes while the device works.
+        shaped = zip(arrays[:given], task.output_shapes(), strict=False)
+        outputs = [home.give(device, array.reshape(*shape)) for array, shape in shaped]
+        if word is not None and summaries.redeem(word):
+            verdicts = [device.to_host(array).reshape(task.batch) for array in arrays[given:]]
+            task.complain(device, verdicts, call.origin)
+    return outputs
+
+
+def _run_streamed(home: Home, task: Task, device: Device | None, call: Call) -> list[Any]:
+    with session_of(device, home):
+        arrays = streaming.compute(
+            task, device, out=call.out, progress=call.progress, checkpoint=call.checkpoint
+        )
+        judge = None if placement.lacks_float64(device, task.dtype) else device
+        return _conclude(home, task, judge, call, arrays)
+
+
+def _conclude(
+    home: Home, task: Task, device: Device | None, call: Call, stacked: Sequence[Stack]
+) -> list[Any]:
+    """From outputs that are all on the host."""
+    given = _given(task, call)
+    arrays = [
+        array.reshape(shape) for array, shape in zip(stacked, task.output_shapes(), strict=True)
+    ]
+    if call.strict and arrays[given].any():
+        task.complain(device, arrays[given:], call.origin)
+    return [home.give(None, array) for array in arrays[:given]]
+
+
+def _given(task: Task, call: Call) -> int:
+    """How many of the outputs the caller gets."""
+    return list(task.outputs).index("status") if call.strict else len(task.outputs)
+
+
+def _check_out(out: Any, home: Home, task: Task) -> None:
+    if home is not NUMPY or not isinstance(out, np.ndarray):
+        raise TypeError("out= must be a NumPy array, memory-mapped or not, and so must the input")
+    core, dtype = task.outputs["value"]
+    shape = (*task.batch, *core)
+    if (out.shape, out.dtype) != (shape, dtype):
+        raise ValueError(f"out must be {dtype} of shape {shape}, not {out.dtype} of {out.shape}")
+    if not (out.flags.writeable and out.flags.c_contiguous):
+        raise ValueError("out must be writable and C-contiguous. Open a file with mode 'w+'.")
+    if any(np.may_share_memory(out, cast(Stack, operand)) for operand in task.operands):
+        raise ValueError("out overlaps an input, and inputs are never changed. Give a new array.")

@@ -1,0 +1,112 @@
+"""Stream chunks through a GPU, with both transfers overlapping the work.
+
+While the device computes one chunk, the host stages the next into page-locked memory and copies
+the previous one's results out of it. Each transfer has a queue of its own, and each staging area
+has two halves that take turns.
+"""
+
+import os
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+from gausskit.linalg.chunks import Chunk
+from gausskit.linalg.host import Stack
+from gausskit.linalg.on_device import Options
+from gausskit.linalg.tasks import Task
+
+# Clear of the lanes that the engines use.
+_UPLOADS, _DOWNLOADS = 8, 9
+# One core copies at a fraction of the bus's speed.
+_MOST_COPIERS = 8
+
+
+class Pipeline:
+    """Used in the device's session. No chunk may be larger than ``largest``."""
+
+    def __init__(
+        self, device: Device, task: Task, largest: Chunk, results: Sequence[Stack]
+    ) -> None:
+        self._device, self._task, self._results = device, task, results
+        self._copiers = min(os.cpu_count() or 1, _MOST_COPIERS)
+        self._pool = ThreadPoolExecutor(self._copiers)
+        self._inlets = [
+            [
+                (device.pinned((view.size,), task.dtype), device.empty((view.size,), task.dtype))
+                for _ in range(2)
+            ]
+            for view in largest.operands
+        ]
+        size = largest.stop - largest.start
+        self._outlets = [
+            [device.pinned((size, *result.shape[1:]), result.dtype) for result in results]
+            for _ in range(2)
+        ]
+        self._uploaded: dict[int, tuple[Stack, Array]] = {}
+
+    def run(self, chunks: Iterable[Chunk]) -> Generator[Chunk, None, None]:
+        """Yield each chunk once its results are in place. The caller closes the iterator."""
+        device = self._device
+        options = Options(tensor=self._task.precision == "tensor")
+        # The pool's memory may still be in use by earlier work.
+        device.finish()
+        under_way: list[tuple[Chunk, list[Stack], Any, Sequence[Array]]] = []
+        try:
+            for chunk in chunks:
+                outputs = self._task.on_device(device, self._upload(chunk), options)
+                under_way.append((chunk, *self._download(outputs), outputs))
+                if len(under_way) == 2:
+                    # The outputs stay out of the pool until they have been downloaded.
+                    done = self._collect(*under_way[0][:3])
+                    del under_way[0]
+                    yield done
+            for chunk, landed, event, _ in under_way:
+                yield self._collect(chunk, landed, event)
+        finally:
+            self._pool.shutdown()
+            for lane in (_UPLOADS, 0, _DOWNLOADS):
+                with device.lane(lane):
+                    device.finish()
+
+    def _upload(self, chunk: Chunk) -> list[Array]:
+        device = self._device
+        with device.lane(_UPLOADS):
+            for number, view in enumerate(chunk.operands):
+                if number in self._uploaded and self._uploaded[number][0] is view:
+                    continue
+                self._inlets[number].reverse()
+                staging, buffer = self._inlets[number][0]
+                staging = staging[: view.size].reshape(view.shape)
+                target = buffer[: view.size].reshape(*view.shape)
+                self._copy(staging, view)
+                device.upload(target, staging, wait=False)
+                self._uploaded[number] = view, target
+            uploaded = device.mark()
+        device.wait(uploaded)
+        return [target for _, target in self._uploaded.values()]
+
+    def _download(self, outputs: Sequence[Array]) -> tuple[list[Stack], Any]:
+        device = self._device
+        self._outlets.reverse()
+        landing = [outlet[: outputs[0].shape[0]] for outlet in self._outlets[0]]
+        computed = device.mark()
+        with device.lane(_DOWNLOADS):
+            device.wait(computed)
+            for staging, output in zip(landing, outputs, strict=True):
+                device.download(staging, output, wait=False)
+            return landing, device.mark()
+
+    def _collect(self, chunk: Chunk, landed: Sequence[Stack], event: Any) -> Chunk:
+        self._device.finish(event)
+        for result, staging in zip(self._results, landed, strict=True):
+            self._copy(result[chunk.start : chunk.stop], staging)
+        return chunk
+
+    def _copy(self, target: Stack, origin: Stack) -> None:
+        axis = next((axis for axis, extent in enumerate(target.shape) if extent > 1), 0)
+        pieces = (np.array_split(array, self._copiers, axis) for array in (target, origin))
+        list(self._pool.map(np.copyto, *pieces))

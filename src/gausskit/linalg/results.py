@@ -1,0 +1,58 @@
+"""What the public functions return."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+
+class Status(IntEnum):
+    """The verdict on one matrix. Where several apply, it is the highest.
+
+    Attributes
+    ----------
+    OK
+        The answer is as good as the condition number allows.
+    ILL_CONDITIONED
+        There is an answer, but ``rcond`` is under the type's epsilon, so no digit of it is certain.
+        An answer that overflowed has this status too, with an ``rcond`` of 0.
+    SINGULAR
+        A pivot is exactly zero. The answer is NaN and ``rcond`` is 0.
+    NOT_FINITE
+        The matrix or its right-hand side holds NaN or infinity. The answer and ``rcond`` are NaN.
+    """
+
+    OK = 0
+    ILL_CONDITIONED = 1
+    SINGULAR = 2
+    NOT_FINITE = 3
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Result:
+    """An answer with a verdict on each matrix, from :func:`inv_ex` or :func:`solve_ex`.
+
+    The three arrays are of the input's kind, and on its device.
+
+    Attributes
+    ----------
+    value
+        The inverses or solutions.
+    status
+        A :class:`Status` for each, as int8, in the shape of the batch.
+    rcond
+        An estimate of each matrix's reciprocal condition number in the 1-norm.
+    device
+        Where it was computed, as ``device=`` would name it.
+    """
+
+    value: Any
+    status: Any
+    rcond: Any
+    device: str
+
+
+class SlogdetResult(NamedTuple):
+    """A determinant as ``sign * exp(logabsdet)``, with NumPy's names."""
+
+    sign: Any
+    logabsdet: Any
