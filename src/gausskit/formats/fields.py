@@ -4,14 +4,15 @@ Each format is a head, then every slab of rows in order, then a tail. So the ran
 each encode their own slab and write it at its offset in one file.
 """
 
+import html
 import io
 import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.sax.saxutils import quoteattr
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,11 +110,17 @@ def vtk_series(frames: Sequence[tuple[float, str]]) -> bytes:
         '<?xml version="1.0"?>',
         '<VTKFile type="Collection" version="1.0">',
         "<Collection>",
-        *(f'<DataSet timestep="{time:.12g}" file={quoteattr(name)}/>' for time, name in frames),
+        *(f'<DataSet timestep="{time!r}" file="{html.escape(name)}"/>' for time, name in frames),
         "</Collection>",
         "</VTKFile>\n",
     ]
     return "\n".join(lines).encode()
+
+
+def read_vtk_series(path: Path) -> list[tuple[float, str]]:
+    """The frames of a file that `vtk_series` wrote."""
+    found = re.findall(r'<DataSet timestep="([-+.e\d]+)" file="(.+)"/>', path.read_text("utf-8"))
+    return [(float(time), html.unescape(name)) for time, name in found]
 
 
 def read_cell_table(path: Path) -> NDArray[np.float64] | None:

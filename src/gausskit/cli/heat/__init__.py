@@ -1,0 +1,184 @@
+"""``gausskit heat``. This file holds the flags alone, so that --help need not load NumPy."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from gausskit.cli.options import (
+    DeviceOption,
+    JsonOption,
+    QuietOption,
+    TimingOption,
+    examples,
+    new_app,
+)
+
+app = new_app()
+
+
+def _option(name: str, metavar: str, text: str, *short: str) -> Any:
+    return typer.Option(name, *short, metavar=metavar, help=text)
+
+
+class _OnceForAllRanks(TyperCommand):
+    """Under --mpi, only the first rank answers --help or complains of a flag."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--mpi" not in args:
+            return super().parse_args(ctx, args)
+        from gausskit.cli.heat.ranks import spoken_by_first
+
+        with spoken_by_first():
+            return super().parse_args(ctx, args)
+
+
+@app.command(
+    cls=_OnceForAllRanks,
+    epilog=examples(
+        "gausskit heat chip.toml --plot chip.png -o chip.vti",
+        "gausskit heat --initial u.npy --time 60 --dx 0.01 --conductivity 1e-4 -o later.npy",
+        "gausskit heat --shape 200,100 --boundary x_min=fixed:100 --steady --plot plate.png",
+        "mpiexec -n 4 gausskit heat big.toml --mpi --checkpoint big.ckpt -o big.npy",
+    ),
+)
+def heat(
+    problem: Annotated[
+        Path | None,
+        typer.Argument(metavar="[PROBLEM.toml]", help="A problem file. Flags override it."),
+    ] = None,
+    initial: Annotated[
+        str | None,
+        _option("--initial", "U", "The starting temperature: a number or an array file."),
+    ] = None,
+    shape: Annotated[
+        str | None, _option("--shape", "NX[,NY[,NZ]]", "Cells along each axis.")
+    ] = None,
+    dx: Annotated[
+        str | None, _option("--dx", "DX[,DY[,DZ]]", "The spacing of the cells. Default: 1.")
+    ] = None,
+    conductivity: Annotated[
+        str | None, _option("--conductivity", "K", "A number or an array file. Default: 1.")
+    ] = None,
+    capacity: Annotated[
+        str | None, _option("--capacity", "C", "Density times specific heat, likewise. Default: 1.")
+    ] = None,
+    source: Annotated[
+        str | None, _option("--source", "Q", "Heating per unit volume, likewise. Default: 0.")
+    ] = None,
+    boundary: Annotated[
+        list[str] | None,
+        _option(
+            "--boundary",
+            "[FACE=]KIND",
+            "fixed[:TEMPERATURE] (the default), insulated, periodic, flux:INFLOW or "
+            "convective:H,AMBIENT, on all faces or on x, x_min, x_max, y, ... Repeatable.",
+        ),
+    ] = None,
+    steps: Annotated[int | None, _option("--steps", "N", "Take this many steps.")] = None,
+    time: Annotated[float | None, _option("--time", "T", "Run to this time.")] = None,
+    steady: Annotated[
+        bool, typer.Option("--steady", help="Solve for the steady state, without stepping.")
+    ] = False,
+    dt: Annotated[
+        float | None, _option("--dt", "DT", "The length of a step. Default: a stable one.")
+    ] = None,
+    tol: Annotated[
+        float | None,
+        _option(
+            "--tol",
+            "TOL",
+            "Stop once no cell changes by this much in a step. With --steady, the error allowed.",
+        ),
+    ] = None,
+    output: Annotated[
+        list[Path] | None,
+        _option(
+            "--output",
+            "FILE",
+            "Write the final field to .npy, .csv or .vti (ParaView), or every frame to .pvd "
+            "(ParaView). Repeatable.",
+            "-o",
+        ),
+    ] = None,
+    plot: Annotated[
+        list[Path] | None,
+        _option("--plot", "FILE", "Draw to .png, .svg or .pdf, or animate to .gif. Repeatable."),
+    ] = None,
+    probes: Annotated[
+        Path | None,
+        _option("--probes", "FILE", "Write the probes' temperatures at every frame, as CSV."),
+    ] = None,
+    frames: Annotated[
+        int, typer.Option("--frames", metavar="N", min=1, help="About how many frames to record.")
+    ] = 48,
+    checkpoint: Annotated[
+        Path | None, _option("--checkpoint", "FILE", "Save the run here, and resume from here.")
+    ] = None,
+    checkpoint_every: Annotated[
+        float | None,
+        _option("--checkpoint-every", "SECONDS", "The time between saves. Default: about 60."),
+    ] = None,
+    mpi: Annotated[
+        bool, typer.Option("--mpi", help="Share the grid among the processes of mpiexec or srun.")
+    ] = False,
+    device: DeviceOption = None,
+    dtype: Annotated[
+        str | None,
+        _option("--dtype", "TYPE", "float32 or float64. Default: the initial field's, or float64."),
+    ] = None,
+    as_json: JsonOption = False,
+    timing: TimingOption = False,
+    quiet: QuietOption = False,
+) -> None:
+    """Simulate heat conduction on a regular grid of 1, 2 or 3 dimensions.
+
+    With no file to write and no --json, the final field goes to standard output as CSV.
+    """
+    from gausskit.cli.heat.run import Request, run
+
+    flags = {
+        "initial": _number_or_text(initial),
+        "conductivity": _number_or_text(conductivity),
+        "capacity": _number_or_text(capacity),
+        "source": _number_or_text(source),
+        "shape": _numbers(shape),
+        "dx": _numbers(dx),
+        "dtype": dtype,
+        "boundary": boundary,
+        "steps": steps,
+        "time": time,
+        "steady": steady,
+        "dt": dt,
+        "tol": tol,
+    }
+    request = Request(
+        problem=problem,
+        flags=flags,
+        outputs=output or [],
+        plots=plot or [],
+        probes=probes,
+        frames=frames,
+        checkpoint=checkpoint,
+        checkpoint_every=checkpoint_every,
+        mpi=mpi,
+        device=device,
+        as_json=as_json,
+        timing=timing,
+        quiet=quiet,
+    )
+    run(request)
+
+
+def _number_or_text(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
+def _numbers(text: str | None) -> Any:
+    if text is None or "," not in text:
+        return _number_or_text(text)
+    return [_number_or_text(part) for part in text.split(",")]

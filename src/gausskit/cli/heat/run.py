@@ -1,0 +1,279 @@
+"""One run of ``gausskit heat``: check, read, compute, write, report."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from gausskit import heat
+from gausskit.checkpoint.ranks import Alone
+from gausskit.checkpoint.session import Checkpoint
+from gausskit.cli.console import note, print_json, progress_bar, report
+from gausskit.cli.exits import NoAnswer
+from gausskit.cli.heat import output, plot
+from gausskit.cli.heat.case import Case, read_case
+from gausskit.cli.heat.ranks import world
+from gausskit.cli.heat.recorder import Recorder
+from gausskit.device import timing
+from gausskit.formats.atomic import check_writable
+from gausskit.resume import Ranks
+
+Progress = Callable[[float], None] | None
+
+_MOST_CELLS_FOR_A_TERMINAL = 1000
+# How launchers tell a process that it has company.
+_WORLD_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The command line. `flags` holds those that stand for entries of a problem file."""
+
+    problem: Path | None
+    flags: dict[str, Any]
+    outputs: list[Path]
+    plots: list[Path]
+    probes: Path | None
+    frames: int
+    checkpoint: Path | None
+    checkpoint_every: float | None
+    mpi: bool
+    device: str | None
+    as_json: bool
+    timing: bool
+    quiet: bool
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.outputs, *self.plots, *filter(None, [self.probes])]
+
+    @property
+    def series(self) -> list[Path]:
+        return [path for path in self.outputs if path.suffix.lower() == output.SERIES]
+
+
+def run(request: Request) -> None:
+    if not request.mpi:
+        if any(os.environ.get(name, "1") != "1" for name in _WORLD_SIZES):
+            note("warning: without --mpi, each process computes the whole grid by itself")
+        _run(request, Alone(), range)
+        return
+    with world() as team:
+        _run(request, team, lambda rows: range(rows)[heat.slab(rows, team)])
+
+
+def _run(request: Request, ranks: Ranks, own_rows: Callable[[int], range]) -> None:
+    clock = [perf_counter()]
+    _check_files(request)
+    case = read_case(request.problem, request.flags, own_rows)
+    _check_combination(request, case)
+    recorder = Recorder(
+        case, ranks, plots=request.plots, probes=request.probes, series=request.series
+    )
+    clock.append(perf_counter())
+
+    with (
+        progress_bar(
+            "steady state" if case.steady else "stepping", quiet=request.quiet
+        ) as progress,
+        timing.record() if request.timing else nullcontext() as on_device,
+    ):
+        if case.steady:
+            options = case.physics | case.stopping
+            result: Any = heat.steady(
+                case.initial, **options, device=request.device, progress=progress
+            )
+            recorder.record(0, None, result.u)
+        else:
+            result = _evolve(request, case, ranks, recorder, progress)
+    clock.append(perf_counter())
+
+    for path in request.outputs:
+        if path not in request.series:
+            output.write_field(path, result.u, case.grid, ranks)
+    recorder.write_histories()
+    recorder.draw()
+    if not (request.files or request.as_json):
+        if request.mpi or (sys.stdout.isatty() and result.u.size > _MOST_CELLS_FOR_A_TERMINAL):
+            note("the field is not printed here; -o FILE keeps it, and --plot FILE draws it")
+        else:
+            output.print_field(result.u, case.grid, ranks)
+    clock.append(perf_counter())
+
+    summary = _summarise(case, result, ranks) | {"probes": recorder.read_probes(result.u)}
+    if on_device is not None:
+        spans = {name: clock[i + 1] - clock[i] for i, name in enumerate(("read", "run", "write"))}
+        summary["seconds"] = spans | asdict(on_device)
+    _report(request, case, summary)
+    if not result.converged and (case.steady or "tol" in case.stopping):
+        goal = "the steady state" if case.steady else f"tol = {case.stopping['tol']:g}"
+        raise NoAnswer(f"the run ended before reaching {goal}; the results show how far it got")
+
+
+def _check_files(request: Request) -> None:
+    """Refuse now what could not be written after a long run."""
+    for path in request.outputs:
+        output.check(path)
+    for path in request.plots:
+        plot.check(path)
+    for path in request.files:
+        check_writable(path)
+    seen = set()
+    for path in filter(None, [request.problem, request.checkpoint, *request.files]):
+        if path.resolve() in seen:
+            raise ValueError(f"{path} is named for two purposes; give each its own file")
+        seen.add(path.resolve())
+
+
+def _check_combination(request: Request, case: Case) -> None:
+    if request.checkpoint_every is not None and not request.checkpoint:
+        raise ValueError("--checkpoint-every needs --checkpoint FILE")
+    if request.probes and not case.probes:
+        raise ValueError("--probes needs a problem file with at least one [[probe]]")
+    of_steps = {
+        "--mpi": request.mpi,
+        "--checkpoint": request.checkpoint,
+        "--probes": request.probes,
+        "a .pvd series": request.series,
+        "a .gif": any(path.suffix.lower() == plot.ANIMATED for path in request.plots),
+    }
+    for name, given in of_steps.items():
+        if given and case.steady:
+            raise ValueError(
+                f"{name} is for a run in time, not for the steady state; "
+                "leave it out, or give --time or --steps"
+            )
+
+
+def _evolve(
+    request: Request, case: Case, ranks: Ranks, recorder: Recorder, progress: Progress
+) -> heat.Run:
+    shared = case.physics | {"device": request.device, "comm": ranks if request.mpi else None}
+    every = _steps_between_frames(request, case, shared) if recorder.wants_frames else None
+    watcher = _Watcher(request, case, recorder, progress, every)
+    checkpoint = None
+    if request.checkpoint:
+        checkpoint = Checkpoint(request.checkpoint, every=request.checkpoint_every)
+    result = heat.evolve(
+        case.initial,
+        **shared,
+        **case.stopping,
+        callback=watcher.see,
+        every=every,
+        checkpoint=checkpoint,
+    )
+    watcher.record(result)
+    return result
+
+
+def _steps_between_frames(request: Request, case: Case, shared: dict[str, Any]) -> int:
+    stopping = case.stopping
+    steps = stopping.get("steps", math.inf)
+    if "time" in stopping:
+        dt = heat.evolve(case.initial, **shared, steps=0, dt=stopping.get("dt")).dt
+        steps = min(stopping["time"] / dt, 2**53)
+    stride = steps / request.frames
+    if "tol" in stopping:
+        # The end is unknown, so start with a small part of the time that heat needs to cross.
+        stride = min(stride, max(max(case.grid.shape) ** 2 / 4096, 32))
+    return max(1, round(stride))
+
+
+class _Watcher:
+    """The run's callback. It moves the bar, and records frames ever further apart if it must."""
+
+    def __init__(
+        self,
+        request: Request,
+        case: Case,
+        recorder: Recorder,
+        progress: Progress,
+        every: int | None,
+    ) -> None:
+        self._request, self._case, self._recorder = request, case, recorder
+        self._progress, self._stride = progress, every
+        self._recorded_step: int | None = None
+        self._first_change = 0.0
+
+    def see(self, now: heat.Snapshot) -> None:
+        if self._progress:
+            self._progress(self._fraction_done(now))
+        if self._stride is None:
+            return
+        if self._recorded_step is None or now.steps % self._stride == 0:
+            self.record(now)
+            if self._request.checkpoint:
+                self._recorder.write_histories()
+        while "tol" in self._case.stopping and now.steps >= 2 * self._request.frames * self._stride:
+            self._stride *= 2
+            self._recorder.thin(self._stride)
+
+    def record(self, now: heat.Snapshot | heat.Run) -> None:
+        if self._recorded_step is None and self._stride and now.steps:
+            self._recorder.record(0, 0.0, self._case.initial)
+            if now.steps > self._stride or isinstance(now, heat.Run):
+                self._recorder.resume(now.time)
+        if now.steps != self._recorded_step:
+            self._recorder.record(now.steps, now.time, now.u)
+            self._recorded_step = now.steps
+
+    def _fraction_done(self, now: heat.Snapshot) -> float:
+        fraction = now.steps / now.total_steps if now.total_steps else 0.0
+        tol = self._case.stopping.get("tol")
+        self._first_change = self._first_change or now.max_change
+        if tol and self._first_change > tol and now.max_change:
+            # In the end the change decays exponentially.
+            fallen = math.log(self._first_change / now.max_change)
+            fraction = max(fraction, fallen / math.log(self._first_change / tol))
+        return min(fraction, 1.0)
+
+
+def _summarise(case: Case, result: Any, ranks: Ranks) -> dict[str, Any]:
+    lows, highs = zip(*ranks.allgather((result.u.min(), result.u.max())), strict=True)
+    return {
+        **{
+            entry.name: getattr(result, entry.name) for entry in fields(result) if entry.name != "u"
+        },
+        "shape": case.grid.shape,
+        "dtype": result.u.dtype.name,
+        "ranks": len(lows),
+        "min": float(min(lows)),
+        "max": float(max(highs)),
+    }
+
+
+def _report(request: Request, case: Case, summary: dict[str, Any]) -> None:
+    if request.as_json:
+        print_json(summary)
+        return
+
+    def degrees(value: float | None, digits: int = 6) -> str | None:
+        return None if value is None else f"{value:.{digits}g} {case.labels.temperature}".strip()
+
+    lines = {
+        "device": summary["device"] + (f", on {summary['ranks']} ranks" if request.mpi else ""),
+        "grid": f"{' × '.join(map(str, summary['shape']))}, {summary['dtype']}",
+    }
+    if case.steady:
+        lines |= {"iterations": summary["iterations"], "residual": f"{summary['residual']:.3g}"}
+    else:
+        lines |= {
+            "steps": f"{summary['steps']} of {summary['dt']:.6g} {case.labels.time}".strip(),
+            "time": f"{summary['time']:.6g} {case.labels.time}".strip(),
+            "last change": degrees(summary["max_change"], 3),
+        }
+    lines |= {
+        "distance from steady": degrees(summary["distance"], 2),
+        "coldest": degrees(summary["min"]),
+        "hottest": degrees(summary["max"]),
+        **{f"probe {name}": degrees(value) for name, value in summary["probes"].items()},
+    }
+    report(lines, quiet=request.quiet)
+    report({name: f"{value:.4f} s" for name, value in summary.get("seconds", {}).items()})

@@ -1,0 +1,141 @@
+"""`evolve` on the ranks of an MPI communicator, each with a slab of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from gausskit.device import selection
+from gausskit.device.contract import Device
+from gausskit.device.interop import home_of
+from gausskit.heat.arguments import Arguments
+from gausskit.heat.loop import Loop, describe_job
+from gausskit.heat.results import Run, Snapshot
+from gausskit.heat.schedule import Schedule
+from gausskit.heat.slabs import SlabStepper
+from gausskit.heat.steppers import host_is_quicker
+from gausskit.heat.team import Team
+from gausskit.resume import Checkpointer, open_session
+
+
+def slab(rows: int, comm: Any) -> slice:
+    """This rank's even share of a grid's first axis, for ``evolve(..., comm=comm)``.
+
+    Parameters
+    ----------
+    rows : int
+        The length of the whole grid's first axis.
+    comm : mpi4py.MPI.Intracomm
+
+    Raises
+    ------
+    ValueError
+        If there are more ranks than rows.
+
+    Examples
+    --------
+    >>> whole = np.load("u.npy", mmap_mode="r")
+    >>> run = evolve(whole[slab(len(whole), comm)], steps=1000, comm=comm)
+    """
+    if rows < comm.size:
+        raise ValueError(_too_many_ranks(rows, comm.size))
+    return slice(rows * comm.rank // comm.size, rows * (comm.rank + 1) // comm.size)
+
+
+def _too_many_ranks(rows: int, ranks: int) -> str:
+    return (
+        f"each of the {ranks} ranks needs at least one row, and the grid's first axis has {rows}; "
+        "start fewer ranks, or make the longest axis the first"
+    )
+
+
+def own_device(team: Team, choice: selection.DeviceChoice, u: Any, *arrays: Any) -> Any:
+    """Check that no slab is empty, and turn a bare "cuda" or "opencl" into this rank's card."""
+    heights = team.allgather((*np.shape(u), 1)[0])
+    if 0 in heights:
+        message = f"the slab of rank {heights.index(0)} is empty: "
+        raise ValueError(message + _too_many_ranks(sum(heights), team.size))
+    wanted = selection.requested(choice)
+    if wanted not in ("cuda", "opencl") or home_of(u, *arrays).device is not None:
+        return choice
+    return _by_rank(team, [d for d in selection.devices() if d.backend == wanted]) or wanted
+
+
+def _by_rank(team: Team, listed: list[Any]) -> str | None:
+    """Deal out the devices that share the best one's driver to the ranks of this node."""
+    peers = [d for d in listed if (d.driver, d.is_gpu) == (listed[0].driver, listed[0].is_gpu)]
+    return peers[team.rank_on_node % len(peers)].id if peers else None
+
+
+def _resolve_device(team: Team, given: Arguments, schedule: Schedule) -> Device | None:
+    problem, place = given.problem, given.place
+    # One rank on the host would hold the others to one step for each exchange.
+    all_small = all(team.allgather(place == "auto" and host_is_quicker(problem, schedule)))
+    if isinstance(place, Device):
+        return place
+    if place == "host" or all_small:
+        return None
+    able = [
+        d
+        for d in selection.devices()
+        if d.backend != "host" and "Oclgrind" not in d.name
+        if d.float64 or problem.dtype.itemsize == 4
+    ]
+    name = _by_rank(team, able)
+    return None if name is None else selection.open_device(name)
+
+
+def evolve_slab(
+    team: Team,
+    given: Arguments,
+    schedule: Schedule,
+    callback: Callable[[Snapshot], object] | None,
+    checkpoint: Checkpointer | None,
+) -> Run:
+    _check_alike(team, given, schedule, callback=callback, checkpoint=checkpoint)
+    stepper = SlabStepper(team, given.problem, _resolve_device(team, given, schedule), given.queue)
+    stepper.write(given.u)
+    with ExitStack() as stack:
+        session = None
+        if checkpoint is not None:
+            initial = given.u if isinstance(given.u, np.ndarray) else stepper.read()
+            initial = np.asarray(initial, stepper.problem.dtype)
+            job = describe_job(stepper.problem, schedule, initial, stepper.first_row)
+            session = stack.enter_context(open_session(checkpoint, job, ranks=team))
+        longest = max(stepper.whole_shape)
+        return Loop(
+            stepper,
+            schedule,
+            session,
+            callback,
+            given.export,
+            stepper.distance,
+            longest,
+            stepper.first_row,
+        ).run(stacklevel=4)
+
+
+def _check_alike(team: Team, given: Arguments, schedule: Schedule, **optional: object) -> None:
+    """Ranks that disagreed would wait for each other for ever, or solve different problems."""
+    problem = given.problem
+    settings = {
+        "the shape of a row": problem.shape[1:],
+        "the type of u": problem.dtype.name,
+        "dx": problem.spacing,
+        "boundary": problem.faces,
+        **{name: getattr(problem, name) for name in ("conductivity", "capacity", "source")},
+        **dict.fromkeys(problem.per_cell(), "an array"),
+        **vars(schedule),
+        **{name: "absent" if value is None else "given" for name, value in optional.items()},
+    }
+    first, *others = team.allgather(settings)
+    for rank, other in enumerate(others, 1):
+        for name, value in first.items():
+            if other[name] != value:
+                raise ValueError(
+                    f"{name} is {value} on rank 0 but {other[name]} on rank {rank}; "
+                    "only the values in the slabs may differ between ranks"
+                )

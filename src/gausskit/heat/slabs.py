@@ -1,0 +1,192 @@
+"""One rank's slab of rows, stepped together with halos copied from its neighbours.
+
+The halos are as deep as a fused pass, so one exchange serves all of its steps. A pass first
+computes the rows that the neighbours need, and computes the rest while those travel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gausskit.device.contract import Device
+from gausskit.heat.balance import join_blocks
+from gausskit.heat.distance import block_edges, coarse_distance, sum_blocks
+from gausskit.heat.problem import DeviceArray, Field, Problem
+from gausskit.heat.stepper import Stepper, Survey
+from gausskit.heat.steppers import fusion_depth, make_stepper
+from gausskit.heat.team import Team
+
+
+class _Cut(NamedTuple):
+    """Where a slab meets a neighbour's. Rows are numbered as in the slab with its halos."""
+
+    side: int
+    """0 towards the first row, 1 towards the last."""
+    neighbour: int
+    edge: range
+    halo: range
+    outgoing: NDArray[Any]
+    incoming: NDArray[Any]
+
+
+class SlabStepper(Stepper):
+    """Making one is collective, and so are `write`, `distance`, and a pass."""
+
+    def __init__(
+        self, team: Team, problem: Problem, device: Device | None, queue: Any = None
+    ) -> None:
+        self._team, self.problem = team, problem.on_host()
+        rows, *across = problem.shape
+        heights = team.allgather(rows)
+        self.first_row = sum(heights[: team.rank])
+        self.whole_shape = (sum(heights), *across)
+        # A halo comes from one neighbour, so it is no deeper than the thinnest slab.
+        deepest = fusion_depth(replace(problem, shape=self.whole_shape), device)
+        halo = min(*team.allgather(deepest), *heights)
+
+        periodic = problem.faces[0][0] == "periodic"
+        is_cut = (periodic or team.rank > 0, periodic or team.rank < team.size - 1)
+        own = self._own = range(halo * is_cut[0], halo * is_cut[0] + rows)
+        self._cuts = [
+            _Cut(
+                side,
+                neighbour=(team.rank + 2 * side - 1) % team.size,
+                edge=own[-halo:] if side else own[:halo],
+                halo=range(own.stop, own.stop + halo) if side else range(halo),
+                outgoing=np.zeros((halo, *across), problem.dtype),
+                incoming=np.zeros((halo, *across), problem.dtype),
+            )
+            for side in (0, 1)
+            if is_cut[side]
+        ]
+        self._inner = own[halo * is_cut[0] : rows - halo * is_cut[1]]
+        self._edges = [cut.edge for cut in self._cuts] if self._inner else [own]
+        self._requests: list[Any] = []
+
+        # No owned cell feels the faces beyond the halos, and fixed ones cost nothing.
+        low, high = problem.faces[0]
+        faces: Any = ("fixed" if is_cut[0] else low, "fixed" if is_cut[1] else high)
+        arrays: dict[str, Any] = self.problem.per_cell()
+        extended: dict[str, Any] = {name: self._with_halos(array) for name, array in arrays.items()}
+        self._extended = replace(
+            self.problem,
+            shape=(rows + halo * len(self._cuts), *across),
+            faces=(faces, *problem.faces[1:]),
+            **extended,
+        )
+        self._local = make_stepper(self._extended, device, queue)
+        self.device_name = self._local.device_name
+        self.depth = min(halo, *team.allgather(self._local.depth))
+        self.thorough = all(team.allgather(self._local.thorough))
+
+    def stable_dt(self) -> float:
+        return self._local.stable_dt()
+
+    def prepare(self, dt: float, tol: float | None) -> None:
+        self.tol = tol
+        self._local.prepare(dt, tol)
+        self._team.agree()
+
+    def sweep(self, steps: int, rows: range | None = None, *, thorough: bool = False) -> None:
+        def edges() -> None:
+            for edge in self._edges:
+                self._local.sweep(steps, edge, thorough=thorough)
+            for cut in self._cuts:
+                cut.outgoing[...] = self._local.read(cut.edge, spare=True)
+
+        self._attempt(edges)
+        self._start_exchange()
+        if self._inner:
+            self._attempt(lambda: self._local.sweep(steps, self._inner, thorough=thorough))
+
+    def swap(self) -> None:
+        self._local.swap()
+        # An undone pass brings back a field whose halos are still in place.
+        if self._requests:
+            self._receive_halos()
+
+    def moving(self, steps: int) -> NDArray[np.bool_]:
+        return self._local.moving(steps)
+
+    def survey(self, rows: range | None = None) -> Survey:
+        return self._local.survey(self._rows(rows))
+
+    def read(self, rows: range | None = None, *, spare: bool = False) -> NDArray[Any]:
+        return self._local.read(self._rows(rows), spare=spare)
+
+    def write(self, values: Field, start: int = 0) -> None:
+        self._local.write(values, self._own[start])
+        for cut in self._cuts:
+            cut.outgoing[...] = self._local.read(cut.edge)
+        self._team.agree()
+        self._start_exchange()
+        self._receive_halos()
+
+    def field(self) -> Field:
+        field, own = self._local.field(), slice(self._own.start, self._own.stop)
+        return (
+            replace(field, array=field.array[own]) if isinstance(field, DeviceArray) else field[own]
+        )
+
+    def synchronize(self) -> None:
+        self._local.synchronize()
+
+    def combine(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self._team.largest(values)
+
+    def distance(self) -> float:
+        """`distance_from_steady` for the whole grid. No block reaches across a cut."""
+        whole = replace(self.problem, shape=self.whole_shape)
+        rows, *others = block_edges(whole)
+        shift = self._own.start - self.first_row
+        own = np.unique(np.clip(rows + shift, self._own.start, self._own.stop))
+        blocks = sum_blocks(self._extended, self._local.field(), [own, *others])
+        edges, parts = zip(*self._team.allgather((own - shift, blocks)), strict=True)
+        return coarse_distance(
+            whole, [np.unique(np.concatenate(edges)), *others], join_blocks(parts)
+        )
+
+    def _rows(self, rows: range | None) -> range:
+        return self._own if rows is None else self._own[rows.start : rows.stop]
+
+    def _attempt(self, work: Callable[[], object]) -> None:
+        """Between collective calls a rank that has failed must still answer its neighbours."""
+        if not self._team.failed:
+            try:
+                work()
+            except Exception as error:
+                self._team.fail(error)
+
+    def _start_exchange(self) -> None:
+        # The tag is the side that a message arrives on, as both cuts may face one neighbour.
+        comm = self._team.comm
+        for cut in self._cuts:
+            self._requests.append(comm.Irecv(cut.incoming, cut.neighbour, tag=cut.side))
+            self._requests.append(comm.Isend(cut.outgoing, cut.neighbour, tag=1 - cut.side))
+
+    def _finish_exchange(self) -> None:
+        self._team.wait(self._requests)
+        self._requests = []
+
+    def _receive_halos(self) -> None:
+        def write() -> None:
+            for cut in self._cuts:
+                self._local.write(cut.incoming, cut.halo.start)
+
+        self._finish_exchange()
+        self._attempt(write)
+
+    def _with_halos(self, values: NDArray[Any]) -> NDArray[Any]:
+        for cut in self._cuts:
+            start = cut.edge.start - self._own.start
+            cut.outgoing[...] = values[start : start + len(cut.edge)]
+        self._team.agree()
+        self._start_exchange()
+        self._finish_exchange()
+        before, after = ([c.incoming for c in self._cuts if c.side == side] for side in (0, 1))
+        return np.concatenate([*before, values, *after])
