@@ -12,7 +12,8 @@ import scipy.io
 import scipy.sparse
 
 import gausskit as gk
-from gausskit.formats import memory, rodinia
+from gausskit.device import host_memory
+from gausskit.formats import rodinia
 
 A = np.array([[1.5, 2], [3, 4]])
 
@@ -234,7 +235,7 @@ def test_workbook_that_understates_its_size(workbook, tmp_path):
 
 
 def test_sizes_beyond_the_memory_are_refused_from_the_header(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "available_memory", lambda: 1 << 25)
+    monkeypatch.setattr(host_memory, "available_memory", lambda: 1 << 25)
     n = 10**6
     with gzip.open(tmp_path / "a.npy.gz", "wb") as file:
         header = {"descr": "<f8", "fortran_order": False, "shape": (n, n)}
@@ -253,7 +254,7 @@ def test_sizes_beyond_the_memory_are_refused_from_the_header(tmp_path, monkeypat
 
 
 def test_compressed_files_beyond_the_memory_are_refused_from_their_start(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "available_memory", lambda: 1 << 25)
+    monkeypatch.setattr(host_memory, "available_memory", lambda: 1 << 25)
     rows = ("1," * 999 + "1\n").encode() * 1000
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(rows) * 4000)
     with pytest.raises(

@@ -116,7 +116,8 @@ def _are_full_rows(ends: NDArray[np.uint8], width: int) -> bool:
 
 
 def _with_signs(values: NDArray[np.float64], negative: NDArray[np.bool_]) -> NDArray[np.float64]:
-    return np.copysign(values, 0.5 - negative, out=values)
+    np.copysign(values, 0.5 - negative, out=values)
+    return values
 
 
 def _scale(mantissas: NDArray[Any], decimals: NDArray[np.intp]) -> NDArray[np.float64] | None:

@@ -25,7 +25,7 @@ _MIRRORS = {
     "skew-symmetric": np.negative,
     "hermitian": np.conjugate,
 }
-_BANNER = (("matrix", "vector"), ("array", "coordinate"), _FIELDS, _MIRRORS)
+_BANNER = (("matrix", "vector"), ("array", "coordinate"), tuple(_FIELDS), tuple(_MIRRORS))
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def _split_touching(word: str) -> list[str]:
     """Part numbers that filled their fields, as in ``1.50-2.25`` and ``100.50200.25``."""
     if is_number(word):
         return [word]
-    fields = []
+    fields: list[str] = []
     for piece in _SIGN_AFTER_DIGIT.split(word):
         last = _LAST_FIELD.search(piece)
         if piece.count(".") > 1 and last and len(last[1]) < 40:

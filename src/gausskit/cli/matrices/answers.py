@@ -1,0 +1,162 @@
+"""Read, solve or invert, judge, write and report."""
+
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import gausskit as gk
+from gausskit.cli.console import progress_bar
+from gausskit.cli.matrices import Request, operands, reports, residuals
+from gausskit.device import selection
+from gausskit.formats import systems, writing
+from gausskit.formats.table import Labels, Table
+from gausskit.linalg.complaints import complain
+from gausskit.linalg.results import Result, Status
+from gausskit.linalg.shapes import systems_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Job:
+    verb: str
+    a: NDArray[Any]
+    compute: Callable[..., Result]
+    check: Callable[[NDArray[Any], NDArray[np.bool_]], residuals.Residual]
+    operations: float
+    shape: tuple[int, ...]
+    rows: Labels
+    columns: Labels
+    with_b: bool = False
+    takes_out: bool = True
+
+
+def solve(a_path: str, b_path: str | None, request: Request) -> None:
+    check_request(request)
+    clock = reports.Clock()
+    with clock.phase("read"):
+        a_table, b_table = systems.read_system(a_path, b_path, request.hints)
+        dtype = operands.choose_type(request.dtype, a_table.values, b_table.values)
+        a = operands.prepare(a_path, a_table.values, dtype)
+        b = operands.prepare(b_path or f"{a_path} (its right-hand side)", b_table.values, dtype)
+    n, shape = a.shape[-1], systems_of(a.shape, b.shape).answer_shape
+    unknowns_per_matrix = math.prod(shape) / max(math.prod(a.shape[:-2]), 1)
+    job = _Job(
+        verb="Solving",
+        a=a,
+        compute=partial(gk.solve_ex, a, b),
+        check=partial(residuals.of_solution, a, b),
+        operations=2 / 3 * n**3 + 2 * n * unknowns_per_matrix,
+        shape=shape,
+        with_b=True,
+        rows=a_table.columns if len(shape) == b.ndim <= 2 else None,
+        columns=b_table.columns if len(shape) == b.ndim <= 2 else None,
+    )
+    _run(job, request, clock)
+
+
+def invert(path: str, repeat: int, request: Request) -> None:
+    check_request(request)
+    clock = reports.Clock()
+    with clock.phase("read"):
+        values, rows, columns = systems.read_square(path, request.hints)
+        a = operands.prepare(path, values, operands.choose_type(request.dtype, values))
+    compute: Callable[..., Result] = partial(gk.inv_ex, a)
+    if repeat > 1:
+        from gausskit.checkpoint.repeat import invert_repeatedly
+
+        compute = partial(invert_repeatedly, a, repeat)
+    is_inverse = repeat % 2 == 1
+    job = _Job(
+        verb="Inverting",
+        a=a,
+        compute=compute,
+        check=partial(residuals.of_inverse if is_inverse else residuals.of_round_trip, a),
+        operations=2 * a.shape[-1] ** 3 * repeat,
+        shape=a.shape,
+        rows=columns if is_inverse else rows,
+        columns=rows if is_inverse else columns,
+        takes_out=repeat == 1,
+    )
+    _run(job, request, clock)
+
+
+def check_request(request: Request) -> None:
+    """Refuse what is wrong with the options before a large file is read."""
+    selection.requested(request.device)
+    if request.checkpoint_every is not None and request.checkpoint is None:
+        raise ValueError("--checkpoint-every needs --checkpoint FILE")
+    if request.file is not None:
+        writing.check_output(request.file)
+        if request.checkpoint and request.checkpoint.resolve() == Path(request.file).resolve():
+            raise ValueError("the output and the checkpoint each need a file of their own")
+
+
+def _run(job: _Job, request: Request, clock: reports.Clock) -> None:
+    options: dict[str, Any] = {"device": request.device}
+    if request.precision:
+        options["precision"] = str(request.precision)
+    if request.checkpoint:
+        options["checkpoint"] = gk.Checkpoint(request.checkpoint, every=request.checkpoint_every)
+    # How much work a resumed run has left is not known here, so it gets no rate.
+    if not (request.checkpoint and request.checkpoint.exists()):
+        clock.operations = reports.count_operations(job.operations, job.a)
+
+    with ExitStack() as stack:
+        if request.file is not None:
+            writing.check_output(request.file, len(job.shape))
+            is_large = math.prod(job.shape) * job.a.itemsize > operands.LARGE_BYTES
+            if is_large and job.takes_out and job.a.ndim > 2 and writing.is_plain_npy(request.file):
+                output = writing.mapped_output(request.file, job.shape, job.a.dtype)
+                options["out"] = stack.enter_context(output)
+        with progress_bar(job.verb, quiet=request.quiet) as progress, clock.computing(request):
+            result = job.compute(progress=progress, **options)
+        _judge(job, result, request.keep_going)
+        residual = None
+        if request.as_json or not request.quiet:
+            answered = np.asarray(result.status) <= Status.ILL_CONDITIONED
+            residual = job.check(result.value, answered) if answered.any() else None
+        with clock.phase("write"):
+            if "out" in options:
+                stack.close()
+            else:
+                deliver(Table(result.value, job.rows, job.columns), request)
+    inline = {"rows": job.rows, "columns": job.columns, "value": result.value}
+    reports.conclude(request, job.a, result, residual, clock, {} if request.file else inline)
+
+
+def deliver(table: Table, request: Request) -> None:
+    """Write the result to its file or print it, unless it is to go into the JSON object."""
+    if request.file is not None:
+        with progress_bar("Writing", quiet=request.quiet) as progress:
+            writing.write(request.file, table, progress)
+    elif not request.as_json:
+        writing.write_text(sys.stdout, *table)
+        sys.stdout.flush()
+
+
+def _judge(job: _Job, result: Result, keep_going: bool) -> None:
+    status = np.asarray(result.status)
+    if not (keep_going and status.ndim):
+        try:
+            complain(status, result.rcond, with_b=job.with_b)
+        except ValueError as error:
+            error.args = (f"{error}{' So does --keep-going.' * (status.size > 1)}",)
+            raise
+        return
+    complain(np.where(status == Status.ILL_CONDITIONED, status, Status.OK), result.rcond)
+    if failed := np.count_nonzero(status > Status.ILL_CONDITIONED):
+        first = [int(index) for index in np.argwhere(status > Status.ILL_CONDITIONED)[0]]
+        warnings.warn(
+            f"{failed:,} of {status.size:,} matrices have no answer and got NaN, the first at "
+            f"{first}; --json gives the status of each",
+            RuntimeWarning,
+            stacklevel=1,
+        )

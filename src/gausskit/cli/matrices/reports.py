@@ -1,0 +1,122 @@
+"""Time the work, and say where it ran and how good its answer is."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gausskit.cli.console import print_json, report
+from gausskit.cli.matrices import Request
+from gausskit.cli.matrices.residuals import Residual
+from gausskit.device import selection, timing
+from gausskit.linalg.results import Result, Status
+
+
+@dataclass
+class Clock:
+    """Seconds spent in each phase."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    operations: float | None = None
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] = time.perf_counter() - start
+
+    @contextmanager
+    def computing(self, request: Request) -> Iterator[None]:
+        # Recording keeps transfers from overlapping work, so it is done only when asked for.
+        with timing.record() if request.timing else nullcontext() as events, self.phase("compute"):
+            yield
+        if events is not None and events.kernel:
+            self.seconds.update(asdict(events))
+
+    @property
+    def gflops(self) -> float | None:
+        busy = self.seconds.get("kernel", self.seconds["compute"])
+        return self.operations / busy / 1e9 if self.operations and busy else None
+
+
+def count_operations(real_operations: float, a: NDArray[Any]) -> float:
+    """For the whole stack, from the count for one real matrix."""
+    return real_operations * math.prod(a.shape[:-2]) * (4 if a.dtype.kind == "c" else 1)
+
+
+def trusted_digits(rcond: float, dtype: np.dtype[Any]) -> int:
+    """The usual rule: an answer loses as many digits as its condition number has."""
+    return max(int(math.log10(rcond / float(np.finfo(dtype).eps))), 0) if rcond > 0 else 0
+
+
+def conclude(
+    request: Request,
+    a: NDArray[Any],
+    result: Result,
+    residual: Residual | None,
+    clock: Clock,
+    answer: Mapping[str, object],
+) -> None:
+    """Print the report, or with --json everything that is not in the output file."""
+    status, rconds = np.asarray(result.status), np.asarray(result.rcond)
+    answered = status <= Status.ILL_CONDITIONED
+    rcond = float(np.min(rconds, where=answered, initial=1.0)) if answered.any() else 0.0
+    condition, digits = 1 / rcond if rcond else math.inf, trusted_digits(rcond, a.dtype)
+    if request.as_json:
+        times = {"timing": {**clock.seconds, "gflops": clock.gflops}} if request.timing else {}
+        print_json(
+            {
+                "device": result.device,
+                "dtype": a.dtype.name,
+                "n": a.shape[-1],
+                "status": status,
+                "rcond": rconds,
+                "condition": condition,
+                "trusted_digits": digits,
+                **({"residual": residual.value} if residual else {}),
+                **times,
+                "output": request.file,
+                **answer,
+            }
+        )
+        return
+    n, worst = a.shape[-1], ", at worst" if status.size > 1 else ""
+    counts = {verdict: np.count_nonzero(status == verdict) for verdict in Status}
+    tally = ", ".join(
+        f"{count:,} {verdict.name.lower().replace('_', ' ')}"
+        for verdict, count in counts.items()
+        if count
+    )
+    lines = {
+        "device": _describe_device(result.device),
+        "matrix": f"{n} x {n}, {a.dtype}",
+        "stack": tally if status.ndim else None,
+        "residual": residual
+        and f"{residual.value:.1e} = {residual.formula}{worst}{', sampled' * residual.sampled}",
+        "condition": f"about {condition:.1e}{worst}" if status.size else None,
+        "trusted": f"about {digits} digit{'s' * (digits != 1)}{worst}" if answered.any() else None,
+    }
+    report(lines, quiet=request.quiet)
+    if request.timing:
+        report(_timing_lines(clock))
+
+
+def _describe_device(name: str) -> str:
+    if name == "host":
+        return f"host ({selection.host_info().driver})"
+    return f"{name} ({selection.open_device(name).info.name})"
+
+
+def _timing_lines(clock: Clock) -> dict[str, str | None]:
+    order = ("read", "compute", "upload", "kernel", "download", "write")
+    lines: dict[str, str | None] = {
+        name: f"{clock.seconds[name] * 1e3:,.3f} ms" for name in order if name in clock.seconds
+    }
+    if "kernel" in lines:
+        lines["compute"] = f"{lines['compute']}, with starting the device and building kernels"
+    return {**lines, "speed": f"{clock.gflops:,.4g} GFLOP/s" if clock.gflops else None}
