@@ -52,17 +52,18 @@ class Cublas:
         self._minus_one = {char: pair.ctypes.data for char, pair in self._factors.items()}
 
     def subtract_product(self, c: Array, a: Array, b: Array, *, tf32: bool = False) -> None:
-        """``c -= a @ b`` for stacks of row-major matrices."""
+        """``c -= a @ b`` for stacks of row-major matrices. ``b`` may be column-major."""
         self._bind()
         count, rows, columns = c.shape
         char, itemsize = c.dtype.char, c.dtype.itemsize
 
         def operand(x: Array) -> tuple[int, int, int, int]:
-            return x.buffer.ptr + x.offset * itemsize, _DATA_TYPE[char], x.strides[1], x.strides[0]
+            pitch = max(x.strides[1:])
+            return x.buffer.ptr + x.offset * itemsize, _DATA_TYPE[char], pitch, x.strides[0]
 
         # cuBLAS is column-major, so it sees the transposes, and the operands change places.
         status = self._library.cublasGemmStridedBatchedEx(
-            *(self._handle, 0, 0, columns, rows, a.shape[2], self._minus_one[char]),
+            *(self._handle, b.strides[2] != 1, 0, columns, rows, a.shape[2], self._minus_one[char]),
             *(*operand(b), *operand(a), self._minus_one[char] + itemsize, *operand(c)),
             *(count, _COMPUTE_TF32 if tf32 else _COMPUTE_TYPE[char], _DEFAULT_ALGORITHM),
         )

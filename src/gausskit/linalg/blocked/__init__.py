@@ -1,0 +1,140 @@
+"""The engine for matrices of any size: blocked LU, wholly on the device. See ``linalg.engine``."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gausskit.device import copying
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+from gausskit.linalg.blocked import moves
+from gausskit.linalg.blocked.launching import round_up, stack
+from gausskit.linalg.blocked.plan import Plan, Task, per_matrix
+from gausskit.linalg.blocked.products import Pacer, Products
+from gausskit.linalg.blocked.triangles import Triangles
+from gausskit.linalg.engine import Factors, Verdicts
+
+Progress = Callable[[float], None] | None
+
+# Matrices go along the launch's last axis, which CUDA limits to this.
+_MOST_AT_ONCE = 65535
+# Factors up to this size come from a kept plan and are copied out. Larger ones are made in place.
+_LARGEST_COPIED_FACTORS = 1 << 29
+
+
+def supports(device: Device, dtype: np.dtype[Any], n: int) -> bool:
+    return True
+
+
+def workspace_bytes(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> int:
+    task = Task("solve" if k else "invert", dtype, count, n, k, probed=k > 0)
+    return replace(task, count=min(count, _at_once(device, task))).nbytes
+
+
+def invert(
+    device: Device,
+    a: Array,
+    out: Array,
+    verdicts: Verdicts,
+    *,
+    tensor: bool = False,
+    progress: Progress = None,
+) -> None:
+    whole = Task("invert", a.dtype, *a.shape[:2], tensor=tensor)
+    for part, task, report in _parts(device, whole, progress):
+        _kept_plan(device, task).run(a[part], None, out[part], _within(verdicts, part), report)
+
+
+def solve(
+    device: Device,
+    a: Array,
+    b: Array,
+    out: Array,
+    verdicts: Verdicts,
+    *,
+    tensor: bool = False,
+    progress: Progress = None,
+) -> None:
+    whole = Task("solve", a.dtype, *b.shape, probed=True, tensor=tensor)
+    for part, task, report in _parts(device, whole, progress):
+        _kept_plan(device, task).run(a[part], b[part], out[part], _within(verdicts, part), report)
+
+
+def factor(
+    device: Device,
+    a: Array,
+    verdicts: Verdicts,
+    *,
+    estimate: bool = True,
+    tensor: bool = False,
+    progress: Progress = None,
+) -> Factors:
+    count, n, _ = a.shape
+    whole = Task("factor", a.dtype, count, n, probed=estimate, tensor=tensor)
+    stored = device.empty(whole.stored_shape, a.dtype)
+    pivots = device.empty((count, whole.size), np.int32)
+    for part, task, report in _parts(device, whole, progress):
+        in_place = task.nbytes > min(_LARGEST_COPIED_FACTORS, device.info.memory // 16)
+        plan = Plan(device, task, stored[part]) if in_place else _kept_plan(device, task)
+        plan.run(a[part], None, None, _within(verdicts, part), report)
+        copying.copy(device, pivots[part], plan.pivots)
+        if not in_place:
+            copying.copy(device, stored[part, :, : task.size], plan.stored[:, :, : task.size])
+    return Factors(stored[:, :n, :n], pivots[:, :n], verdicts.status)
+
+
+def solve_factored(device: Device, factors: Factors, b: Array, out: Array) -> None:
+    whole = Task("solve", b.dtype, *b.shape)
+    size, lu = whole.size, factors.lu
+    padded = Array(lu.buffer, lu.dtype, (whole.count, size, size), lu.strides, lu.offset)
+    products = Products(device, b.dtype)
+    products.pacer = Pacer(device, whole.multiply_adds, None)
+    triangles = Triangles(device, b.dtype, products)
+    for part, task, _ in _parts(device, whole, None):
+        x = device.empty((task.count, size, round_up(task.sides)), b.dtype)
+        position = device.empty((task.count, size), np.int32)
+        ignored_flags = device.empty((task.count,), np.uint32)
+        moves.find_positions(device, position, factors.pivots[part])
+        moves.load_sides(device, x, b[part], ignored_flags, position)
+        triangles.solve_sides(padded[part], x, task.sides, upper=False)
+        triangles.solve_sides(padded[part], x, task.sides, upper=True)
+        moves.store_sides(device, out[part], x, factors.status[part], ignored_flags)
+
+
+def slogdet(device: Device, factors: Factors, sign: Array, logarithm: Array) -> None:
+    lu, pivots, status = factors.lu, factors.pivots, factors.status
+    per_matrix(
+        *(device, "find_determinant", lu.dtype, lu.shape[0], sign, logarithm),
+        *(*stack(lu), lu.shape[1], pivots, pivots.strides[0], status, status.strides[0]),
+    )
+
+
+def _at_once(device: Device, task: Task) -> int:
+    room = min(device.limits.max_allocation, device.info.memory // 16)
+    return max(min(_MOST_AT_ONCE, room // replace(task, count=1).nbytes), 1)
+
+
+def _parts(
+    device: Device, whole: Task, progress: Progress
+) -> Iterator[tuple[slice, Task, Progress]]:
+    """A batch in as few parts as the device's limits allow, each with its share of the progress."""
+    step = 1 if whole.count == 1 else _at_once(device, whole)
+    for first in range(0, whole.count, step):
+        count = min(step, whole.count - first)
+
+        def report(fraction: float, first: int = first, count: int = count) -> None:
+            if progress:
+                progress((first + fraction * count) / whole.count)
+
+        task = whole if count == whole.count else replace(whole, count=count)
+        yield slice(first, first + count), task, report
+
+
+def _kept_plan(device: Device, task: Task) -> Plan:
+    return device.keep((task, device.tuning.revision), task.nbytes, lambda: Plan(device, task))
+
+
+def _within(verdicts: Verdicts, part: slice) -> Verdicts:
+    return Verdicts(verdicts.status[part], verdicts.rcond[part], verdicts.summary)

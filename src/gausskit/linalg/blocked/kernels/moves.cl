@@ -1,0 +1,112 @@
+// The copies into, within and out of the padded working matrix.
+//
+// Each kernel walks a rectangle. Group (x, y, matrix) takes GROUP_X * RUN columns over the y-th share
+// of the rows, and a work-item takes RUN adjacent columns: 1 on a GPU, where neighbours coalesce,
+// and many on a CPU. Column sums are left per share, in `sums` (matrix, share, column).
+
+#include "flags.cl"
+
+#define SHARE(rows, first, last)                                          \
+    const index_t share_ = ((rows) + group_count(1) - 1) / group_count(1); \
+    const index_t first = group_id(1) * share_, last = min(first + share_, (rows))
+
+// Loads for several rows are issued before their stores, to keep enough of them in flight.
+#define AHEAD (RUN == 1 ? 8 : 1)
+#define EACH_AHEAD(i, row, last) UNROLL for (int i = 0; i < AHEAD; i++) if (row + i < last)
+
+FUNCTION void keep_sums(GLOBAL real *sums, const real *totals, index_t left, index_t columns)
+{
+    sums += (group_id(2) * group_count(1) + group_id(1)) * columns;
+    for (int j = 0; j < RUN && left + j < columns; j++) sums[left + j] = totals[j];
+}
+
+// Copies `given` (rows x columns, any strides) into `work`, padding it with `diagonal` times the
+// identity. With `is_permuted`, row i goes to row position[i].
+KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t all_rows, index_t all_columns,
+            ARRAY(const scalar, given), index_t given_stride, index_t row_step, index_t column_step,
+            index_t rows, index_t columns, index_t diagonal,
+            ARRAY(const int, position), index_t is_permuted, ARRAY(real, sums), ARRAY(uint, flags))
+{
+    const index_t matrix = group_id(2), left = global_id(0) * RUN;
+    const int run = min(all_columns - left, (index_t)RUN);
+    work += work_offset + matrix * stride + left;
+    given += given_offset + matrix * given_stride + left * column_step;
+    position += position_offset + matrix * all_rows;
+    SHARE(all_rows, first, last);
+
+    real totals[RUN];
+    for (int j = 0; j < RUN; j++) totals[j] = 0;
+    bool all_finite = true;
+    for (index_t row = first; row < last; row += AHEAD)
+        for (int j = 0; j < run; j++) {
+            scalar values[AHEAD];
+            EACH_AHEAD(i, row, last)
+                values[i] = row + i < rows && left + j < columns
+                                ? given[(row + i) * row_step + j * column_step]
+                                : from_real(row + i == left + j ? diagonal : 0);
+            EACH_AHEAD(i, row, last) {
+                work[(is_permuted ? position[row + i] : row + i) * pitch + j] = values[i];
+                totals[RUN == 1 ? 0 : j] += magnitude(values[i]);
+                all_finite &= is_finite(values[i]);
+            }
+        }
+    if (diagonal) keep_sums(sums + sums_offset, totals, left, columns);
+    if (!all_finite) atomic_or(flags + flags_offset + matrix, BAD_INPUT);
+}
+
+// Copies the answer into packed `out`, or NaN where there is none. With `is_inverse`, column j comes
+// from column position[j], and the column sums are kept.
+KERNEL store(ARRAY(scalar, out), index_t rows, index_t columns,
+             ARRAY(const scalar, work), index_t pitch, index_t stride, index_t all_rows,
+             ARRAY(const int, position), index_t is_inverse, ARRAY(real, sums),
+             ARRAY(const signed char, status), index_t status_step, ARRAY(uint, flags))
+{
+    const index_t matrix = group_id(2), left = global_id(0) * RUN;
+    const int run = min(columns - left, (index_t)RUN);
+    out += out_offset + matrix * rows * columns + left;
+    work += work_offset + matrix * stride;
+    position += position_offset + matrix * all_rows;
+    const bool has_answer = status[status_offset + matrix * status_step] < SINGULAR;
+    SHARE(rows, first, last);
+
+    real totals[RUN];
+    for (int j = 0; j < RUN; j++) totals[j] = 0;
+    bool all_finite = true;
+    for (index_t row = first; row < last; row += AHEAD)
+        for (int j = 0; j < run; j++) {
+            const index_t column = is_inverse ? position[left + j] : left + j;
+            scalar values[AHEAD];
+            EACH_AHEAD(i, row, last) values[i] = work[(row + i) * pitch + column];
+            EACH_AHEAD(i, row, last) {
+                out[(row + i) * columns + j] = has_answer ? values[i] : scale(values[i], NAN);
+                totals[RUN == 1 ? 0 : j] += magnitude(values[i]);
+                all_finite &= is_finite(values[i]);
+            }
+        }
+    if (is_inverse) keep_sums(sums + sums_offset, totals, left, columns);
+    if (!all_finite) atomic_or(flags + flags_offset + matrix, OVERFLOWED);
+}
+
+// Copies a rectangle whose corner is on the diagonal, or with `upper_only` its upper triangle.
+// With `resets`, what was copied is replaced by the identity.
+KERNEL lift(ARRAY(scalar, to), index_t to_pitch, index_t to_stride,
+            ARRAY(scalar, from), index_t from_pitch, index_t from_stride,
+            index_t rows, index_t columns, index_t upper_only, index_t resets)
+{
+    const index_t left = global_id(0) * RUN;
+    const int run = min(columns - left, (index_t)RUN);
+    to += to_offset + group_id(2) * to_stride + left;
+    from += from_offset + group_id(2) * from_stride + left;
+    SHARE(rows, first, last);
+
+    for (index_t row = first; row < last; row += AHEAD)
+        for (int j = 0; j < run; j++) {
+            const index_t end = upper_only ? min(last, left + j + 1) : last;
+            scalar values[AHEAD];
+            EACH_AHEAD(i, row, end) values[i] = from[(row + i) * from_pitch + j];
+            EACH_AHEAD(i, row, end) {
+                to[(row + i) * to_pitch + j] = values[i];
+                if (resets) from[(row + i) * from_pitch + j] = from_real(row + i == left + j);
+            }
+        }
+}

@@ -1,0 +1,102 @@
+// One step of a triangular solve with a few right-hand sides, where products would be mostly idle.
+//
+// The rows are cut into blocks of one group's size. A launch subtracts the block that the last
+// launch solved from all later blocks, and the group that holds the next block then solves it.
+// A work-item holds one row of SIDES right-hand sides, and reads its row of the triangle in RUNs.
+//
+// The triangle is L or U of `lu`, or with `is_adjoint` the conjugate transpose of either. Whichever
+// is upper is read backwards, so rows count from the bottom there and everything looks lower.
+//
+// Groups: (block from `start` on, set of SIDES columns, matrix). `size` is a multiple of RUN.
+
+#define SIDES 4
+#define RUN 32
+
+FUNCTION void load_run(scalar *run, const GLOBAL scalar *lu, index_t pitch, index_t size,
+                       bool is_adjoint, bool is_backwards, index_t stored_row, index_t first)
+{
+    scalar stored[RUN];
+    if (is_backwards) first = size - RUN - first;
+    if (is_adjoint) {
+        UNROLL for (int j = 0; j < RUN; j++) stored[j] = conjugate(lu[(first + j) * pitch + stored_row]);
+    } else {
+        LOAD_PACKETS(stored, GLOBAL, lu + stored_row * pitch + first, RUN);
+    }
+    UNROLL for (int j = 0; j < RUN; j++) run[j] = is_backwards ? stored[RUN - 1 - j] : stored[j];
+}
+
+KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
+             ARRAY(const scalar, lu), index_t pitch, index_t stride, index_t size,
+             index_t is_upper, index_t is_adjoint, index_t start)
+{
+    SHARED scalar known[2 * GROUP_X][SIDES] ALIGNED;
+    const int item = local_id(0);
+    const bool is_backwards = is_upper != is_adjoint, is_solving = group_id(0) == 0;
+    const index_t row = start + global_id(0), previous = start - GROUP_X;
+    const index_t stored_row = is_backwards ? max(size - 1 - row, (index_t)0) : min(row, size - 1);
+    x += x_offset + group_id(2) * x_stride + group_id(1) * SIDES;
+    lu += lu_offset + group_id(2) * stride;
+
+    scalar values[SIDES], run[RUN], next_run[RUN];
+    const index_t begin = max(previous, (index_t)0);
+    const index_t end = is_solving ? min(start + GROUP_X, size) : start;
+    load_run(next_run, lu, pitch, size, is_adjoint, is_backwards, stored_row, begin);
+    UNROLL for (int s = 0; s < SIDES; s++) values[s] = from_real(0);
+    if (row < size) {
+        LOAD_PACKETS(values, GLOBAL, x + stored_row * x_pitch, SIDES);
+    }
+    if (start) {
+        const index_t solved_row = is_backwards ? size - 1 - previous - item : previous + item;
+        UNROLL for (int s = 0; s < SIDES; s++) known[item][s] = x[solved_row * x_pitch + s];
+    }
+    scalar inverse = from_real(1);
+    if (is_solving && is_upper) {
+        inverse = reciprocal(lu[stored_row * pitch + stored_row]);
+        if (is_adjoint) inverse = conjugate(inverse);
+    }
+
+    ROLLED for (index_t first = begin; first < end; first += RUN) {
+        UNROLL for (int j = 0; j < RUN; j++) run[j] = next_run[j];
+        if (first + RUN < end)
+            load_run(next_run, lu, pitch, size, is_adjoint, is_backwards, stored_row, first + RUN);
+        const int slot = first - previous, place = row - first;
+        const bool holds_run = place >= 0 && place < RUN;
+#if HAS_SHUFFLES
+        if (holds_run) {
+            UNROLL for (int j = 0; j < RUN; j++)
+                UNROLL for (int s = 0; s < SIDES; s++) {
+                    const scalar answer = lane_scalar(multiply(values[s], inverse), j);
+                    if (place > j) values[s] = minus_product(values[s], run[j], answer);
+                }
+            UNROLL for (int s = 0; s < SIDES; s++)
+                known[slot + place][s] = values[s] = multiply(values[s], inverse);
+        }
+#else
+        ROLLED for (int j = 0; j < (first >= start ? RUN : 0); j++) {
+            if (place == j)
+                for (int s = 0; s < SIDES; s++)
+                    known[slot + j][s] = values[s] = multiply(values[s], inverse);
+            BARRIER();
+            scalar factor = run[0];
+            UNROLL for (int other = 1; other < RUN; other++) factor = other == j ? run[other] : factor;
+            if (holds_run && place > j)
+                for (int s = 0; s < SIDES; s++)
+                    values[s] = minus_product(values[s], factor, known[slot + j][s]);
+        }
+#endif
+        BARRIER();
+        if (place >= RUN) {
+            scalar sums[SIDES];
+            UNROLL for (int s = 0; s < SIDES; s++) sums[s] = from_real(0);
+            UNROLL for (int j = 0; j < RUN; j++) {
+                scalar answers[SIDES];
+                LOAD_PACKETS(answers, LOCAL, known[slot + j], SIDES);
+                UNROLL for (int s = 0; s < SIDES; s++) sums[s] = minus_product(sums[s], run[j], answers[s]);
+            }
+            UNROLL for (int s = 0; s < SIDES; s++) values[s] = add(values[s], sums[s]);
+        }
+    }
+    if (row < size) {
+        STORE_PACKETS(GLOBAL, x + stored_row * x_pitch, values, SIDES);
+    }
+}

@@ -1,0 +1,44 @@
+"""What the modules that launch the blocked engine's kernels share."""
+
+from pathlib import Path
+
+from typing import Any
+
+import numpy as np
+
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+
+KERNELS = Path(__file__).with_name("kernels")
+
+# Working matrices are padded with the identity to a multiple of this, so kernels meet few edges.
+UNIT = 32
+
+
+def groups_for(count: int, per_group: int) -> int:
+    return -(-count // per_group)
+
+
+def round_up(count: int, step: int = UNIT) -> int:
+    return groups_for(count, step) * step
+
+
+def power_of_two_within(limit: int) -> int:
+    return 1 << (limit.bit_length() - 1)
+
+
+def stack(matrices: Array) -> tuple[Array, int, int]:
+    """A stack of row-major matrices as kernels take it: array, row pitch, matrix stride."""
+    return matrices, matrices.strides[1], matrices.strides[0]
+
+
+def cpu_vector_bytes(device: Device) -> int:
+    return min(device.limits.vector_bytes, 64)
+
+
+def cpu_vector_reals(device: Device, dtype: np.dtype[Any]) -> int:
+    return cpu_vector_bytes(device) // real_type(dtype).itemsize
+
+
+def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(dtype.char.lower())

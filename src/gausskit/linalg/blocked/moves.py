@@ -1,0 +1,69 @@
+"""Copies into, within and out of padded working matrices."""
+
+from gausskit.device.array import Array
+from gausskit.device.contract import Argument, Device
+from gausskit.linalg.blocked.launching import KERNELS, groups_for, stack
+
+_SOURCE = KERNELS / "moves.cl"
+_POSITIONS_SOURCE = KERNELS / "positions.cl"
+
+_CPU_RUN = 512
+_MOST_SHARES = 32
+
+
+def shares_of(size: int) -> int:
+    """Into how many shares the rows are cut when their column sums are kept."""
+    return min(groups_for(size, 64), _MOST_SHARES)
+
+
+def load_matrix(device: Device, work: Array, a: Array, sums: Array, flags: Array) -> None:
+    given = (a, *a.strides, *a.shape[1:], 1, flags, False, sums, flags)
+    _walk(device, "load", work, sums.shape[1], *stack(work), *work.shape[1:], *given)
+
+
+def load_sides(
+    device: Device, work: Array, b: Array, flags: Array, position: Array | None = None
+) -> None:
+    permuted = (flags, False) if position is None else (position, True)
+    given = (b, *b.strides, *b.shape[1:], 0, *permuted, work, flags)
+    _walk(device, "load", work, None, *stack(work), *work.shape[1:], *given)
+
+
+def store_sides(device: Device, out: Array, work: Array, status: Array, flags: Array) -> None:
+    answer = (out, *out.shape[1:], *stack(work), work.shape[1], flags, False, work)
+    _walk(device, "store", out, None, *answer, status, status.strides[0], flags)
+
+
+def store_inverse(
+    device: Device,
+    out: Array,
+    work: Array,
+    position: Array,
+    sums: Array,
+    status: Array,
+    flags: Array,
+) -> None:
+    answer = (out, *out.shape[1:], *stack(work), work.shape[1], position, True, sums)
+    _walk(device, "store", out, sums.shape[1], *answer, status, status.strides[0], flags)
+
+
+def lift(device: Device, target: Array, origin: Array, *, upper_only: bool, reset: bool) -> None:
+    arguments = (*stack(target), *stack(origin), *origin.shape[1:], upper_only, reset)
+    _walk(device, "lift", origin, None, *arguments)
+
+
+def find_positions(device: Device, position: Array, pivots: Array) -> None:
+    count, size = position.shape
+    group = min(64, device.limits.max_group)
+    kernel = device.kernel(_POSITIONS_SOURCE, "find_positions", group=group)
+    kernel((groups_for(size, group), 1, count), position, pivots, pivots.strides[0], size)
+
+
+def _walk(device: Device, name: str, area: Array, shares: int | None, *arguments: Argument) -> None:
+    count, rows, columns = area.shape
+    on_cpu = device.limits.cpu_kernels
+    group, run = (1, _CPU_RUN) if on_cpu else (min(64, device.limits.max_group), 1)
+    if shares is None:
+        shares = min(groups_for(rows, 64 if on_cpu else 16), 4096)
+    kernel = device.kernel(_SOURCE, name, dtype=area.dtype, group=group, RUN=run)
+    kernel((groups_for(columns, group * run), shares, count), *arguments)

@@ -1,0 +1,153 @@
+"""Factor the narrow panels at the bottom of the blocking: the critical path of a large LU."""
+
+from gausskit.device.array import Array
+from gausskit.device.contract import Device, Kernel
+from gausskit.linalg.blocked.launching import (
+    KERNELS,
+    UNIT,
+    cpu_vector_reals,
+    groups_for,
+    power_of_two_within,
+    stack,
+)
+from gausskit.linalg.blocked.triangles import Triangles
+
+_GPU_SOURCE = KERNELS / "panel.cl"
+_CPU_SOURCE = KERNELS / "panel_cpu.cl"
+_MULTIPLIERS_SOURCE = KERNELS / "multipliers.cl"
+
+
+class Panels:
+    """Factors leaves of ``work``, noting swaps in ``pivots`` and zero pivots in ``flags``."""
+
+    def __init__(
+        self, device: Device, work: Array, pivots: Array, flags: Array, triangles: Triangles
+    ) -> None:
+        self._device = device
+        self._work = work
+        self._pivots = pivots
+        self._flags = flags
+        self._triangles = triangles
+        self._sizes = device.tuning("blocked", work.dtype)
+        self._group = min(self._sizes["panel_group"], power_of_two_within(device.limits.max_group))
+        self.width = UNIT if device.limits.cpu_kernels else self._sizes["leaf"]
+        count, size, _ = work.shape
+        nominees = groups_for(size, self._group) * self.width
+        self._nominees = device.empty((2, count, nominees), pivots.dtype)
+        self._head = device.empty((count, self.width, self.width), work.dtype)
+
+    def factor(self, top: int, swapped: range, solved_to: int) -> None:
+        """Factor the leaf at (top, top), swap rows across ``swapped``, and finish U to its right."""
+        bottom = top + self.width
+        panel = self._work[:, top:, top:bottom]
+        pivots = self._pivots[:, top:bottom]
+        own = range(top - swapped.start, bottom - swapped.start)
+        whole = self._factor_whole(panel, pivots, top)
+        if not whole:
+            self._run_tournament(panel, pivots, top)
+        self._triangles.swap_and_solve(
+            self._work[:, top:, swapped.start : swapped.stop],
+            panel if whole else self._head,
+            pivots,
+            top,
+            unswapped=own if whole else range(0),
+            solved=range(own.stop, solved_to - swapped.start),
+        )
+        if not whole:
+            count, rows, _ = panel.shape
+            group = min(self._group, 64)
+            kernel = self._device.kernel(
+                _MULTIPLIERS_SOURCE,
+                "find_multipliers",
+                dtype=panel.dtype,
+                group=group,
+                WIDTH=self.width,
+            )
+            kernel((groups_for(rows, group), 1, count), *stack(panel), rows, self._head)
+
+    def _factor_whole(self, panel: Array, pivots: Array, top: int) -> bool:
+        """Factor the panel in one launch, if one group or one cluster can hold it."""
+        count, rows, _ = panel.shape
+        device = self._device
+        if device.limits.cpu_kernels:
+            reals = cpu_vector_reals(device, panel.dtype)
+            kernel = device.kernel(
+                _CPU_SOURCE, "factor_panel", dtype=panel.dtype, group=1, VECTOR_REALS=reals
+            )
+            kernel((1, 1, count), *stack(panel), top, rows, pivots, pivots.strides[0], self._flags)
+            return True
+        shape = self._shape_for(rows, count)
+        if shape is None:
+            return False
+        blocks, each = shape
+        self._launch(self._kernel(each, blocks), blocks, panel, top, rows, None, pivots, panel)
+        return True
+
+    def _shape_for(self, rows: int, count: int) -> tuple[int, int] | None:
+        """Blocks and rows per work-item. More blocks are quicker, until a batch fills the card."""
+        sizes = self._sizes
+        most_each, most_blocks = sizes["panel_rows"], sizes["cluster"]
+        is_crowded = count * most_blocks > self._device.limits.compute_units
+        solo = most_blocks == 1 or rows <= sizes["solo_rows"] or is_crowded
+        shapes = [(1, each) for each in (1, 2, 4) if solo]
+        shapes += [(blocks, each) for each in (1, 2, 4) for blocks in (4, 8, 16)]
+        fitting = (
+            (blocks, each)
+            for blocks, each in shapes
+            if blocks <= most_blocks and each <= most_each and blocks * each * self._group >= rows
+        )
+        return next(fitting, None)
+
+    def _run_tournament(self, panel: Array, pivots: Array, top: int) -> None:
+        entrants, listed, round_number = panel.shape[1], None, 0
+        most = self._sizes["panel_rows"]
+        while entrants > most * self._group:
+            # The least work per group that still gets to the final in this round, if any does.
+            each = next(
+                (
+                    each
+                    for each in (1, 2)
+                    if each < most
+                    and groups_for(entrants, each * self._group) * self.width <= each * self._group
+                ),
+                most,
+            )
+            heats = groups_for(entrants, each * self._group)
+            winners = self._nominees[round_number % 2]
+            self._launch(self._kernel(each), heats, panel, top, entrants, listed, winners, None)
+            entrants, listed, round_number = heats * self.width, winners, round_number + 1
+        each = next(each for each in (1, 2, 4) if each * self._group >= entrants)
+        self._launch(self._kernel(each), 1, panel, top, entrants, listed, pivots, self._head)
+
+    def _kernel(self, each: int, cluster: int = 1) -> Kernel:
+        return self._device.kernel(
+            _GPU_SOURCE,
+            "factor_panel",
+            dtype=self._work.dtype,
+            group=self._group,
+            WIDTH=self.width,
+            CHUNK=self._sizes["chunk"],
+            ROWS=each,
+            CLUSTER=cluster,
+        )
+
+    def _launch(
+        self,
+        kernel: Kernel,
+        groups: int,
+        panel: Array,
+        top: int,
+        entrants: int,
+        listed: Array | None,
+        chosen: Array,
+        out: Array | None,
+    ) -> None:
+        nominees = chosen if listed is None else listed
+        kernel(
+            (groups, 1, panel.shape[0]),
+            *(*stack(panel), top, entrants),
+            *(nominees, nominees.strides[0], listed is not None),
+            *(chosen, chosen.strides[0]),
+            *(*stack(panel if out is None else out), 0 if out is None else out.shape[1]),
+            self._flags,
+        )

@@ -1,0 +1,154 @@
+"""C -= A B: cuBLAS on CUDA, and our own kernels on OpenCL GPUs and CPUs."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+from gausskit.linalg.blocked.launching import (
+    KERNELS,
+    UNIT,
+    cpu_vector_bytes,
+    cpu_vector_reals,
+    groups_for,
+    round_up,
+    stack,
+)
+
+_GPU_SOURCE = KERNELS / "product.cl"
+_CPU_SOURCE = KERNELS / "product_cpu.cl"
+_SPLIT_SOURCE = KERNELS / "split.cl"
+
+# Multiply-adds in one launch, at most: well inside a desktop's watchdog, and Ctrl-C's second.
+_LONGEST_ON_GPU = 1 << 37
+_LONGEST_ON_CPU = 1 << 31
+
+TENSOR_DEPTH = 512
+# Below this many rows or columns, splitting the operands costs more than it saves.
+_SMALLEST_TENSOR_SIDE = 512
+
+
+class Pacer:
+    """Keeps the host only a few launches ahead of the device, so it can report and be stopped."""
+
+    _LAUNCHES_AHEAD = 4
+
+    def __init__(
+        self, device: Device, multiply_adds: float, progress: Callable[[float], None] | None
+    ) -> None:
+        self._device = device
+        self._total = multiply_adds
+        self._progress = progress
+        self._interval = (_LONGEST_ON_GPU if device.info.is_gpu else _LONGEST_ON_CPU) // 32
+        self._queued = 0
+        self._marked = 0
+        self._marks: deque[tuple[Any, int]] = deque()
+
+    def count(self, multiply_adds: int) -> None:
+        self._queued += multiply_adds
+        if self._queued - self._marked < self._interval:
+            return
+        self._marked = self._queued
+        self._marks.append((self._device.mark(), self._queued))
+        if len(self._marks) > self._LAUNCHES_AHEAD:
+            event, done = self._marks.popleft()
+            self._device.finish(event)
+            if self._progress:
+                self._progress(min(done / self._total, 1.0))
+
+
+class Products:
+    def __init__(self, device: Device, dtype: np.dtype[Any]) -> None:
+        self._device = device
+        self._dtype = dtype
+        self._sizes = device.tuning("blocked", dtype)
+        self.pacer: Pacer | None = None
+
+    def subtract(self, c: Array, a: Array, b: Array, tensor_room: Array | None = None) -> None:
+        """``tensor_room`` is scratch for split operands, and allows TF32 products."""
+        count, rows, columns = c.shape
+        inner = a.shape[2]
+        work = count * rows * columns * inner
+        if not work:
+            return
+        longest = _LONGEST_ON_GPU if self._device.info.is_gpu else _LONGEST_ON_CPU
+        side = max(rows, columns, inner)
+        if work > longest and side > UNIT:
+            cut = round_up(side // 2, 128 if side > 256 else UNIT)
+            for part in (slice(cut), slice(cut, None)):
+                if side == inner:
+                    self.subtract(c, a[:, :, part], b[:, part], tensor_room)
+                elif side == rows:
+                    self.subtract(c[:, part], a[:, part], b, tensor_room)
+                else:
+                    self.subtract(c[:, :, part], a, b[:, :, part], tensor_room)
+            return
+        if self._device.info.backend == "cuda":
+            self._on_cuda(c, a, b, tensor_room)
+        elif self._device.limits.cpu_kernels:
+            self._on_cpu(c, a, b)
+        else:
+            self._on_gpu(c, a, b)
+        if self.pacer:
+            self.pacer.count(work)
+
+    def _on_cuda(self, c: Array, a: Array, b: Array, tensor_room: Array | None) -> None:
+        cublas = cast(Any, self._device).cublas
+        if tensor_room is None or min(*c.shape[1:], 4 * a.shape[2]) < _SMALLEST_TENSOR_SIDE:
+            cublas.subtract_product(c, a, b)
+            return
+        count, rows, columns = c.shape
+        split = self._device.kernel(_SPLIT_SOURCE, "split", group=(32, 8))
+        for first in range(0, a.shape[2], TENSOR_DEPTH):
+            part = slice(first, first + TENSOR_DEPTH)
+            depth = a[:, :, part].shape[2]
+            a_parts = tensor_room[: count * rows * 3 * depth].reshape(count, rows, 3 * depth)
+            b_parts = tensor_room[a_parts.size :][: count * columns * 3 * depth]
+            b_parts = b_parts.reshape(count, columns, 3 * depth)
+            split((rows // 32, depth // 32, count), a_parts, *stack(a[:, :, part]), rows, depth, 0)
+            split(
+                (columns // 32, depth // 32, count), b_parts, *stack(b[:, part]), columns, depth, 1
+            )
+            cublas.subtract_product(c, a_parts, b_parts.transpose(0, 2, 1), tf32=True)
+
+    def _on_gpu(self, c: Array, a: Array, b: Array) -> None:
+        count, rows, columns = c.shape
+        limits = self._device.limits
+        side = self._sizes["product_side"] if limits.max_group >= 256 else 8
+        each, depth = self._sizes["product_each"], self._sizes["product_depth"]
+        tiles = count * groups_for(rows, side * each) * groups_for(columns, side * each)
+        if each > 4 and (tiles < limits.compute_units or min(rows, columns) < side * each):
+            each, depth = 4, 64 // self._dtype.itemsize
+        kernel = self._device.kernel(
+            _GPU_SOURCE,
+            "subtract_product",
+            dtype=self._dtype,
+            group=side * side,
+            SIDE=side,
+            EACH=each,
+            DEPTH=depth,
+        )
+        groups = groups_for(columns, side * each), groups_for(rows, side * each), count
+        kernel(groups, *stack(c), *stack(a), *stack(b), rows, columns, a.shape[2])
+
+    def _on_cpu(self, c: Array, a: Array, b: Array) -> None:
+        count, rows, columns = c.shape
+        vector_bytes = cpu_vector_bytes(self._device)
+        block_rows = self._sizes["product_rows"]
+        kernel = self._device.kernel(
+            _CPU_SOURCE,
+            "subtract_product",
+            dtype=self._dtype,
+            group=1,
+            VECTOR_REALS=cpu_vector_reals(self._device, self._dtype),
+            # Twice this many sums must fit in registers: 32 of them come with 64-byte vectors.
+            HEIGHT=8 if vector_bytes == 64 else 4,
+            BLOCK_ROWS=block_rows,
+            DEPTH=self._sizes["product_depth"],
+        )
+        strips = columns * self._dtype.itemsize // (2 * vector_bytes)
+        groups = strips, groups_for(rows, block_rows), count
+        kernel(groups, *stack(c), *stack(a), *stack(b), rows, columns, a.shape[2])

@@ -1,0 +1,122 @@
+"""Row swaps and triangular solves."""
+
+from typing import Any
+
+import numpy as np
+
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+from gausskit.linalg.blocked.launching import (
+    KERNELS,
+    UNIT,
+    cpu_vector_reals,
+    groups_for,
+    power_of_two_within,
+    round_up,
+    stack,
+)
+from gausskit.linalg.blocked.products import Products
+
+_BAND_SOURCES = KERNELS / "substitute.cl", KERNELS / "substitute_cpu.cl"
+_SWEEP_SOURCES = KERNELS / "sweep.cl", KERNELS / "sweep_cpu.cl"
+
+# Right-hand sides that one group of a sweep takes.
+SWEEP_SIDES = 4
+# With more than this, products beat sweeps.
+_MOST_SWEPT_SIDES = 16
+
+
+class Triangles:
+    def __init__(self, device: Device, dtype: np.dtype[Any], products: Products) -> None:
+        self._device = device
+        self._dtype = dtype
+        self._products = products
+        sizes = device.tuning("blocked", dtype)
+        most = power_of_two_within(device.limits.max_group)
+        self._on_cpu = device.limits.cpu_kernels
+        self._sweep_group = min(sizes["sweep_group"], most)
+        self.band = UNIT if self._on_cpu else min(sizes["band"], most // 2)
+
+    def swap_and_solve(
+        self,
+        x: Array,
+        triangle: Array,
+        pivots: Array,
+        top: int,
+        *,
+        unswapped: range = range(0),
+        solved: range = range(0),
+    ) -> None:
+        """Apply ``pivots`` to ``x``, whose first row is row ``top``, then divide by unit lower L.
+
+        The columns in ``unswapped`` get no swaps, and only those in ``solved`` are divided.
+        """
+        rows = pivots.shape[1]
+        if rows <= self.band:
+            self._launch(x, triangle, rows, pivots, top, unswapped, False, solved)
+            return
+        for first in range(0, rows, self.band):
+            part = pivots[:, first : first + self.band]
+            below = x[:, first:]
+            self._launch(
+                below, triangle, part.shape[1], part, top + first, unswapped, False, range(0)
+            )
+        self.solve(triangle, x[:, :rows, solved.start : solved.stop], upper=False)
+
+    def solve(self, triangle: Array, x: Array, *, upper: bool) -> None:
+        """Divide ``x`` by the upper or the unit lower triangle, halving it down to one band."""
+        _, rows, columns = x.shape
+        if rows <= self.band or not columns:
+            everything = range(columns)
+            self._launch(x, triangle, rows, x, 0, everything, upper, everything)
+            return
+        cut = round_up(rows // 2, self.band)
+        first, second = slice(cut), slice(cut, rows)
+        if upper:
+            first, second = second, first
+        self.solve(triangle[:, first, first], x[:, first], upper=upper)
+        self._products.subtract(x[:, second], triangle[:, second, first], x[:, first])
+        self.solve(triangle[:, second, second], x[:, second], upper=upper)
+
+    def solve_sides(self, lu: Array, x: Array, sides: int, *, upper: bool) -> None:
+        """``solve`` with a whole factor, for the first ``sides`` columns of a padded ``x``."""
+        if sides <= _MOST_SWEPT_SIDES:
+            self.sweep(lu, x, sides, upper=upper)
+        else:
+            self.solve(lu, x, upper=upper)
+
+    def sweep(self, lu: Array, x: Array, sides: int, *, upper: bool, adjoint: bool = False) -> None:
+        count, size, _ = x.shape
+        step = size if self._on_cpu else self._sweep_group
+        kernel = self._kernel(_SWEEP_SOURCES, "sweep", self._sweep_group)
+        for start in range(0, size, step):
+            groups = groups_for(size - start, step), groups_for(sides, SWEEP_SIDES), count
+            kernel(groups, *stack(x), *stack(lu), size, upper, adjoint, start)
+
+    def _launch(
+        self,
+        x: Array,
+        triangle: Array,
+        rows: int,
+        pivots: Array,
+        top: int,
+        unswapped: range,
+        upper: bool,
+        solved: range,
+    ) -> None:
+        count, _, columns = x.shape
+        if len(unswapped) == columns and not solved:
+            return
+        height = UNIT if rows <= UNIT else self.band
+        self._kernel(_BAND_SOURCES, "substitute", 2 * height, HEIGHT=height)(
+            (groups_for(columns, UNIT), 1, count),
+            *(*stack(x), rows, columns),
+            *(pivots, pivots.strides[0], top, unswapped.start, unswapped.stop),
+            *(*stack(triangle), upper, solved.start, solved.stop),
+        )
+
+    def _kernel(self, sources: tuple[Any, Any], name: str, group: int, **defines: Any) -> Any:
+        if self._on_cpu:
+            group, defines = 1, {"VECTOR_REALS": cpu_vector_reals(self._device, self._dtype)}
+        source = sources[self._on_cpu]
+        return self._device.kernel(source, name, dtype=self._dtype, group=group, **defines)

@@ -1,0 +1,232 @@
+import numpy as np
+import pytest
+import scipy.linalg
+from batched import harness as lapack
+
+from gausskit.device import copying
+from gausskit.linalg import blocked
+from gausskit.linalg.blocked.launching import KERNELS
+from gausskit.linalg.engine import Verdicts
+
+F32, F64, C64, C128 = lapack.TYPES
+# Sizes that bring every level of blocking, and the tournament, within reach of small matrices.
+SMALL_BLOCKS = {"block_fraction": 1, "band": 64, "panel_group": 64, "panel_rows": 1}
+
+
+def run(device, goal, a, b=None, **options):
+    """An engine function's outputs as NumPy arrays: value, status, rcond."""
+    with device.session():
+        real = np.finfo(a.dtype).dtype
+        summary = device.to_device(np.zeros(1, np.uint32))
+        verdicts = Verdicts(
+            device.empty((len(a),), np.int8), device.empty((len(a),), real), summary
+        )
+        out = device.to_device(np.full((a if b is None else b).shape, 12345, a.dtype))
+        operands = [lapack.upload(device, x) for x in (a, b) if x is not None]
+        if goal == "factor":
+            factors = blocked.factor(device, operands[0], verdicts, **options)
+            blocked.solve_factored(device, factors, operands[1], out)
+        else:
+            getattr(blocked, goal)(device, *operands, out, verdicts, **options)
+        value, status, rcond = map(device.to_host, (out, verdicts.status, verdicts.rcond))
+        assert device.to_host(summary)[0] == sum(1 << int(s) for s in np.unique(status) if s)
+    return value, status, rcond
+
+
+def factors_of(device, a):
+    with device.session():
+        count, real = len(a), np.finfo(a.dtype).dtype
+        status, rcond = device.empty((count,), np.int8), device.empty((count,), real)
+        verdicts = Verdicts(status, rcond, device.empty((1,), np.uint32))
+        factors = blocked.factor(device, device.to_device(a), verdicts, estimate=False)
+        sign, logarithm = device.empty((count,), a.dtype), device.empty((count,), real)
+        blocked.slogdet(device, factors, sign, logarithm)
+        arrays = factors.lu, factors.pivots, sign, logarithm
+        return [device.to_host(copying.packed(device, array)) for array in arrays]
+
+
+def inverse_ratio(a, inverse):
+    """In double precision, whose own rounding is far below a ratio with a factor n."""
+    wide = np.result_type(a.dtype, float)
+    n, scale = a.shape[-1], np.abs(a).max(axis=(1, 2), keepdims=True).astype(float)
+    x, y = a.astype(wide) / scale, inverse.astype(wide) * scale
+    left, right = (np.linalg.norm(p - np.eye(n), 1, (1, 2)) for p in (y @ x, x @ y))
+    norms = np.linalg.norm(x, 1, (1, 2)) * np.linalg.norm(y, 1, (1, 2))
+    return np.minimum(left, right) / (n * norms * np.finfo(a.dtype).eps / 2)
+
+
+def check_solution(a, b, x):
+    theirs = np.array(
+        [scipy.linalg.lu_solve(scipy.linalg.lu_factor(m), r) for m, r in zip(a, b, strict=True)]
+    )
+    allowed = np.maximum(30, 5 * lapack.solve_ratio(a, b, theirs))
+    assert (lapack.solve_ratio(a, b, x) < allowed).all()
+
+
+def check_all(device, a, singular, sides):
+    b = lapack.right_sides(np.random.default_rng(sides), a, sides)
+    regular = ~singular
+    truth = lapack.true_rcond(a[regular])
+    for goal in ("invert", "solve", "factor"):
+        value, status, rcond = run(device, goal, a, None if goal == "invert" else b)
+        assert (status[singular] == lapack.SINGULAR).all()
+        assert (rcond[singular] == 0).all()
+        assert np.isnan(value[singular]).all()
+        assert (status[regular] == (rcond[regular] < np.finfo(a.dtype).eps)).all()
+        assert np.maximum(rcond[regular] / truth, truth / rcond[regular]).max() < 30
+        if goal == "invert":
+            assert inverse_ratio(a[regular], value[regular]).max() < 30
+        else:
+            check_solution(a[regular], b[regular], value[regular])
+
+
+def check_eleven_types(device, dtype, n, sides):
+    check_all(device, *lapack.eleven_types(np.random.default_rng(n), n, dtype), sides)
+
+
+def check_random(device, dtype, n, sides, count=1):
+    a = lapack.random(np.random.default_rng(n), (count, n, n), dtype)
+    check_all(device, a, np.zeros(count, bool), sides)
+
+
+@pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
+def test_eleven_types_around_block_edges(device, dtype):
+    sizes = {} if device.limits.cpu_kernels else SMALL_BLOCKS
+    with device.tuning.trying("blocked", {"block": 128, "block_fraction": 1, **sizes}):
+        for n, sides in [
+            (1, 1),
+            (31, 2),
+            (32, 12),
+            (33, 13),
+            (64, 17),
+            (65, 1),
+            (128, 1),
+            (129, 33),
+        ]:
+            check_eleven_types(device, dtype, n, sides)
+
+
+@pytest.mark.parametrize("look_ahead", [0, 1])
+def test_recorded_calls_see_new_values(device, look_ahead):
+    rng = np.random.default_rng(look_ahead)
+    with device.tuning.trying("blocked", {"look_ahead": look_ahead}):
+        for _ in range(3):
+            check_all(device, lapack.random(rng, (1, 330, 330), F64), np.zeros(1, bool), 2)
+
+
+def test_every_runtime(each_runtime):
+    check_random(each_runtime, F64, 200, 20)
+
+
+@pytest.mark.parametrize("dtype", [F64, C64], ids=str)
+def test_factors_and_determinants(device, dtype):
+    n = 150
+    a, singular = lapack.eleven_types(np.random.default_rng(0), n, dtype)
+    sizes = {} if device.limits.cpu_kernels else SMALL_BLOCKS
+    with device.tuning.trying("blocked", sizes):
+        lu, pivots, sign, logarithm = factors_of(device, a)
+    order = np.tile(np.arange(n), ((~singular).sum(), 1))
+    for rows, swaps in zip(order, pivots[~singular], strict=True):
+        for row, other in enumerate(swaps):
+            rows[[row, other]] = rows[[other, row]]
+    assert lapack.factor_ratio(a[~singular], lu[~singular], order).max() < 30
+    first_zeros = [np.flatnonzero(np.diag(matrix) == 0)[0] for matrix in lu[singular]]
+    assert first_zeros == [0, n - 1, n // 2]
+    assert (sign[singular] == 0).all()
+    assert (logarithm[singular] == -np.inf).all()
+    well = [0, 1, 2, 3, 9, 10]
+    expected = np.linalg.slogdet(a[well].astype(np.result_type(dtype, float)))
+    np.testing.assert_allclose(sign[well], expected.sign, atol=n * np.finfo(dtype).eps)
+    np.testing.assert_allclose(logarithm[well], expected.logabsdet, rtol=30 * np.finfo(dtype).eps)
+
+
+def test_subnormal_pivot_keeps_its_determinant(device):
+    a = np.eye(140)
+    a[:, 3] = 0
+    a[[3, 100], 3] = 4e-310, 1e-310
+    *_, sign, logarithm = factors_of(device, a[None])
+    assert (sign[0], logarithm[0]) == (1, pytest.approx(np.log(4e-310)))
+
+
+def test_gaussian_process_matrix(device):
+    s = np.linspace(0, 1, 400)
+    a = (np.exp(-((s[:, None] - s) ** 2) / 0.01) + 1e-10 * np.eye(400))[None]
+    with device.tuning.trying("blocked", {"block_fraction": 1}):
+        check_all(device, a, np.zeros(1, bool), 1)
+
+
+def test_bad_values_and_overflow_get_their_own_status(device):
+    a, b = np.tile(np.eye(130), (5, 1, 1)), np.ones((5, 130, 1))
+    a[1, 129, 0], a[2, 5, 5], b[3, 77], b[4] = np.inf, np.nan, np.nan, 1e308
+    a[4] /= 4
+    x, status, rcond = run(device, "solve", a, b)
+    assert status.tolist() == [0, 3, 3, 3, 1]
+    np.testing.assert_array_equal(rcond, [1, np.nan, np.nan, np.nan, 0])
+    assert (x[0] == 1).all()
+    assert np.isnan(x[1:4]).all()
+
+
+def test_strided_input(device):
+    stored = lapack.random(np.random.default_rng(1), (2, 140, 280), F64)
+    a = stored[::-1, :, ::-2].transpose(0, 2, 1)
+    assert inverse_ratio(a, run(device, "invert", a)[0]).max() < 30
+
+
+@pytest.mark.parametrize("n", [1000, 1024, 4097, 8192, 16384, 46400])
+def test_inverse_needs_little_memory(device, n):
+    assert blocked.workspace_bytes(device, F32, 1, n, 0) / 4 + n * n <= 2.2 * n * n
+
+
+def test_workspace_estimate_covers_what_is_allocated(device, monkeypatch):
+    allocate, sizes = device._allocate, []
+    monkeypatch.setattr(device, "_allocate", lambda size: sizes.append(size) or allocate(size))
+    a = lapack.random(np.random.default_rng(2), (1, 333, 333), F64)
+    run(device, "invert", a)
+    assert 0.9 < (sum(sizes) - 2 * a.nbytes) / blocked.workspace_bytes(device, F64, 1, 333, 0) <= 1
+
+
+def test_no_race_or_stray_access(oclgrind):
+    with oclgrind.tuning.trying("blocked", {**SMALL_BLOCKS, "product_side": 8, "sweep_group": 64}):
+        check_random(oclgrind, F32, 70, 1)
+
+
+@pytest.mark.parametrize(("dtype", "arch", "cluster"), [(F32, 90, 16), (C128, 75, 1)], ids=str)
+def test_kernels_compile_for_cuda(nvrtc, dtype, arch, cluster):
+    for name, group, defines in [
+        ("panel", 256, {"WIDTH": 16, "CHUNK": 4, "ROWS": 2, "CLUSTER": cluster}),
+        ("multipliers", 64, {"WIDTH": 16}),
+        ("substitute", 128, {"HEIGHT": 64}),
+        ("sweep", 128, {}),
+        ("moves", 64, {"RUN": 1}),
+        ("verdict", 256, {}),
+    ]:
+        assert "registers" in nvrtc(
+            KERNELS / f"{name}.cl", dtype=dtype, group=group, arch=arch, **defines
+        )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
+@pytest.mark.parametrize("n", [255, 256, 257, 512, 513])
+def test_eleven_types_at_larger_edges(device, dtype, n):
+    with device.tuning.trying("blocked", {"block_fraction": 1}):
+        check_eleven_types(device, dtype, n, 2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
+@pytest.mark.parametrize("n", [1024, 1025, 2049])
+def test_panels_taller_than_a_group(device, dtype, n):
+    check_random(device, dtype, n, 1)
+
+
+@pytest.mark.gpu
+def test_tensor_products_meet_the_same_ratios(device):
+    if device.info.backend != "cuda":
+        pytest.skip("CUDA only")
+    rng = np.random.default_rng(3)
+    a, b = lapack.random(rng, (1, 2100, 2100), F32), lapack.random(rng, (1, 2100, 1), F32)
+    inverse = run(device, "invert", a, tensor=True)[0]
+    assert (inverse != run(device, "invert", a)[0]).any()
+    assert inverse_ratio(a, inverse) < 30
+    check_solution(a, b, run(device, "solve", a, b, tensor=True)[0])
