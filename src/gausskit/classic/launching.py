@@ -33,7 +33,7 @@ def choose_device(choice: selection.DeviceChoice = None, *, gpu: bool | None = N
         fitting = [
             info
             for info in selection.devices()
-            if info.backend != "host" and gpu in (None, info.is_gpu)
+            if selection.is_real(info) and gpu in (None, info.is_gpu)
         ]
         if not fitting:
             raise DeviceError(f"there is no OpenCL or CUDA {kind}. {selection.INSTALL_OPENCL}")

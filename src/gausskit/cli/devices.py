@@ -38,7 +38,7 @@ def devices(json: JsonOption = False) -> None:
     else:
         header = ["device", "kind", "name", "driver", "memory", "float64"]
         print_table(header, [_describe(info) for info in listed], left=4)
-    backends = {info.backend for info in listed}
+    backends = {info.backend for info in listed if selection.is_real(info)}
     if "opencl" not in backends:
         note(_NO_OPENCL)
     if "cuda" not in backends and any("NVIDIA" in info.vendor for info in listed):

@@ -221,6 +221,10 @@ class Device(ABC):
     def zero(self, array: Array) -> None:
         """Clear a packed array."""
 
+    def mappable(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """A packed array that ``map`` shows in pinned memory."""
+        return self.empty(shape, dtype)
+
     @abstractmethod
     def map(self, array: Array) -> NDArray[Any]:
         """A packed array as host memory, until ``unmap``. CUDA copies it to pinned memory."""

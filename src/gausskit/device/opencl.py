@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from gausskit.device import binary_cache, source
-from gausskit.device.array import Array
+from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Argument, Device, Kernel
 from gausskit.device.info import DeviceInfo, Limits
 from gausskit.errors import DeviceError, DeviceMemoryError
@@ -81,7 +81,8 @@ class OpenCLDevice(Device):
         self._untimed_queue: Any = None
         self._timed_events: list[Any] | None = None
         self._transfers: tuple[Any, ...] = ()
-        self._options = []
+        # Without -w, PoCL and Oclgrind print a count of warnings to standard error.
+        self._options = ["-w"]
         if handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
@@ -95,10 +96,13 @@ class OpenCLDevice(Device):
         return int(self.info.memory - self._pool.active_bytes)
 
     def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        nbytes = max(prod(shape), 1) * np.dtype(dtype).itemsize
-        buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-        flat = self._map(self.default_queue, Array(buffer, np.dtype(np.uint8), (nbytes,), (1,)))[0]
-        return flat.view(dtype)[: prod(shape)].reshape(shape)
+        flat = self._map(self.default_queue, self.mappable((max(prod(shape), 1),), dtype))[0]
+        return flat[: prod(shape)].reshape(shape)
+
+    def mappable(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        dtype = np.dtype(dtype)
+        buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, prod(shape) * dtype.itemsize)
+        return Array(buffer, dtype, shape, packed_strides(shape))
 
     def zero(self, array: Array) -> None:
         if array.size:

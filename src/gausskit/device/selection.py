@@ -103,9 +103,14 @@ def best_device(*, float64: bool = False) -> Device | None:
     if _cuda_devices():
         return open_device("cuda")
     for info, _ in _opencl_devices():
-        if "Oclgrind" not in info.name and (info.float64 or not float64):
+        if is_real(info) and (info.float64 or not float64):
             return open_device(info.id)
     return None
+
+
+def is_real(info: DeviceInfo) -> bool:
+    """Whether it runs kernels, and is no simulator."""
+    return info.backend != "host" and "Oclgrind" not in info.name
 
 
 def driver_started() -> bool:

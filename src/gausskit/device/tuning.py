@@ -105,6 +105,14 @@ class Tuning:
         self._saved = merged
         self._changed()
 
+    def reset(self) -> bool:
+        """Go back to the built-in table. Returns whether there was a file to remove."""
+        existed = self.path.exists()
+        self.path.unlink(missing_ok=True)
+        self._saved = {}
+        self._changed()
+        return existed
+
     @cached_property
     def _saved(self) -> Choices:
         try:

@@ -1,0 +1,64 @@
+// The plainest kernels that can judge a result. They share no code with those that they check.
+//
+// Matrices are packed, (count, n, width). A work-item makes one of the `size` outputs.
+
+// Unlike fmax this keeps a NaN.
+FUNCTION real larger(real a, real b) { return a > b || isnan(a) ? a : b; }
+
+// y = A x for square matrices. With the steps swapped, y = Aᵀ x.
+KERNEL multiply_vector(ARRAY(real, y), index_t size, ARRAY(const real, a), ARRAY(const real, x),
+                       index_t n, index_t row_step, index_t column_step)
+{
+    OPEN(y); OPEN(a); OPEN(x);
+    const index_t i = global_id(0), first = i / n * n;
+    if (i >= size)
+        return;
+    real sum = 0;
+    for (index_t j = 0; j < n; j++)
+        sum += a[first * n + (i - first) * row_step + j * column_step] * x[first + j];
+    y[i] = sum;
+}
+
+KERNEL column_sums(ARRAY(real, sums), index_t size, ARRAY(const real, a), index_t n, index_t width)
+{
+    OPEN(sums); OPEN(a);
+    const index_t i = global_id(0), matrix = i / width;
+    if (i >= size)
+        return;
+    real sum = 0;
+    for (index_t row = 0; row < n; row++)
+        sum += fabs(a[(matrix * n + row) * width + i - matrix * width]);
+    sums[i] = sum;
+}
+
+// |got - wanted| / (|A| |X|) for each matrix, in the 1-norm.
+KERNEL scaled_residual(ARRAY(real, residuals), index_t size, ARRAY(const real, got),
+                       ARRAY(const real, wanted), ARRAY(const real, sums_of_a),
+                       ARRAY(const real, sums_of_x), index_t n, index_t width_of_x)
+{
+    OPEN(residuals); OPEN(got); OPEN(wanted); OPEN(sums_of_a); OPEN(sums_of_x);
+    const index_t matrix = global_id(0);
+    if (matrix >= size)
+        return;
+    real residual = 0, norm_a = 0, norm_x = 0;
+    for (index_t i = matrix * n; i < (matrix + 1) * n; i++) {
+        residual += fabs(got[i] - wanted[i]);
+        norm_a = larger(norm_a, sums_of_a[i]);
+    }
+    for (index_t j = 0; j < width_of_x; j++)
+        norm_x = larger(norm_x, sums_of_x[matrix * width_of_x + j]);
+    residuals[matrix] = residual / norm_a / norm_x;
+}
+
+// The largest difference among every `size`-th of `count` values.
+KERNEL largest_difference(ARRAY(real, largest), index_t size, ARRAY(const real, got),
+                          ARRAY(const real, wanted), index_t count)
+{
+    OPEN(largest); OPEN(got); OPEN(wanted);
+    if (global_id(0) >= size)
+        return;
+    real most = 0;
+    for (index_t i = global_id(0); i < count; i += size)
+        most = larger(most, fabs(got[i] - wanted[i]));
+    largest[global_id(0)] = most;
+}

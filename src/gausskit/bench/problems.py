@@ -1,0 +1,164 @@
+"""A row's random inputs, and the check of a result, both on the device.
+
+Everything here runs in the caller's session.
+"""
+
+from abc import ABC, abstractmethod
+from itertools import count
+from math import gcd, sqrt
+
+import numpy as np
+
+from gausskit.bench import KERNELS
+from gausskit.bench.rows import Row
+from gausskit.classic.launching import groups_for, paced
+from gausskit.device import copying
+from gausskit.device.array import Array
+from gausskit.device.contract import Argument, Device
+
+# Never met, so that every step pays for the stopping test and none is left out.
+HEAT_TOLERANCE = 1e-30
+
+_PARTIAL_MAXIMA = 1 << 18
+_CELLS_PER_CPU_ITEM = 4096
+
+
+def time_step(row: Row) -> float:
+    """Nine tenths of the stable limit. Per-cell conductivities and capacities lie in [1, 2)."""
+    return 0.9 / (2 * len(row.shape)) / (2 if row.variant == "materials" else 1)
+
+
+class Problem(ABC):
+    inputs: list[Array]
+
+    def __init__(self, device: Device, row: Row, seed: int) -> None:
+        self.device = device
+        self.row = row
+        self._dtype = np.dtype(row.dtype)
+        self._seeds = count(seed << 8)
+
+    @abstractmethod
+    def error(self, result: Array, steps: int) -> float:
+        """A packed result's error, as a share of the most that passes. NaN does not pass."""
+
+    def _run(self, file: str, name: str, out: Array, *arguments: Argument) -> Array:
+        """Launch a work-item for each element of `out`."""
+        group = min(256, self.device.limits.max_group)
+        kernel = self.device.kernel(KERNELS / file, name, dtype=self._dtype, group=group)
+        kernel((groups_for(out.size, group),), out, out.size, *arguments)
+        return out
+
+    def _new(self, *shape: int) -> Array:
+        return self.device.empty(shape, self._dtype)
+
+    def _uniform(self, shape: tuple[int, ...], low: float = -1, high: float = 1) -> Array:
+        bounds = map(self._dtype.type, (low, high))
+        return self._run("random.cl", "uniform", self._new(*shape), next(self._seeds), *bounds)
+
+
+class MatrixProblem(Problem):
+    """Entries are uniform in [-1, 1).
+
+    Among millions of such matrices some are singular, so those of a batch get a heavy entry in each
+    row. These are scattered, and rows are swapped as often as before. Without `pivoting` they lie
+    on the diagonal.
+    """
+
+    def __init__(self, device: Device, row: Row, seed: int, *, pivoting: bool = True) -> None:
+        super().__init__(device, row, seed)
+        matrices, n, _ = row.shape
+        self._a = self._uniform(row.shape)
+        self._b = self._uniform((matrices, n, 1))
+        if matrices > 1 or not pivoting:
+            coprime = next(step for step in count(int(0.618 * n)) if gcd(step, n) == 1)
+            scatter = (coprime, n) if pivoting else (1, 1)
+            rows = self._a.reshape(matrices * n, n)[:, 0]
+            weight = self._dtype.type(2 * sqrt(n) + 1)
+            self._run("random.cl", "add_permutation", rows, next(self._seeds), n, *scatter, weight)
+        inputs = [self._a] if row.operation == "inv" else [self._a, self._b]
+        self.inputs = inputs if matrices > 1 else [array[0] for array in inputs]
+
+    def error(self, result: Array, steps: int) -> float:
+        """By LAPACK's residual ratios, for the worst matrix."""
+        n = self.row.shape[1]
+        roundoff = float(np.finfo(self._dtype).eps) / 2
+        if self.row.operation == "solve":
+            residual = self._residual(self._times(self._a, result), result, 1)
+            # LAPACK's own ratio on such matrices is about n / 250, and five times that passes.
+            return residual / roundoff / max(30, n / 50)
+        # Applied to a random vector, I - A X is about √n times its 1-norm, so this is stricter than
+        # LAPACK's test, which a wrong float32 inverse of order 16,384 can pass.
+        right = self._times(self._a, self._times(result, self._b))
+        left = self._times(self._a, self._times(result, self._b, transposed=True), transposed=True)
+        return min(self._residual(got, result, n) for got in (right, left)) / roundoff / (30 * n)
+
+    def _times(self, matrix: Array, vector: Array, *, transposed: bool = False) -> Array:
+        matrices, n, _ = self.row.shape
+        steps = (1, n) if transposed else (n, 1)
+        product = self._new(matrices, n)
+        return self._run("verify.cl", "multiply_vector", product, matrix, vector, n, *steps)
+
+    def _residual(self, got: Array, x: Array, width: int) -> float:
+        matrices, n, _ = self.row.shape
+        sums = [
+            self._run("verify.cl", "column_sums", self._new(matrices, columns), array, n, columns)
+            for array, columns in ((self._a, n), (x, width))
+        ]
+        residuals = self._new(matrices)
+        self._run("verify.cl", "scaled_residual", residuals, got, self._b, *sums, n, width)
+        return float(self.device.to_host(residuals).max())
+
+
+class HeatProblem(Problem):
+    """A field uniform in [-1, 1) between fixed faces."""
+
+    def __init__(self, device: Device, row: Row, seed: int) -> None:
+        super().__init__(device, row, seed)
+        self.inputs = [self._uniform(row.shape)]
+        if row.variant == "materials":
+            self.inputs += [self._uniform(row.shape, 1, 2) for _ in ("conductivity", "capacity")]
+        self._references: dict[int, Array] = {}
+
+    def error(self, result: Array, steps: int) -> float:
+        """Against one plain step per launch, in every cell. Rounding adds up as a random walk."""
+        if steps not in self._references:
+            self._references[steps] = self._step_plainly(steps)
+        largest = self._new(min(result.size, _PARTIAL_MAXIMA))
+        reference = self._references[steps]
+        self._run("verify.cl", "largest_difference", largest, result, reference, result.size)
+        allowed = 2 * sqrt(steps) * float(np.finfo(self._dtype).eps)
+        return float(self.device.to_host(largest).max()) / allowed
+
+    def _step_plainly(self, steps: int) -> Array:
+        device, shape = self.device, self.row.shape
+        initial, *materials = self.inputs
+        on_cpu = device.limits.cpu_kernels
+        run, group = (_CELLS_PER_CPU_ITEM, 1) if on_cpu else (1, min(256, device.limits.max_group))
+        x, y, z = (*shape[::-1], 1, 1)[:3]
+        step_heat = device.kernel(
+            KERNELS / "reference_heat.cl",
+            "step_heat",
+            dtype=self._dtype,
+            group=group,
+            RUN=run,
+            NDIM=len(shape),
+            SIZE_X=x,
+            SIZE_Y=y,
+            SIZE_Z=z,
+            MATERIALS=len(materials),
+        )
+        groups = groups_for(groups_for(x - 2, run) * y * z, group)
+        arguments = *(materials or (initial, initial)), self._dtype.type(time_step(self.row))
+        now, following = self._new(*shape), self._new(*shape)
+        for field in (now, following):
+            copying.copy(device, field, initial)
+        for _ in paced(device, range(steps)):
+            step_heat((groups,), following, now, *arguments)
+            now, following = following, now
+        return now
+
+
+def make_problem(device: Device, row: Row, seed: int, *, pivoting: bool = True) -> Problem:
+    if row.task == "heat":
+        return HeatProblem(device, row, seed)
+    return MatrixProblem(device, row, seed, pivoting=pivoting)

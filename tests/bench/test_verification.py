@@ -1,0 +1,71 @@
+"""The benchmark's data and checks: right results pass, and slightly wrong ones do not."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import gausskit as gk
+from gausskit.bench import KERNELS, problems, rows
+
+
+def error_of(problem, result, steps=1):
+    with problem.device.session():
+        return problem.error(problem.device.to_device(result), steps)
+
+
+def make(device, name, **changes):
+    row = replace(rows.parse(name, gpu=False), **changes)
+    with device.session():
+        problem = problems.make_problem(device, row, seed=5)
+        return problem, [device.to_host(array) for array in problem.inputs]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("operation", ["inv", "solve"])
+@pytest.mark.parametrize("shape", [(1, 150, 150), (1001, 6, 6)])
+def test_matrices(device, operation, dtype, shape):
+    problem, inputs = make(device, f"{operation}/{shape[1]}/{dtype}", shape=shape)
+    right = getattr(np.linalg, operation)(*inputs)
+    assert 0 < error_of(problem, right) < 0.5
+    slip = np.sqrt(np.finfo(dtype).eps) * (1000 if shape[0] == 1 else 10) * abs(right).max()
+    for wrong_value in (right.flat[-1] + slip, np.nan, np.inf):
+        wrong = right.copy()
+        wrong.flat[-1] = wrong_value
+        assert not error_of(problem, wrong) <= 1
+    assert not error_of(problem, np.zeros_like(right)) <= 1
+
+
+def test_a_batch_is_regular_and_still_needs_pivoting(device):
+    _, (a,) = make(device, "inv/8/float32", shape=(2000, 8, 8))
+    assert np.linalg.cond(a).max() < 5
+    assert (abs(a).argmax(axis=1) != np.arange(8)).mean() > 0.8
+    noise = a[abs(a) <= 1]
+    assert (noise.mean(), noise.var()) == pytest.approx((0, 1 / 3), abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["heat/5000/float32", "heat/9x11x13/float64/materials"])
+def test_heat(device, name):
+    problem, (u, *materials) = make(device, name)
+    options = dict(zip(("conductivity", "capacity"), materials, strict=False))
+    dt = problems.time_step(problem.row)
+    right = gk.heat.evolve(u, steps=20, dt=dt, device="host", **options).u
+    assert error_of(problem, right, 20) < 0.5
+    assert error_of(problem, right, 21) > 1
+    for slip in (100 * np.finfo(u.dtype).eps, np.nan):
+        wrong = right.copy()
+        wrong.flat[-1] += slip
+        assert not error_of(problem, wrong, 20) <= 1
+
+
+def test_no_kernel_races_or_strays(oclgrind):
+    problem, (a,) = make(oclgrind, "inv/3/float32", shape=(2, 3, 3))
+    assert error_of(problem, np.linalg.inv(a)) < 1
+    problem, (u, *_) = make(oclgrind, "heat/4x3x5/float32/materials")
+    assert error_of(problem, u, 2) > 1
+
+
+@pytest.mark.parametrize("path", sorted(KERNELS.glob("*.cl")), ids=lambda path: path.name)
+def test_compiles_for_cuda(nvrtc, path):
+    grid = {"NDIM": 3, "SIZE_X": 5, "SIZE_Y": 6, "SIZE_Z": 7, "RUN": 1, "MATERIALS": 2}
+    assert "registers" in nvrtc(path, dtype=np.dtype(np.float32), WORDS=4, ROUNDS=64, **grid)
