@@ -23,9 +23,12 @@ def has_counting_header(layout: Layout, shape: tuple[int, int], hints: Hints) ->
         return False
     first, *rest = (row.cells[layout.start : layout.stop] for row in layout.rows)
     years = len(first) > 1 and is_integer(first[0]) and int(first[0]) in _YEARS
-    if not counts_from(first, int(first[0]) if years else 0):
+    others = [cell for row in rest for cell in row]
+    # 1, 2, 3 is too common a row of values to doubt, unless fractions below it make a square.
+    numbered = shape[0] - 1 == shape[1] > 2 and not any(map(is_integer, others))
+    if not counts_from(first, int(first[0]) if years else int(numbered and first[0] == "1")):
         return False
-    verdict = _are_labels([cell for row in rest for cell in row], shape, (1, 0), hints)
+    verdict = _are_labels(others, shape, (1, 0), hints)
     if verdict is None:
         raise FormatError(
             f"line {layout.rows[0].line} counts up from {first[0]}, so it may be a header or "

@@ -143,7 +143,9 @@ class Grid:
         )
         if words := [cell for cell in cells[layout.start :] if cell and not is_number(cell)]:
             message += f", and {quote(words[0])} is not a number"
-        advice = self._advice_on_row(row) or "check that the file is whole and no value is missing"
+        advice = "check that the file is whole and no value is missing"
+        if more := self._advice_on_row(row):
+            advice += f"; {more}"
         if self.delimiter == "," and not words:
             advice += f"; if its commas are decimal marks, pass {option('decimal', ',')}"
             advice += f", or if they group thousands, {option('delimiter', 'space')}"

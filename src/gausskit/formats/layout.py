@@ -4,6 +4,7 @@ The rule throughout: a row or column is set aside only on evidence. Without it t
 values, and one that is no number is an error that names the option to set it aside.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -11,6 +12,9 @@ from itertools import pairwise
 from gausskit.formats.numerals import Kind, Quoted, classify, classify_row, is_integer
 from gausskit.formats.splitting import Row
 from gausskit.formats.table import FormatError, Hints, option, quote
+
+# Digits without a word, which are more likely numbers that ran together than a title or a date.
+_FIGURES = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=.*\d)[\W\deEdDij]+")
 
 
 @dataclass(frozen=True)
@@ -175,11 +179,14 @@ class _Survey:
         return headers
 
     def _adjoins(self, at: int) -> bool:
-        return self._line(at + 1) == self._line(at) + 1
+        breaks = "".join(self.rows[at].cells).count("\n")
+        return self._line(at + 1) <= self._line(at) + breaks + 1
 
     def _is_worded_header(self, at: int) -> bool:
         kinds = self.kinds[at]
         if Kind.NUMBER in kinds or (self._width(at) > self.stop and not self._may_be_wider(at)):
+            return False
+        if self.spaced and self.start == self.margin and not self._adjoins(at):
             return False
         if self._lacks_corner(at):
             kinds = [Kind.EMPTY, *kinds]
@@ -203,21 +210,34 @@ class _Survey:
         if all(isinstance(label, Quoted) for label in labels):
             return True
         if not (counts_from(labels, 0) or counts_from(labels, 1)) or len(labels) < 2:
-            return False
+            if self.spaced or self._width(at) < 2:
+                return False
+            raise FormatError(
+                f"line {self._line(at)} has one name fewer than the rows below have cells; pass "
+                f"{option('label_columns', 1)} if their first column holds labels, or "
+                f"{option('label_columns', 0)} to ignore the line"
+            )
         # Counting rows are R's or pandas' unless the numbers make a square with them.
         return len(labels) != self.stop - self.margin or not self.spaced
 
     def _skip_titles(self) -> int:
         """The first row that could be one of values, however spoilt."""
+        return next((at for at in range(self.anchor) if not self._is_title(at)), self.anchor)
+
+    def _is_title(self, at: int) -> bool:
+        """Whether no single slip could have made this row out of a row of values."""
+        cells, kinds, count = self.rows[at].cells, self.kinds[at], self._count_values(at)
+        if not count:
+            return not _FIGURES.fullmatch("".join(cells))
+        is_cornered = self._indent(at) > self.margin and self._width(at) == self.stop
+        if kinds[self._indent(at)] is not Kind.WORD or is_cornered:
+            return False
         values = self.stop - self.start
-        for at in range(self.anchor):
-            kinds, count = self.kinds[at], self._count_values(at)
-            first = self.rows[at].cells[self._indent(at)]
-            is_prose = self.spaced and kinds[0] is Kind.WORD and count < kinds.count(Kind.WORD)
-            is_apart = count < values - 1 or not self._adjoins(at)
-            if count and not (first.endswith(":") or (is_prose and is_apart)):
-                return at
-        return self.anchor
+        is_narrow = self._width(at) < self.stop and self.start == self.margin
+        is_prose = self.spaced and count < min(kinds.count(Kind.WORD), values - 1)
+        is_apart = not self._adjoins(at) and any(map(self._adjoins, self.body[:-1]))
+        is_note = cells[self._indent(at)].endswith(":")
+        return is_note or is_prose or is_narrow or (is_apart and count < values)
 
     def _size_line(self, at: int) -> int | None:
         """The number of rows, from a line ``m n`` or ``n`` above a wider table."""
@@ -239,7 +259,7 @@ class _Survey:
             return False
         numbered = all(map(is_integer, names))
         if above:
-            return not corner and not above[-1][0] and numbered and self.start > self.margin
+            return not corner and not above[-1][0] and numbered
         if corner:
             return classify(corner) is not Kind.NUMBER and _same_codes(names, labels)
         quoted = all(isinstance(cell, Quoted) for cell in (*names, *labels))
@@ -250,6 +270,10 @@ class _Survey:
         if self.start > self.margin or Kind.WORD in map(classify, (*names, *labels)):
             return True
         if counts_from(names, 0) and counts_from(labels, 0):
+            return True
+        inside = [cell for row in self.rows[at + 1 :] for cell in row.cells[self.margin + 1 :]]
+        fractions = len(inside) > 3 and all(inside) and not any(map(is_integer, inside))
+        if fractions and numbered and all(map(is_integer, labels)):
             return True
         if len(labels) < 2 or not (_rising(names) and _rising(labels)):
             return False

@@ -23,14 +23,16 @@ class Kind(Enum):
 
 
 _SPACES = " '’\u00a0\u2009\u202f"
-_ASCII_SIGNS = str.maketrans("\u2212\u2010\u2011\u2013\ufe63\uff0d\uff0e", "------.")
+_ASCII_SIGNS = str.maketrans(
+    "\u2212\u2010\u2011\u2013\ufe63\uff0d\uff0e", "------.", "\u200b\ufeff"
+)
 
 
 def _grammar(point: str, group: str) -> re.Pattern[str]:
     whole = rf"(?:[1-9]\d{{0,2}}(?:(?:[{group}]\d{{3}})++|(?:[{_SPACES}]\d{{3}})++)|\d++)"
     mantissa = rf"(?:{whole}(?:[{point}]\d*+)?|[{point}]\d++)"
     real = rf"(?:{mantissa}(?:[edq][+-]?\d++)?|inf(?:inity)?|nan)"
-    both = rf"(?:(?P<real>[+-]?{real}) *+(?=[+-]))?(?P<imag>(?:\+?-|\+)? *+{real})(?:im|[ij])"
+    both = rf"(?:(?P<real>[+-]?{real}) *+(?=[+-]))?(?P<imag>(?:\+?-|\+)? *+{real}|[+-])(?:im|[ij])"
     # Fortran leaves the E out of an exponent of three digits.
     bare = rf"(?P<mantissa>[+-]?\d?[{point}]\d{{3,}}+)(?P<exponent>[+-][1-3]\d\d)"
     return re.compile(
@@ -77,7 +79,8 @@ def parse_number(cell: str, decimal: str = ".") -> float | complex | None:
         if match["mantissa"]:
             return float(f"{match['mantissa'].translate(spelling)}e{match['exponent']}")
         real, imag = (part.translate(spelling) for part in (match["real"] or "0", match["imag"]))
-        return complex(float(real), float(imag.removeprefix("+")))
+        imag = imag + "1" if imag in ("+", "-") else imag.removeprefix("+")
+        return complex(float(real), float(imag))
     except ValueError:  # Unicode's case folding lets "ınf" match
         return None
 

@@ -14,6 +14,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
+from gausskit.errors import format_bytes
 from gausskit.formats.table import FormatError, damage_as_error
 
 BLOCK_CHARACTERS = 1 << 19
@@ -81,7 +82,7 @@ class Source:
         with io.TextIOWrapper(self.open(), self.encoding, errors) as stream:
             while last is None or number <= last:
                 with self._unpacking():
-                    text = _read_block(stream)
+                    text = self._read_block(stream)
                 if not text:
                     return
                 count = _count_lines(text)
@@ -92,6 +93,26 @@ class Source:
                 if text:
                     yield max(number, first), text
                 number += count
+
+    def _read_block(self, stream: io.TextIOWrapper) -> str:
+        text = stream.read(BLOCK_CHARACTERS)
+        for _ in range(_LINES_IN_A_CELL):
+            rest = stream.readline(LONGEST_LINE)
+            if len(rest) == LONGEST_LINE:
+                raise FormatError(
+                    f"its {format_bytes(self.expanded_size())} have a line longer than the "
+                    f"limit of {LONGEST_LINE:,} characters; write a long vector as a column"
+                )
+            text += rest
+            # A quoted label may hold line breaks, and must not be cut between two blocks.
+            if '"' not in text or text.count('"') % 2 == 0:
+                break
+        if "\0" in text:
+            raise FormatError(
+                "this is neither text nor a known format (.npy, .npz, .mat, HDF5, .xlsx), or damaged"
+            )
+        text = text.removesuffix("\x1a")  # the end-of-file mark of DOS programs
+        return text if not text or text.endswith("\n") else text + "\n"
 
     def _unpack(self, stream: BinaryIO, size: int) -> bytes:
         with self._unpacking():
@@ -107,24 +128,6 @@ class Source:
 def _count_lines(text: str) -> int:
     """Several times faster than `str.count`."""
     return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
-
-
-def _read_block(stream: io.TextIOWrapper) -> str:
-    text = stream.read(BLOCK_CHARACTERS)
-    for _ in range(_LINES_IN_A_CELL):
-        rest = stream.readline(LONGEST_LINE)
-        if len(rest) == LONGEST_LINE:
-            raise FormatError(f"a line is longer than the limit of {LONGEST_LINE:,} characters")
-        text += rest
-        # A quoted label may hold line breaks, and must not be cut between two blocks.
-        if '"' not in text or text.count('"') % 2 == 0:
-            break
-    if "\0" in text:
-        raise FormatError(
-            "this is neither text nor a known format (.npy, .npz, .mat, HDF5, .xlsx), or damaged"
-        )
-    text = text.removesuffix("\x1a")  # the end-of-file mark of DOS programs
-    return text if not text or text.endswith("\n") else text + "\n"
 
 
 def split_name(spec: str) -> tuple[str, str | None]:

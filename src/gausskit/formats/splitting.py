@@ -14,7 +14,7 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-_COMMENT = re.compile(rf"\s*+(?!{SPREADSHEET_ERROR})(?:[#%!]|//|```)")
+_COMMENT = re.compile(rf"\s*+(?!{SPREADSHEET_ERROR})(?:#(?![,;])|[%!]|//|```|\|[ :]*---)")
 _END_COMMENT = re.compile(rf"\s(?!{SPREADSHEET_ERROR})[#!]")
 _OPEN_QUOTE = re.compile(r'(?:^|[,;\t ])"(?:[^"]|"")*+$')
 _WORDS = re.compile(r'"((?:[^"]|"")*+)"(?![^ \t])|([^ \t]++)')
@@ -137,7 +137,6 @@ def find_splitter(lines: Sequence[str], delimiter: str | None, decimal: str | No
 def _score(lines: Sequence[str], delimiter: str) -> tuple[int, int, bool, int]:
     splitter = Splitter(delimiter)
     whole_rows = spoilt_rows = numbers = 0
-    delimits = False
     for line in lines:
         cells = splitter(line[:_JUDGED_CHARACTERS])
         if len(line) > _JUDGED_CHARACTERS:
@@ -149,11 +148,11 @@ def _score(lines: Sequence[str], delimiter: str) -> tuple[int, int, bool, int]:
         if Kind.WORD in kinds[first:] or any(_hides_numbers(cell) for cell in cells[:first]):
             spoilt_rows += 1
         else:
-            whole_rows += 1
+            whole_rows += len(cells) > 1
             numbers += kinds.count(Kind.NUMBER)
-            delimits = delimits or len(cells) > 1
     # Commas and spaces also occur inside numbers and labels, so they lose a tie.
-    return whole_rows, spoilt_rows > 0 and not whole_rows, delimits and delimiter in "\t;", numbers
+    is_explicit = whole_rows > 0 and delimiter in "\t;"
+    return whole_rows, spoilt_rows > 0 and not numbers, is_explicit, numbers
 
 
 def _hides_numbers(label: str) -> bool:

@@ -58,10 +58,9 @@ def _factor(a: NDArray[Any], request: Request, clock: reports.Clock) -> Result:
                 return Result(lu.slogdet(), np.int8(status), lu.rcond, lu.device)
         # Unlike lu_factor, these two take singular matrices and stacks larger than the device.
         verdicts = gk.solve_ex(a, np.zeros(a.shape[-1], a.dtype), device=request.device)
-        status = np.where(verdicts.status == Status.SINGULAR, Status.OK, verdicts.status)
         with clock.computing(request):
             pair = gk.slogdet(a, device=verdicts.device, progress=progress)
-    complain(status, verdicts.rcond)
+    complain(np.where(verdicts.status == Status.SINGULAR, 0, verdicts.status), verdicts.rcond)
     return Result(pair, verdicts.status, verdicts.rcond, verdicts.device)
 
 
