@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -278,6 +279,19 @@ def test_checkpoints(run, line):
     assert "resuming from" in run(f"{line} {saved}").err
     assert Path("x.npy").read_bytes() == Path("plain.npy").read_bytes()
     assert "job.ckpt" in run(f"{line} --dtype float32 {saved}", 2).err
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_stopped_run_leaves_no_file(run, monkeypatch, stop, status):
+    def stopped(*arguments, out, **options):
+        assert Path(out.filename).exists()
+        signal.raise_signal(stop)
+
+    monkeypatch.setattr(operands, "LARGE_BYTES", 100)
+    monkeypatch.setattr(gk, "inv_ex", stopped)
+    np.save("stack.npy", stack(10))
+    run("inv stack.npy -o x.npy", status)
+    assert set(os.listdir()) == {*FILES, "stack.npy"}
 
 
 def test_progress_bar_on_a_terminal(run, monkeypatch):

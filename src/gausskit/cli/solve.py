@@ -24,7 +24,7 @@ def solve(
     b: Annotated[
         str | None,
         typer.Argument(
-            metavar="[B]",
+            metavar="B",
             help="A row, a column or a matrix. Without it, the first file holds [A | B].",
         ),
     ] = None,

@@ -109,7 +109,7 @@ class Source:
                 break
         if "\0" in text:
             raise FormatError(
-                "this is neither text nor a known format (.npy, .npz, .mat, HDF5, .xlsx), or damaged"
+                "it is damaged, or neither text nor one of .npy, .npz, .mat, HDF5 and .xlsx"
             )
         text = text.removesuffix("\x1a")  # the end-of-file mark of DOS programs
         return text if not text or text.endswith("\n") else text + "\n"

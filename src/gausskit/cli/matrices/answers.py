@@ -1,10 +1,12 @@
 """Read, solve or invert, judge, write and report."""
 
 import math
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -109,7 +111,7 @@ def _run(job: _Job, request: Request, clock: reports.Clock) -> None:
     if not (request.checkpoint and request.checkpoint.exists()):
         clock.operations = reports.count_operations(job.operations, job.a)
 
-    with ExitStack() as stack:
+    with _unwinding_on_sigterm(), ExitStack() as stack:
         if request.file is not None:
             writing.check_output(request.file, len(job.shape))
             is_large = math.prod(job.shape) * job.a.itemsize > operands.LARGE_BYTES
@@ -120,7 +122,7 @@ def _run(job: _Job, request: Request, clock: reports.Clock) -> None:
             result = job.compute(progress=progress, **options)
         _judge(job, result, request.keep_going)
         residual = None
-        if request.as_json or not request.quiet:
+        if result.value.size and (request.as_json or not request.quiet):
             answered = np.asarray(result.status) <= Status.ILL_CONDITIONED
             residual = job.check(result.value, answered) if answered.any() else None
         with clock.phase("write"):
@@ -130,6 +132,20 @@ def _run(job: _Job, request: Request, clock: reports.Clock) -> None:
                 deliver(Table(result.value, job.rows, job.columns), request)
     inline = {"rows": job.rows, "columns": job.columns, "value": result.value}
     reports.conclude(request, job.a, result, residual, clock, {} if request.file else inline)
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Let a half-written output, which may be huge, be removed before the process ends."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def deliver(table: Table, request: Request) -> None:

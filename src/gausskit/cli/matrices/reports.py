@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Clock:
 
     @contextmanager
     def computing(self, request: Request) -> Iterator[None]:
+        if request.timing:
+            import_module("scipy.linalg")  # so that loading it is not taken for the host's work
         # Recording keeps transfers from overlapping work, so it is done only when asked for.
         with timing.record() if request.timing else nullcontext() as events, self.phase("compute"):
             yield
@@ -92,6 +95,7 @@ def conclude(
         for verdict, count in counts.items()
         if count
     )
+    trusted = f"about {digits} digit{'s' * (digits > 1)}" if digits else "no digit"
     lines = {
         "device": _describe_device(result.device),
         "matrix": f"{n} x {n}, {a.dtype}",
@@ -99,11 +103,9 @@ def conclude(
         "residual": residual
         and f"{residual.value:.1e} = {residual.formula}{worst}{', sampled' * residual.sampled}",
         "condition": f"about {condition:.1e}{worst}" if status.size else None,
-        "trusted": f"about {digits} digit{'s' * (digits != 1)}{worst}" if answered.any() else None,
+        "trusted": trusted + worst if answered.any() else None,
     }
-    report(lines, quiet=request.quiet)
-    if request.timing:
-        report(_timing_lines(clock))
+    report({**({} if request.quiet else lines), **(_timing_lines(clock) if request.timing else {})})
 
 
 def _describe_device(name: str) -> str:
