@@ -90,7 +90,8 @@ class Session(Protocol):
         `values` is what JSON can hold, and equal on all ranks. `note` tells the user where the run
         is, such as "step 500 of 2000". Each rank passes its own `Rows`; plain arrays are taken from
         rank 0. With `append`, the `Rows` appended before, by this run or the restored one, are kept
-        without being written again, so a batch passes only what it has finished since.
+        without being written again, so a batch passes only what it has finished since. Those rows
+        must not change afterwards: they may be written while the run goes on.
         """
 
 

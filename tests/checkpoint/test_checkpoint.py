@@ -1,6 +1,7 @@
 """The checkpoint's files, through the loop that every long run uses."""
 
 import errno
+import itertools
 import logging
 import os
 import shutil
@@ -45,6 +46,10 @@ def restored_step(path, job=JOB):
 
 def snapshot(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def full_disk(_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def flip(data, at):
@@ -159,15 +164,12 @@ def test_version_1_files_stay_readable(tmp_path):
 
 @pytest.mark.parametrize("rows", [False, True])
 def test_a_full_disk_leaves_the_last_checkpoint_whole(path, monkeypatch, rows):
-    def full(_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
     save_steps(path, 1, 2)
     before = snapshot(path.parent)
-    monkeypatch.setattr(container.os, "fsync", full)
+    monkeypatch.setattr(container.os, "fsync", full_disk)
     u = np.zeros(9)
     with (
-        gk.Checkpoint(path).open(JOB) as run,
+        gk.Checkpoint(path, every=1).open(JOB) as run,
         pytest.raises(gk.CheckpointError, match=r"No space left.*last checkpoint is intact"),
     ):
         run.save({}, {"u": Rows(u, 0) if rows else u}, note="", append=rows)
@@ -216,7 +218,7 @@ def test_bad_arguments(path):
 def test_the_period_counts_from_the_end_of_a_save(path, monkeypatch, every, save_takes, period):
     now = [0.0]
     monkeypatch.setattr(session.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(session.Store, "save", lambda *_: now.__setitem__(0, save_takes))
+    monkeypatch.setattr(session.Store, "prepare", lambda *_: lambda: now.insert(0, save_takes))
     with gk.Checkpoint(path, every=every).open(JOB) as run:
         run.save({}, {}, note="")
         now[0] += period - 0.01
@@ -230,7 +232,7 @@ def test_appended_rows_are_written_once_and_survive_a_damaged_last_part(path):
     parts = path.with_name("run.ckpt.parts")
 
     def append(start, stop):
-        with gk.Checkpoint(path).open(JOB) as run:
+        with gk.Checkpoint(path, every=1).open(JOB) as run:
             assert (run.restored.values["done"] if run.restored else 0) == start
             run.save({"done": stop}, {"x": Rows(x[start:stop], start)}, note="", append=True)
 
@@ -250,6 +252,40 @@ def test_appended_rows_are_written_once_and_survive_a_damaged_last_part(path):
         assert np.array_equal(run.restored.read("x", 9, 26), x[9:26])
         with pytest.raises(gk.CheckpointError, match="lacks row 40"):
             run.restored.read("x", 30, 41)
+
+
+def test_by_default_rows_are_written_while_the_run_goes_on(path, monkeypatch):
+    x, disk_ready, write = np.arange(30.0), threading.Event(), container.write
+
+    def slow_write(path, header, arrays, cancel):
+        while not (disk_ready.wait(0.001) or cancel.is_set()):
+            pass
+        return write(path, header, arrays, cancel)
+
+    def append(start, stop):
+        run.save({"done": stop}, {"x": Rows(x[start:stop], start)}, note="", append=True)
+
+    monkeypatch.setattr(container, "write", slow_write)
+    monkeypatch.setattr(session, "DEFAULT_PERIOD", 0.0)
+    with gk.Checkpoint(path).open(JOB) as run:
+        append(0, 10)
+        assert not run.due()
+        assert not path.exists()
+        disk_ready.set()
+        append(10, 20)
+        while not run.due():
+            disk_ready.wait(0.001)
+        disk_ready.clear()
+        append(20, 30)  # the run ends first, and this one is dropped
+    assert len(os.listdir(f"{path}.parts")) == 2
+    with gk.Checkpoint(path).open(JOB) as run:
+        assert run.restored.values == {"done": 20}
+        assert np.array_equal(run.restored.read("x"), x[:20])
+        disk_ready.set()
+        monkeypatch.setattr(container.os, "fsync", full_disk)
+        append(20, 30)
+        with pytest.raises(gk.CheckpointError, match="No space left"):
+            any(run.due() for _ in itertools.count())
 
 
 def on_ranks(count, work):

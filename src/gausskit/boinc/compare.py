@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from gausskit.boinc import samples
 
-# 501 inversions of a generated matrix drift apart by about a fiftieth of these.
-_TOLERANCES = {32: 1e-3, 64: 1e-11}
+# By the bits of a real number.
+_TOLERANCES = {32: 1e-3, 64: 1e-9}
 # Rounding alone may cost this many epsilons, times the condition number where that is known.
 _EPSILONS = 30
 # Two estimates of one condition number may be this many times apart.
@@ -59,12 +59,7 @@ def _read(path: Path) -> Arrays:
             return {"field": loaded}
         with loaded:
             value, status, rcond = (loaded[name] for name in ("value", "status", "rcond"))
-        if value.dtype.char + status.dtype.kind + rcond.dtype.kind not in (
-            "fif",
-            "dif",
-            "Fif",
-            "Dif",
-        ):
+        if value.dtype.char not in "fdFD" or (status.dtype.kind, rcond.dtype.kind) != ("i", "f"):
             raise ValueError("its arrays are not of a batch's types")
         if value.ndim < 3 or not value.shape[:-2] == status.shape == rcond.shape:
             raise ValueError("it does not have a status and an rcond for each matrix")

@@ -14,7 +14,7 @@ _FIRST_CLIENT_WITH_OPENCL_INDEX = (7, 0, 12)
 def assigned_device(task: Task, backend: str | None, client_version: tuple[int, ...]) -> str:
     """The id of the device that `task` may use, and never that of another."""
     if not task.gpu_type:
-        return "host" if backend is None else _cpu_device(backend)
+        return "host" if backend is None else cpu_device(backend)
     devices = selection.devices()
     cuda = f"cuda:{task.gpu_device_num}"
     if backend != "opencl" and task.gpu_type == "NVIDIA" and cuda in (d.id for d in devices):
@@ -27,10 +27,11 @@ def assigned_device(task: Task, backend: str | None, client_version: tuple[int, 
     )
 
 
-def _cpu_device(backend: str) -> str:
+def cpu_device(backend: str) -> str:
+    """The id of the best device of `backend` that is no GPU."""
     listed = [d for d in selection.devices() if d.backend == backend and not d.is_gpu]
     if not listed:
-        raise DeviceError(f"the client assigned no GPU, and {backend} offers no CPU")
+        raise DeviceError(f"the client assigned no GPU, and {backend} has no CPU device")
     return listed[0].id
 
 

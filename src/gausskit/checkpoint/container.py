@@ -17,8 +17,10 @@ import json
 import math
 import os
 import struct
+import threading
 import zlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,20 +83,24 @@ def stored_type(array: NDArray[Any]) -> np.dtype[Any]:
     return array.dtype.newbyteorder("<")
 
 
-def chunks(array: NDArray[Any]) -> Iterator[memoryview]:
+def chunks(array: NDArray[Any], cancel: threading.Event) -> Iterator[memoryview]:
     """The bytes of `array` as they are stored, in bounded memory whatever its strides."""
+    if cancel.is_set():
+        raise CancelledError
     dtype = stored_type(array)
     if array.nbytes <= _CHUNK_BYTES:
         yield np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data
     elif len(array) == 1:
-        yield from chunks(array[0])
+        yield from chunks(array[0], cancel)
     else:
         step = max(1, _CHUNK_BYTES * len(array) // array.nbytes)
         for start in range(0, len(array), step):
-            yield from chunks(array[start : start + step])
+            yield from chunks(array[start : start + step], cancel)
 
 
-def write(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Rows]) -> int:
+def write(
+    path: Path, header: Mapping[str, Any], arrays: Mapping[str, Rows], cancel: threading.Event
+) -> int:
     """Write and sync a file, and return its checksum. A failure leaves no file."""
     for name, rows in arrays.items():
         if rows.array.ndim == 0:
@@ -110,7 +116,7 @@ def write(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Rows]) -> 
         with path.open("wb") as file:
             file.write(opening)
             for rows in arrays.values():
-                for chunk in chunks(rows.array):
+                for chunk in chunks(rows.array, cancel):
                     checksum = zlib.crc32(chunk, checksum)
                     file.write(chunk)
             file.write(_CHECKSUM.pack(checksum))

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from gausskit.resume import Job, Ranks, Rows
 _CRC_POLYNOMIAL = 0xEDB88320  # with its bits reversed, as are zlib's checksums: x⁰ is bit 31
 
 
-def fingerprint(job: Job, ranks: Ranks) -> dict[str, Any]:
+def fingerprint(job: Job, ranks: Ranks, cancel: Event) -> dict[str, Any]:
     """Describe `job` in a way that is the same on any machine and any number of ranks."""
-    return {name: _describe(job[name], ranks) for name in sorted(job)}
+    return {name: _describe(job[name], ranks, cancel) for name in sorted(job)}
 
 
 def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
@@ -25,23 +26,23 @@ def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     return "; ".join(f"{name} was {saved.get(name)} and is {wanted.get(name)}" for name in names)
 
 
-def _describe(value: Any, ranks: Ranks) -> Any:
+def _describe(value: Any, ranks: Ranks, cancel: Event) -> Any:
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
         value = value.item()
     if isinstance(value, np.ndarray):
-        return _spell_array(value, len(value), _checksum(value))
+        return _spell_array(value, len(value), _checksum(value, cancel))
     if isinstance(value, Rows):
         slab = value.array
         rows = checksum = 0
-        slabs = ranks.allgather((value.start, len(slab), slab.nbytes, _checksum(slab)))
+        slabs = ranks.allgather((value.start, len(slab), slab.nbytes, _checksum(slab, cancel)))
         for _, count, size, slab_checksum in sorted(slabs):
             rows += count
             checksum = _joined_checksum(checksum, slab_checksum, size)
         return _spell_array(slab, rows, checksum)
     if isinstance(value, Mapping):
-        return fingerprint({str(name): item for name, item in value.items()}, ranks)
+        return fingerprint({str(name): item for name, item in value.items()}, ranks, cancel)
     if isinstance(value, list | tuple):
-        return [_describe(item, ranks) for item in value]
+        return [_describe(item, ranks, cancel) for item in value]
     if isinstance(value, complex) or value != value:  # JSON has no complex, and NaN equals nothing
         return repr(value)
     if value is None or isinstance(value, str | int | float):
@@ -54,9 +55,9 @@ def _spell_array(array: Any, rows: int, checksum: int) -> str:
     return f"{stored_type(array).name} {shape} crc32 {checksum:08x}"
 
 
-def _checksum(array: Any) -> int:
+def _checksum(array: Any, cancel: Event) -> int:
     checksum = 0
-    for chunk in chunks(array):
+    for chunk in chunks(array, cancel):
         checksum = zlib.crc32(chunk, checksum)
     return checksum
 

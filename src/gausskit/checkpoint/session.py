@@ -3,8 +3,9 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from gausskit.checkpoint.ranks import Alone
 from gausskit.checkpoint.signals import HeldSignals
 from gausskit.checkpoint.store import Store
+from gausskit.errors import CheckpointError
 from gausskit.resume import Job, Ranks, Restored, Rows, Session
 
 DEFAULT_PERIOD = 60.0
@@ -36,7 +38,7 @@ class Checkpoint:
         a warning, if the newest is damaged.
     every
         Seconds of work between saves. The default is 60, or 100 times as long as the last save
-        took if that is more.
+        held the run up if that is more; a batch then writes its finished part while it goes on.
 
     Raises
     ------
@@ -80,7 +82,9 @@ class Checkpoint:
                 log.info("resuming from %s at %s", restored.path, restored.note)
             # Until here there is nothing to save, so Ctrl-C need not wait.
             signals = stack.enter_context(HeldSignals())
-            yield _Session(store, restored, self.every, ranks, signals)
+            session = _Session(store, restored, self.every, ranks, signals)
+            stack.callback(session.close)
+            yield session
 
 
 class _Session:
@@ -94,6 +98,8 @@ class _Session:
     ) -> None:
         self._store, self._every, self._ranks, self._signals = store, every, ranks, signals
         self.restored = restored
+        self._writer = ThreadPoolExecutor(1, "checkpoint")
+        self._under_way: Future[Callable[[], None]] | None = None
         self._schedule(last_save_took=0.0)
 
     def _schedule(self, last_save_took: float) -> None:
@@ -103,6 +109,10 @@ class _Session:
         self._next_save = time.monotonic() + period
 
     def due(self) -> bool:
+        if self._under_way and not self._signals.pending:
+            if not self._under_way.done():
+                return False
+            self._commit_under_way()
         mine = bool(self._signals.pending) or time.monotonic() >= self._next_save
         return any(self._ranks.allgather(mine))
 
@@ -115,9 +125,39 @@ class _Session:
         append: bool = False,
     ) -> None:
         began = time.monotonic()
-        self._store.save(values, arrays, note, append)
+        self._commit_under_way()
+        state = dict(values), dict(arrays), note, append
+        if append and self._may_write_behind(arrays):
+            self._under_way = self._writer.submit(self._store.prepare, *state)
+            self._schedule(last_save_took=0.0)
+            return
+        self._store.prepare(*state)()
         self._schedule(time.monotonic() - began)
         if number := max(self._ranks.allgather(self._signals.pending)):
             if self._ranks.rank == 0:
                 log.info("saved %s at %s; run again to resume", self._store.path, note)
             self._signals.deliver(number)
+
+    def _may_write_behind(self, arrays: Mapping[str, NDArray[Any] | Rows]) -> bool:
+        """Appended rows cost as much however seldom they are saved, but they never change."""
+        return (
+            self._every is None
+            and isinstance(self._ranks, Alone)
+            and not self._signals.pending
+            and all(isinstance(array, Rows) for array in arrays.values())
+        )
+
+    def _commit_under_way(self) -> None:
+        if self._under_way:
+            commit, self._under_way = self._under_way.result(), None
+            commit()
+
+    def close(self) -> None:
+        """A run that has ended does not wait for rows that are still being written."""
+        self._store.cancel.set()
+        self._writer.shutdown()
+        if self._under_way and self._under_way.exception() is None:
+            # The run has its result, or an error of its own; neither gives way to a full disk.
+            with suppress(CheckpointError):
+                self._store.cancel.clear()
+                self._commit_under_way()

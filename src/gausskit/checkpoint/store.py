@@ -8,8 +8,9 @@ two list by name and checksum. A state counts once ``FILE.new`` has been renamed
 import os
 import secrets
 import sys
+import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +60,7 @@ class Store:
 
     def __init__(self, path: Path, job: Job, ranks: Ranks) -> None:
         self.path = path
+        self.cancel = threading.Event()  # makes a `prepare` in another thread give up
         self._previous, self._new, self._lock, self._folder = (
             _beside(path, end) for end in ("previous", "new", "lock", "parts")
         )
@@ -73,7 +75,7 @@ class Store:
     def _fingerprint(self) -> dict[str, Any]:
         # Not taken at the start: a batch that ends before its first save never reads itself twice.
         if self._described is None:
-            self._described = fingerprint(self._job, self._ranks)
+            self._described = fingerprint(self._job, self._ranks, self.cancel)
         return self._described
 
     def lock(self, stack: ExitStack) -> None:
@@ -156,14 +158,14 @@ class Store:
         files = [str(path) for path in (self.path, self._previous) if path.exists()]
         return f"Name another file, or delete {' and '.join(files)} to start from the beginning"
 
-    def save(
+    def prepare(
         self,
         values: Mapping[str, Any],
         arrays: Mapping[str, NDArray[Any] | Rows],
         note: str,
         append: bool,
-    ) -> None:
-        """Make this the newest state, and the one that was newest the previous one."""
+    ) -> Callable[[], None]:
+        """Write the parts, and return the call that makes this the newest state."""
         rows = {name: item for name, item in arrays.items() if isinstance(item, Rows)}
         whole = {name: Rows(item, 0) for name, item in arrays.items() if not isinstance(item, Rows)}
         if self._rank_count == 1 and not append:  # one file is easier to copy than a folder
@@ -173,9 +175,9 @@ class Store:
         for written in on_each(self._ranks, lambda: self._write_part(rows)):
             parts.update(written)
 
-        def commit() -> None:
+        def replace_newest() -> None:
             with self._writing():
-                container.write(self._new, header, whole)
+                container.write(self._new, header, whole, self.cancel)
                 # A damaged file must not take the place of the sound one before it.
                 if self._newest_is_sound and self.path.exists():
                     self.path.replace(self._previous)
@@ -183,8 +185,11 @@ class Store:
                 _sync_folder(self.path.parent)
             _delete_parts(self._folder, but={*parts, *self._parts})
 
-        on_first(self._ranks, commit)
-        self._parts, self._newest_is_sound = parts, True
+        def commit() -> None:
+            on_first(self._ranks, replace_newest)
+            self._parts, self._newest_is_sound = parts, True
+
+        return commit
 
     def _write_part(self, rows: Mapping[str, Rows]) -> dict[str, int]:
         if not rows:
@@ -192,7 +197,7 @@ class Store:
         name = f"{secrets.token_hex(8)}{_PART_SUFFIX}"
         with self._writing():
             self._folder.mkdir(exist_ok=True)
-            checksum = container.write(self._folder / name, {}, rows)
+            checksum = container.write(self._folder / name, {}, rows, self.cancel)
             _sync_folder(self._folder)
         return {name: checksum}
 

@@ -1,0 +1,19 @@
+<app_info>
+    <app>
+        <name>gausskit</name>
+    </app>
+    <file_info>
+        <name>gausskit_1.00_x86_64-pc-linux-gnu</name>
+        <executable/>
+    </file_info>
+    <app_version>
+        <app_name>gausskit</app_name>
+        <version_num>100</version_num>
+        <api_version>7.20.5</api_version>
+        <avg_ncpus>1</avg_ncpus>
+        <file_ref>
+            <file_name>gausskit_1.00_x86_64-pc-linux-gnu</file_name>
+            <main_program/>
+        </file_ref>
+    </app_version>
+</app_info>

@@ -1,0 +1,54 @@
+"""Workunits with binary results: a heat problem, and a batch of inversions."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gausskit import heat
+from gausskit.boinc.app import App
+from gausskit.boinc.inversion import forget_checkpoints
+from gausskit.formats.atomic import atomic_output
+from gausskit.formats.reading import load
+from gausskit.linalg.api import inv_ex
+
+_CHECKPOINT = "checkpoint"
+
+log = logging.getLogger("gausskit.boinc")
+
+
+def run_batch(app: App, device: str | None) -> None:
+    """Invert the stack in ``input``. A matrix with no inverse is a finding, and no failure."""
+    a = load(app.resolve("input"), mmap=True)
+    if a.ndim < 3:
+        raise ValueError(f"--batch needs a stack of matrices, but the input has shape {a.shape}")
+    result = inv_ex(a, device=device, progress=app.progress, checkpoint=app.checkpoint(_CHECKPOINT))
+    flagged = np.count_nonzero(result.status)
+    log.info("inverted %d matrices on %s; %d flagged", result.status.size, result.device, flagged)
+    with atomic_output(app.resolve("output")) as file:
+        np.savez(file, value=result.value, status=result.status, rcond=result.rcond)
+    forget_checkpoints(app, _CHECKPOINT)
+
+
+def run_heat(
+    app: App, device: str | None, u: NDArray[Any], options: Mapping[str, Any], *, steady: bool
+) -> bool:
+    """Write the final field to ``output``, and say whether it met its tolerance, if it has one."""
+
+    def report(now: heat.Snapshot) -> None:
+        # A run that only a tolerance ends has no known length; the client then makes a guess.
+        app.progress(now.steps / now.total_steps if now.total_steps else 0.0)
+
+    result: Any
+    if steady:
+        result = heat.steady(u, **options, device=device, progress=app.progress)
+    else:
+        checkpoint = app.checkpoint(_CHECKPOINT)
+        result = heat.evolve(u, **options, device=device, callback=report, checkpoint=checkpoint)
+    log.info("computed a field of shape %s on %s", u.shape, result.device)
+    with atomic_output(app.resolve("output")) as file:
+        np.save(file, result.u)
+    forget_checkpoints(app, _CHECKPOINT)
+    return bool(result.converged) or not (steady or "tol" in options)
