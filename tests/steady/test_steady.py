@@ -186,7 +186,7 @@ def test_bad_input(any_device):
         steady(u, source=1e38, device=any_device)
     with pytest.raises(ValueError, match="tol must be positive"):
         steady(u, tol=0, device=any_device)
-    with pytest.raises((MemoryError, gk.DeviceError), match="needs .* [TP]iB"):
+    with pytest.raises((MemoryError, gk.DeviceError), match=r"needs .* [TP]iB"):
         steady(np.broadcast_to(np.float32(0), (20_000,) * 3), device=any_device)
     u[3, 3] = np.nan
     with pytest.raises(ValueError, match="u must be finite"):

@@ -11,7 +11,7 @@ import numpy as np
 from gausskit.heat.host import Material, with_ghosts
 from gausskit.heat.islands import free_box
 from gausskit.heat.multigrid import Network, V
-from gausskit.heat.network import Array, HostNetwork, quotient
+from gausskit.heat.network import Array, HostNetwork, layers, quotient
 from gausskit.heat.problem import Problem
 
 
@@ -23,6 +23,8 @@ class Blocks(NamedTuple):
     gross: Array
     """The magnitudes of the sources."""
     capacity: Array
+    local_error: Array
+    """The most that one cell would have to change, its neighbours staying, to be in balance."""
     conductance: Array
     """For each axis, the sum of the conductances of the block's lines of cells, end to end.
 
@@ -109,28 +111,33 @@ class HostBalance:
 
     def _blocks_of_rows(self, field: Array, edges: Sequence[Array]) -> Blocks:
         problem, rows = self._problem, range(edges[0][0], edges[0][-1])
-        shape = (len(rows), *problem.shape[1:])
+        shape, every_axis = (len(rows), *problem.shape[1:]), range(problem.ndim)
 
         def own(values: object) -> Array:
             whole = np.broadcast_to(np.asarray(values), problem.shape)
             return whole[rows.start : rows.stop]
 
-        def summed(values: Array, axes: Sequence[int] = range(problem.ndim)) -> Array:
+        def reduced(
+            values: Array, axes: Sequence[int] = every_axis, by: np.ufunc = np.add
+        ) -> Array:
             for axis in axes:
-                starts = edges[axis][:-1] - edges[axis][0]
-                values = np.add.reduceat(values, starts, axis, np.float64)
+                values = by.reduceat(values, edges[axis][:-1] - edges[axis][0], axis, np.float64)
             return values
 
         uniform = isinstance(problem.conductivity, float)
         resistivity = np.ones(shape) if uniform else quotient(2, own(problem.conductivity))
-        conductances = []
+        conductances, around = [], np.zeros(shape)
         for axis, links in enumerate(self._material.scheme.axes):
-            lines = quotient(links.weight, summed(resistivity, [axis]))
-            conductances.append(summed(lines, [a for a in range(problem.ndim) if a != axis]))
+            lines = quotient(links.weight, reduced(resistivity, [axis]))
+            conductances.append(reduced(lines, [a for a in every_axis if a != axis]))
+            between = self._material.conductances(rows, axis)
+            around += between[layers(axis, 0, -1)] + between[layers(axis, 1, None)]
+        inflow = self._inflow(field, rows)
         return Blocks(
-            heat=summed(self._inflow(field, rows)),
-            gross=summed(np.abs(self._material.sources(rows))),
-            capacity=summed(own(problem.capacity)),
+            heat=reduced(inflow),
+            gross=reduced(np.abs(self._material.sources(rows))),
+            capacity=reduced(own(problem.capacity)),
+            local_error=reduced(quotient(np.abs(inflow), around), by=np.maximum),
             conductance=np.stack(conductances, axis=-1),
         )
 

@@ -77,7 +77,7 @@ class DeviceBalance:
         corners = np.stack([*firsts, *sizes], axis=-1).reshape(-1, 6).astype(np.int64)
         lanes = 1 if len(edges) == 1 or self._device.limits.cpu_kernels else _LANES_PER_BLOCK
         table = self._device.to_device(corners)
-        out = self._kernels.empty((len(corners), lanes, 6))
+        out = self._kernels.empty((len(corners), lanes, 7))
         self._device.zero(out)
         at_once = math.ceil(len(corners) * _CELLS_PER_LAUNCH / field.size)
         for start in range(0, len(corners), at_once):
@@ -85,9 +85,15 @@ class DeviceBalance:
             count = some.shape[0]
             arguments = (count, lanes, some, out[start:], field)
             self._kernels.launch("sum_blocks", count * lanes, *self._problem, *arguments)
-        sums = self._device.to_host(out).sum(axis=1, dtype=np.float64)
-        sums = sums.reshape(*(len(cuts) - 1 for cuts in edges), 6)
-        return Blocks(sums[..., 0], sums[..., 1], sums[..., 2], sums[..., 6 - len(edges) :])
+        found = self._device.to_host(out).reshape(*(len(cuts) - 1 for cuts in edges), lanes, 7)
+        sums = found.sum(axis=-2, dtype=np.float64)
+        return Blocks(
+            heat=sums[..., 0],
+            gross=sums[..., 1],
+            capacity=sums[..., 2],
+            local_error=found[..., 3].max(axis=-1),
+            conductance=sums[..., -len(edges) :],
+        )
 
     def to_host(self, values: Array) -> NDArray[Any]:
         return self._device.to_host(values)

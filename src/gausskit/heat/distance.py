@@ -21,6 +21,8 @@ from gausskit.heat.problem import Field, Problem
 from gausskit.heat.scheme import make_scheme
 
 _MOST_BLOCKS = (120, 1024, 4096)
+_CELLS_PER_ROD_BLOCK = 4096
+_MOST_ROD_BLOCKS = 16384
 # A smaller field is fetched, which is quicker than compiling a kernel for it.
 _SUMMED_ON_DEVICE_FROM = 1 << 16
 _ACCURACY = 0.02
@@ -38,9 +40,13 @@ def block_edges(problem: Problem) -> list[Array]:
     free = free_box(problem.shape, problem.faces)
     cells = [max(part.stop - part.start, 1) for part in free]
     counts = [1] * problem.ndim
+    most = _MOST_BLOCKS[problem.ndim - 1]
+    if problem.ndim == 1:
+        # A block of a rod is one work-item's, so a long rod needs many.
+        most = min(max(most, cells[0] // _CELLS_PER_ROD_BLOCK), _MOST_ROD_BLOCKS)
     while divisible := [axis for axis, count in enumerate(counts) if count < cells[axis]]:
         axis = max(divisible, key=lambda a: cells[a] * problem.spacing[a] / counts[a])
-        room = _MOST_BLOCKS[problem.ndim - 1] * counts[axis] // math.prod(counts)
+        room = most * counts[axis] // math.prod(counts)
         if room == counts[axis]:
             break
         counts[axis] = min(2 * counts[axis], cells[axis], room)
@@ -69,9 +75,11 @@ def coarse_distance(problem: Problem, edges: Sequence[Array], blocks: Blocks) ->
     if islands.net_source(heat, blocks.gross[free], math.sqrt(np.finfo(problem.dtype).eps)):
         return math.inf
     heat = islands.balanced(heat)
+    # A poor conductor thinner than a block can be further off than the block is.
+    local_error = float(blocks.local_error[free].max())
     scale = float(np.abs(heat).max())
     if not scale:
-        return 0.0
+        return local_error
 
     widths = [
         step * cuts[-1] / len(cuts) for step, cuts in zip(problem.spacing, edges, strict=True)
@@ -80,7 +88,8 @@ def coarse_distance(problem: Problem, edges: Sequence[Array], blocks: Blocks) ->
     for x, correction in itertools.islice(multigrid.iterates(heat / scale), _MOST_ITERATIONS):
         if correction <= _ACCURACY * multigrid.coverage * np.abs(x).max():
             break
-    return scale * float(np.abs(x - islands.mean(x, blocks.capacity[free])).max())
+    smooth_error = scale * float(np.abs(x - islands.mean(x, blocks.capacity[free])).max())
+    return max(smooth_error, local_error)
 
 
 def _coarse_network(problem: Problem, edges: Sequence[Array], blocks: Blocks) -> HostNetwork:

@@ -78,13 +78,8 @@ def _resolve_device(team: Team, given: Arguments, schedule: Schedule) -> Device 
         return place
     if place == "host" or all_small:
         return None
-    able = [
-        d
-        for d in selection.devices()
-        if d.backend != "host" and "Oclgrind" not in d.name
-        if d.float64 or problem.dtype.itemsize == 4
-    ]
-    name = _by_rank(team, able)
+    real = filter(selection.is_real, selection.devices())
+    name = _by_rank(team, [d for d in real if d.float64 or problem.dtype.itemsize == 4])
     return None if name is None else selection.open_device(name)
 
 

@@ -58,7 +58,7 @@ class HostNetwork:
 
     def residual(self, b: Array, x: Array) -> Array:
         flow = self.outflow(x)
-        return np.subtract(b, flow, out=flow)  # type: ignore[no-any-return]
+        return np.subtract(b, flow, out=flow)
 
     def relax(self, b: Array, x: Array | None, weight: float) -> Array:
         result: Array = self._resistance * (b if x is None else self.residual(b, x))
@@ -159,7 +159,8 @@ class HostNetwork:
     def _at_links(self, values: Array, axis: int) -> Array:
         """The mean of the values at each link's two ends."""
         ends = self._beyond_ends(values, axis, otherwise=values)
-        return (ends[layers(axis, 0, -1)] + ends[layers(axis, 1, None)]) / 2
+        means: Array = (ends[layers(axis, 0, -1)] + ends[layers(axis, 1, None)]) / 2
+        return means
 
     def _beyond_ends(self, values: Array, axis: int, *, otherwise: Array) -> Array:
         """`values` with a layer added at each end: wrapped round, or else `otherwise`'s own end."""

@@ -13,11 +13,11 @@ import numpy as np
 from gausskit.device import selection
 from gausskit.device.contract import Device
 from gausskit.device.copying import copy
+from gausskit.device.host_memory import require_host_memory
 from gausskit.heat.arguments import Arguments, read_arguments
 from gausskit.heat.balance import HostBalance
 from gausskit.heat.boundaries import Boundary
 from gausskit.heat.device_balance import DeviceBalance
-from gausskit.heat.host import require_host_memory
 from gausskit.heat.problem import DeviceArray, Field, Problem, positive_number
 from gausskit.heat.refinement import Goal, Outcome, refine
 from gausskit.heat.schedule import whole_number
@@ -156,7 +156,7 @@ def _memory(problem: Problem) -> tuple[int, str, int]:
 
 def _on_host(given: Arguments, goal: Goal) -> tuple[Field, Outcome]:
     problem = given.problem
-    require_host_memory(*_memory(problem)[:2])
+    require_host_memory(*_memory(problem)[:2], "Use float32, or a coarser grid.")
     # Overflow is reported from the values, as it is for a device.
     with np.errstate(over="ignore", invalid="ignore"):
         start = np.array(given.u, problem.dtype, order="C")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from gausskit.cli.matrices import CheckpointEveryOption, CheckpointOption
 from gausskit.cli.options import (
     DeviceOption,
     JsonOption,
@@ -14,6 +15,8 @@ from gausskit.cli.options import (
     examples,
     new_app,
 )
+from gausskit.cli.reading import with_reading_options
+from gausskit.formats.table import Hints
 
 app = new_app()
 
@@ -43,6 +46,7 @@ class _OnceForAllRanks(TyperCommand):
         "mpiexec -n 4 gausskit heat big.toml --mpi --checkpoint big.ckpt -o big.npy",
     ),
 )
+@with_reading_options
 def heat(
     problem: Annotated[
         Path | None,
@@ -113,13 +117,8 @@ def heat(
     frames: Annotated[
         int, typer.Option("--frames", metavar="N", min=1, help="About how many frames to record.")
     ] = 48,
-    checkpoint: Annotated[
-        Path | None, _option("--checkpoint", "FILE", "Save the run here, and resume from here.")
-    ] = None,
-    checkpoint_every: Annotated[
-        float | None,
-        _option("--checkpoint-every", "SECONDS", "The time between saves. Default: about 60."),
-    ] = None,
+    checkpoint: CheckpointOption = None,
+    checkpoint_every: CheckpointEveryOption = None,
     mpi: Annotated[
         bool, typer.Option("--mpi", help="Share the grid among the processes of mpiexec or srun.")
     ] = False,
@@ -131,6 +130,8 @@ def heat(
     as_json: JsonOption = False,
     timing: TimingOption = False,
     quiet: QuietOption = False,
+    *,
+    hints: Hints,
 ) -> None:
     """Simulate heat conduction on a regular grid of 1, 2 or 3 dimensions.
 
@@ -156,6 +157,7 @@ def heat(
     request = Request(
         problem=problem,
         flags=flags,
+        hints=hints,
         outputs=output or [],
         plots=plot or [],
         probes=probes,

@@ -9,7 +9,7 @@ import math
 import tomllib
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,10 @@ from gausskit.cli.heat.faces import Face, read_faces
 from gausskit.cli.heat.grid import AXES, Grid, cells_across
 from gausskit.cli.heat.plot import Labels
 from gausskit.cli.heat.table import Table, is_whole
+from gausskit.device.host_memory import require_host_memory
 from gausskit.formats.fields import read_cell_table
-from gausskit.formats.memory import require_memory
-from gausskit.formats.reading import load
+from gausskit.formats.reading import read
+from gausskit.formats.table import Hints
 from gausskit.heat.problem import check_values, field_dtype
 
 VERSION = 1
@@ -49,9 +50,17 @@ class Case:
 
 
 def read_case(
-    path: Path | None, flags: Mapping[str, Any], own_rows: Callable[[int], range] = range
+    path: Path | None,
+    flags: Mapping[str, Any],
+    own_rows: Callable[[int], range] = range,
+    *,
+    hints: Hints | None = None,
+    locate: Callable[[str], Path] | None = None,
 ) -> Case:
-    """Build the part of a problem that `own_rows` picks, given the number of all rows."""
+    """Build the part of a problem that `own_rows` picks, given the number of all rows.
+
+    `locate` finds the file for an array's name, which is otherwise looked for beside the problem.
+    """
     document = _read_document(path)
     sizes = document.table("grid", ("shape", "size", "dx", "dtype"))
     material = document.table("material", _DEFAULTS)
@@ -65,7 +74,7 @@ def read_case(
     for name in _DEFAULTS:
         material.override(name, flags[name])
         folder = path.parent if path and flags[name] is None else Path()
-        values[name] = _number_or_array(material, name, folder)
+        values[name] = _number_or_array(material, name, locate or folder.joinpath, hints or Hints())
     shape = _shape(sizes, material, values)
     faces = read_faces(document, flags["boundary"] or (), len(shape))
     grid = _grid(sizes, shape, faces, own_rows(shape[0]))
@@ -77,9 +86,10 @@ def read_case(
     in_boxes = {name for name in painted for box in boxes if name in box}
     in_boxes |= {"source" for box in boxes if "power" in box}
     per_cell = {"initial", *in_boxes, *(name for name in values if np.ndim(values[name]))}
-    require_memory(
+    require_host_memory(
         len(per_cell) * math.prod(grid.local_shape) * dtype.itemsize,
         f"a grid of {' × '.join(map(str, shape))} cells",
+        "Use float32, a coarser grid, or several machines with --mpi.",
     )
     for name, value in values.items():
         own = value[grid.rows.start : grid.rows.stop] if np.ndim(value) else value
@@ -152,16 +162,19 @@ def _read_run(document: Table, flags: Mapping[str, Any]) -> tuple[bool, dict[str
     return steady, stopping
 
 
-def _number_or_array(material: Table, name: str, folder: Path) -> Any:
+def _number_or_array(
+    material: Table, name: str, locate: Callable[[str], Path], hints: Hints
+) -> Any:
     value = material.get(name)
     if not isinstance(value, str):
         return material.number(name) if name in material else _DEFAULTS[name]
-    path = folder / value
+    path = locate(value)
     try:
-        is_table = path.suffix.lower() == ".csv"
-        array = read_cell_table(path) if is_table else None
+        array: NDArray[Any] | None = (
+            read_cell_table(path) if value.lower().endswith(".csv") else None
+        )
         # Mapped, so that each rank of an MPI run reads only its own rows.
-        array = load(path, mmap=True) if array is None else array
+        array = read(path, replace(hints, mmap=True)).values if array is None else array
     except FileNotFoundError:
         raise ValueError(
             f"{material.name(name)} must be a number or a file, but there is no file {path}"
@@ -171,7 +184,9 @@ def _number_or_array(material: Table, name: str, folder: Path) -> Any:
             f"{material.name(name)}: {path} must hold real numbers in 1, 2 or 3 dimensions, "
             f"but holds {array.dtype} of shape {array.shape}"
         )
-    return array
+    # One line of text is a rod. So is one row or column from a format that has only matrices.
+    is_rod = array.ndim == 2 and 1 in array.shape and not value.lower().endswith(".npy")
+    return array.ravel() if is_rod else array
 
 
 def _shape(sizes: Table, material: Table, values: Mapping[str, Any]) -> tuple[int, ...]:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.cli.heat.grid import AXES, Grid
+from gausskit.cli.plotting import STILL, new_figure
 
-STILL = (".png", ".svg", ".pdf")
 ANIMATED = ".gif"
+SUFFIXES = (*STILL, ANIMATED)
 
 _MOST_POINTS = (4000, 800, 800)
 # Beyond this ratio of sides a map is stretched, since at true scale it would be a line.
@@ -49,14 +48,6 @@ class Labels:
     length: str = ""
     time: str = ""
     temperature: str = ""
-
-
-def check(path: Path) -> None:
-    """Refuse, before a long run, a picture that could not be drawn after it."""
-    if path.suffix.lower() not in (*STILL, ANIMATED):
-        raise ValueError(f"{path}: a plot's name must end in {', '.join(STILL)} or {ANIMATED}")
-    if find_spec("matplotlib") is None:
-        raise ImportError("--plot needs Matplotlib: pip install 'gausskit[plot]'")
 
 
 def _handy(unit: str, magnitude: float) -> tuple[float, str]:
@@ -168,7 +159,7 @@ class Picture:
         return figure, show
 
     def _curve_axes(self) -> tuple[Any, NDArray[np.float64]]:
-        axes = _figure(7.2, 4.4).subplots()
+        axes = new_figure(7.2, 4.4).subplots()
         axes.set(xlabel=self._axis_label(0), ylabel=self._temperature_label)
         axes.set_xlim(0, self._grid.size[0] * self._scale)
         axes.ticklabel_format(useOffset=False)
@@ -207,14 +198,14 @@ class Picture:
         shapes = np.clip(true_shapes, 1 / _MOST_OBLONG, _MOST_OBLONG)
         if grid.ndim == 2:
             width = min(5.6, 5.6 / shapes[0])
-            figure = _figure(max(width + 1.9, 4.5), max(width * shapes[0] + 1.1, 2.4))
+            figure = new_figure(max(width + 1.9, 4.5), max(width * shapes[0] + 1.1, 2.4))
             panels = [figure.subplots()]
         elif max(shapes[1:]) < 0.6:
             # A plate: its two thin sections are stacked beside its face.
-            figure = _figure(10.4, max(4 * min(shapes[0], 1.3) + 1.3, 4 * sum(shapes[1:]) + 2.3))
+            figure = new_figure(10.4, max(4 * min(shapes[0], 1.3) + 1.3, 4 * sum(shapes[1:]) + 2.3))
             panels = list(figure.subplot_mosaic("ab;ac").values())
         else:
-            figure = _figure(12, 3 * min(max(shapes), 1.6) + 1.3)
+            figure = new_figure(12, 3 * min(max(shapes), 1.6) + 1.3)
             panels = list(figure.subplots(1, 3))
         setters: list[Callable[[Any], None]] = []
         for axes, view, plane, shape in zip(panels, self.views, planes, shapes, strict=True):
@@ -290,9 +281,3 @@ def _gif_palette() -> bytes:
 def _image_setter(image: Any) -> Callable[[Any], None]:
     rows, columns = image.get_array().shape
     return lambda values: image.set_data(values.reshape(columns, rows).T)
-
-
-def _figure(width: float, height: float) -> Any:
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(width, height), dpi=100, layout="constrained")

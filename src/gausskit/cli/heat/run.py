@@ -21,8 +21,10 @@ from gausskit.cli.heat import output, plot
 from gausskit.cli.heat.case import Case, read_case
 from gausskit.cli.heat.ranks import world
 from gausskit.cli.heat.recorder import Recorder
+from gausskit.cli.plotting import check_plot
 from gausskit.device import timing
 from gausskit.formats.atomic import check_writable
+from gausskit.formats.table import Hints
 from gausskit.resume import Ranks
 
 Progress = Callable[[float], None] | None
@@ -38,6 +40,7 @@ class Request:
 
     problem: Path | None
     flags: dict[str, Any]
+    hints: Hints
     outputs: list[Path]
     plots: list[Path]
     probes: Path | None
@@ -72,7 +75,7 @@ def run(request: Request) -> None:
 def _run(request: Request, ranks: Ranks, own_rows: Callable[[int], range]) -> None:
     clock = [perf_counter()]
     _check_files(request)
-    case = read_case(request.problem, request.flags, own_rows)
+    case = read_case(request.problem, request.flags, own_rows, hints=request.hints)
     _check_combination(request, case)
     recorder = Recorder(
         case, ranks, plots=request.plots, probes=request.probes, series=request.series
@@ -122,7 +125,7 @@ def _check_files(request: Request) -> None:
     for path in request.outputs:
         output.check(path)
     for path in request.plots:
-        plot.check(path)
+        check_plot(path, plot.SUFFIXES)
     for path in request.files:
         check_writable(path)
     seen = set()
@@ -155,7 +158,8 @@ def _check_combination(request: Request, case: Case) -> None:
 def _evolve(
     request: Request, case: Case, ranks: Ranks, recorder: Recorder, progress: Progress
 ) -> heat.Run:
-    shared = case.physics | {"device": request.device, "comm": ranks if request.mpi else None}
+    comm = ranks if request.mpi else None
+    shared: dict[str, Any] = {**case.physics, "device": request.device, "comm": comm}
     every = _steps_between_frames(request, case, shared) if recorder.wants_frames else None
     watcher = _Watcher(request, case, recorder, progress, every)
     checkpoint = None

@@ -1,0 +1,90 @@
+import math
+
+import numpy as np
+import pytest
+from heat.reference import random_problem
+from numpy.testing import assert_allclose
+from steady.direct import direct_steady
+
+from gausskit.heat import Convective, Flux, evolve, steady
+from gausskit.heat.balance import HostBalance
+from gausskit.heat.device_balance import DeviceBalance
+from gausskit.heat.distance import block_edges, distance_from_steady
+from gausskit.heat.problem import make_problem
+
+COOLED = Convective(h=0.05, ambient=3.0)
+
+
+def estimate(u, **problem):
+    return distance_from_steady(make_problem(u.shape, u.dtype, **problem), u)
+
+
+def test_a_rod_that_meets_tol_far_from_steady_says_so():
+    rod = np.zeros(1002)
+    rod[0], rod[-1] = 1, 10
+    with pytest.warns(RuntimeWarning, match=r"still about 8\.\d+ from its steady state"):
+        run = evolve(rod, tol=1e-3, dt=0.5, device="host")
+    assert run.steps == 4840
+    assert run.distance == pytest.approx(8.35, rel=0.02)
+
+
+def materials(kind, shape):
+    k = np.ones(shape)
+    if kind == "thin insulator":
+        k[shape[0] // 3] = 1e-4
+    elif kind == "layers":
+        k[shape[0] // 2 :] = 30
+    elif kind == "grains":
+        k[np.random.default_rng(0).random(shape) < 0.1] = 1e4
+    elif kind == "voids":
+        k[5::9][..., 4::9] = 0
+    return 2.0 if kind == "uniform" else k
+
+
+@pytest.mark.parametrize("kind", ["uniform", "thin insulator", "layers", "grains", "voids"])
+@pytest.mark.parametrize("shape", [(700,), (90, 70), (30, 22, 18)])
+def test_the_estimate_is_within_a_factor_of_two(shape, kind):
+    if kind == "voids" and len(shape) == 1:
+        shape = (*shape, 9)
+    boundary = [("fixed", COOLED), "periodic", (COOLED, Flux(0.01))][: len(shape)]
+    k = materials(kind, shape)
+    problem = {"conductivity": k, "source": 0.01 * (k > 0), "boundary": boundary, "dx": 0.5}
+    u = evolve(np.zeros(shape), steps=60, **problem, device="host").u
+    true = np.abs(steady(u, **problem, tol=1e-3, device="host").u - u).max()
+    assert 0.5 < estimate(u, **problem) / true < 2
+
+
+def test_an_insulated_grid_is_measured_from_its_mean():
+    u = np.cos(np.linspace(0, np.pi, 500))
+    capacity = np.repeat([1.0, 9.0], 250)
+    true = np.abs(u - np.average(u, weights=capacity)).max()
+    assert estimate(u, capacity=capacity, boundary="insulated") == pytest.approx(true, rel=0.02)
+    assert estimate(u, source=1e-9, boundary="insulated") == math.inf
+    assert estimate(u, boundary=(Flux(1e-3), Flux(-1e-3))) < 1
+
+
+def test_a_steady_field_is_at_no_distance():
+    u, problem = random_problem(0, (50, 60), np.float64, ["fixed", COOLED], ["source"])
+    assert estimate(direct_steady(u, **problem), **problem) < 1e-9
+    assert estimate(np.ones(2)) == 0
+
+
+@pytest.mark.parametrize("per_cell", [(), ("conductivity", "capacity", "source")])
+@pytest.mark.parametrize("shape", [(1000,), (70, 95), (21, 30, 19)])
+def test_devices_sum_the_blocks_as_the_host_does(device, shape, per_cell):
+    boundary = [("fixed", COOLED), "periodic", (Flux(1), "fixed")][: len(shape)]
+    u, arguments = random_problem(1, shape, np.float64, boundary, per_cell, source=0.3)
+    problem = make_problem(shape, u.dtype, **arguments)
+    edges = block_edges(problem)
+    with device.session():
+        found = DeviceBalance(problem, device).blocks(device.to_device(u), edges)
+    for ours, expected in zip(found, HostBalance(problem).blocks(u, edges), strict=True):
+        assert_allclose(ours, expected, rtol=1e-12, atol=1e-12)
+
+
+def test_a_large_field_is_summed_on_its_device(device):
+    u = np.zeros((300, 300), np.float32)
+    with pytest.warns(RuntimeWarning, match="from its steady state"):
+        run = evolve(u, source=1e-3, tol=1.0, device=device)
+    # The peak of the torsion function of a square.
+    assert run.distance == pytest.approx(1e-3 * 0.073671 * 299**2, rel=0.03)
