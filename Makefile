@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --ed
 COMMA := ,
 # A stamp's name holds the extras, so that asking for others installs them.
 RUNTIME := $(VENV)/installed-$(subst $(COMMA),-,$(EXTRAS))
-DEVICE ?= $$($(BIN)/python -c "import gausskit; print(gausskit.devices()[0].id)")
+DEVICE ?= $(shell $(BIN)/python -c "import gausskit; print(gausskit.devices()[0].id)")
 
 .PHONY: demo test lint bench clean
 
