@@ -186,11 +186,16 @@ def test_workspace_estimate_covers_what_is_allocated(device, monkeypatch):
 
 
 def test_no_race_or_stray_access(oclgrind):
-    with oclgrind.tuning.trying("blocked", {**SMALL_BLOCKS, "product_side": 8, "sweep_group": 64}):
-        check_random(oclgrind, F32, 70, 1)
+    rng = np.random.default_rng(4)
+    a, b = lapack.random(rng, (1, 40, 40), F32), lapack.random(rng, (1, 40, 1), F32)
+    # Groups this small give two blocks a tournament, and a sweep two steps.
+    sizes = {"leaf": 16, "panel_group": 32, "panel_rows": 1, "product_side": 8, "sweep_group": 32}
+    with oclgrind.tuning.trying("blocked", sizes):
+        assert inverse_ratio(a, run(oclgrind, "invert", a)[0]) < 30
+        check_solution(a, b, run(oclgrind, "solve", a, b)[0])
 
 
-@pytest.mark.parametrize(("dtype", "arch", "cluster"), [(F32, 90, 16), (C128, 75, 1)], ids=str)
+@pytest.mark.parametrize(("dtype", "arch", "cluster"), [(F32, 90, 16), (F64, 75, 1)], ids=str)
 def test_kernels_compile_for_cuda(nvrtc, dtype, arch, cluster):
     for name, group, defines in [
         ("panel", 256, {"WIDTH": 16, "CHUNK": 4, "ROWS": 2, "CLUSTER": cluster}),

@@ -273,7 +273,7 @@ class Device(ABC):
 
     @contextmanager
     def lane(self, number: int) -> Iterator[None]:
-        """Send commands to a side queue (0 is the session's), ordered only by ``mark`` and ``wait``.
+        """Send commands to a side queue, ordered only by ``mark`` and ``wait``. 0 is the main one.
 
         The session's queue must wait for a lane's last mark before its arrays are dropped.
         """
@@ -373,7 +373,7 @@ class Device(ABC):
 
     @abstractmethod
     def _drain_lanes(self) -> None:
-        """Wait for every lane, so that an interrupted call leaves nothing running on freed memory."""
+        """Wait for every lane, so an interrupted call leaves nothing running on freed memory."""
 
     @abstractmethod
     def _start_clock(self) -> None: ...

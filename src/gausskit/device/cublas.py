@@ -35,7 +35,7 @@ class Cublas:
             raise DeviceError(
                 f"cuBLAS cannot be loaded: {error}. Install the cuda12 or cuda13 extra."
             ) from error
-        operand = [c_void_p, c_int, c_int, c_longlong]
+        operand: list[Any] = [c_void_p, c_int, c_int, c_longlong]
         self._library.cublasGemmStridedBatchedEx.argtypes = [
             *[c_void_p, *[c_int] * 5, c_void_p],
             *[*operand, *operand, c_void_p, *operand],

@@ -27,8 +27,6 @@ class OpenCLKernel(Kernel):
         self, device: OpenCLDevice, program: Any, name: str, group: tuple[int, ...] | None
     ) -> None:
         self._device = device
-        self._program = program
-        self._name = name
         self._group = group
         self._handle = cl.Kernel(program, name)
         query, about = self._handle.get_work_group_info, cl.kernel_work_group_info
@@ -40,13 +38,9 @@ class OpenCLKernel(Kernel):
     ) -> None:
         if 0 in groups:
             return
-        device = self._device
         local = (*(group or self._group or ()), 1, 1, 1)[:3]
         counts = (*groups, 1, 1)
         items = (counts[0] * local[0], counts[1] * local[1], counts[2] * local[2])
-        # A recorded launch keeps its arguments in a kernel object of its own.
-        handle = self._handle if device._script is None else cl.Kernel(self._program, self._name)
-        set_buffer, set_bytes = handle._set_arg_multi, handle._set_arg_buf_multi
         buffers: list[Any] = []
         values: list[Any] = []
         position = 0
@@ -57,9 +51,13 @@ class OpenCLKernel(Kernel):
                 argument = argument.offset
             values += (position, _pack_index(argument) if isinstance(argument, int) else argument)
             position += 1
-        set_buffer(tuple(buffers))
-        set_bytes(tuple(values))
-        device._submit(cl.enqueue_nd_range_kernel, handle, items, local)
+        self._device._submit(self._enqueue, tuple(buffers), tuple(values), items, local)
+
+    def _enqueue(self, queue: Any, buffers: Any, values: Any, items: Any, local: Any) -> Any:
+        # What PyOpenCL's generated launchers call, without generating one for each kernel.
+        self._handle._set_arg_multi(buffers)
+        self._handle._set_arg_buf_multi(values)
+        return cl.enqueue_nd_range_kernel(queue, self._handle, items, local)
 
 
 class OpenCLDevice(Device):

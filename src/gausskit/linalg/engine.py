@@ -67,4 +67,4 @@ class Engine(Protocol):
         """NaN for a matrix whose status is 2 or 3. ``b`` is not checked."""
 
     def slogdet(self, device: Device, factors: Factors, sign: Array, logarithm: Array) -> None:
-        """As NumPy's: (count,) each, ``logarithm`` real. (0, -inf) if singular, NaN if not finite."""
+        """As NumPy's, with (count,) outputs: (0, -inf) if singular, NaN if not finite."""

@@ -1,5 +1,6 @@
 // Exchanges among the 32 lanes of an NVIDIA warp, in PTX, which CUDA and NVIDIA's OpenCL both take.
-// All 32 lanes must make each call. Kernels use these under HAS_SHUFFLES, and local memory otherwise.
+// All 32 lanes must make each call. Kernels use these under HAS_SHUFFLES, and local memory
+// otherwise.
 
 #define LANES 32
 

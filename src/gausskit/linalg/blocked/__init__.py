@@ -42,7 +42,8 @@ def invert(
     tensor: bool = False,
     progress: Progress = None,
 ) -> None:
-    whole = Task("invert", a.dtype, *a.shape[:2], tensor=tensor)
+    count, n, _ = a.shape
+    whole = Task("invert", a.dtype, count, n, tensor=tensor)
     for part, task, report in _parts(device, whole, progress):
         _kept_plan(device, task).run(a[part], None, out[part], _within(verdicts, part), report)
 
@@ -57,7 +58,8 @@ def solve(
     tensor: bool = False,
     progress: Progress = None,
 ) -> None:
-    whole = Task("solve", a.dtype, *b.shape, probed=True, tensor=tensor)
+    count, n, sides = b.shape
+    whole = Task("solve", a.dtype, count, n, sides, probed=True, tensor=tensor)
     for part, task, report in _parts(device, whole, progress):
         _kept_plan(device, task).run(a[part], b[part], out[part], _within(verdicts, part), report)
 
@@ -86,7 +88,8 @@ def factor(
 
 
 def solve_factored(device: Device, factors: Factors, b: Array, out: Array) -> None:
-    whole = Task("solve", b.dtype, *b.shape)
+    count, n, sides = b.shape
+    whole = Task("solve", b.dtype, count, n, sides)
     size, lu = whole.size, factors.lu
     padded = Array(lu.buffer, lu.dtype, (whole.count, size, size), lu.strides, lu.offset)
     products = Products(device, b.dtype)

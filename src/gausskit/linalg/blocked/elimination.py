@@ -31,7 +31,7 @@ def scratch_rows(size: int) -> int:
 
 
 def tensor_room(count: int, size: int, columns: int) -> tuple[int, int]:
-    """The shape of the scratch for split operands: a row for each queue that makes large products."""
+    """The shape of the scratch for split operands: a row for each queue with large products."""
     return 2, count * (size + columns) * 3 * TENSOR_DEPTH
 
 

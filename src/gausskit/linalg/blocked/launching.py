@@ -1,7 +1,6 @@
 """What the modules that launch the blocked engine's kernels share."""
 
 from pathlib import Path
-
 from typing import Any
 
 import numpy as np

@@ -7,6 +7,8 @@ from gausskit.linalg.blocked.launching import KERNELS, groups_for, stack
 _SOURCE = KERNELS / "moves.cl"
 _POSITIONS_SOURCE = KERNELS / "positions.cl"
 
+Arguments = tuple[Argument, ...]
+
 _CPU_RUN = 512
 _MOST_SHARES = 32
 
@@ -17,7 +19,7 @@ def shares_of(size: int) -> int:
 
 
 def load_matrix(device: Device, work: Array, a: Array, sums: Array, flags: Array) -> None:
-    given = (a, *a.strides, *a.shape[1:], 1, flags, False, sums, flags)
+    given: Arguments = (a, *a.strides, *a.shape[1:], 1, flags, False, sums, flags)
     _walk(device, "load", work, sums.shape[1], *stack(work), *work.shape[1:], *given)
 
 
@@ -25,12 +27,12 @@ def load_sides(
     device: Device, work: Array, b: Array, flags: Array, position: Array | None = None
 ) -> None:
     permuted = (flags, False) if position is None else (position, True)
-    given = (b, *b.strides, *b.shape[1:], 0, *permuted, work, flags)
+    given: Arguments = (b, *b.strides, *b.shape[1:], 0, *permuted, work, flags)
     _walk(device, "load", work, None, *stack(work), *work.shape[1:], *given)
 
 
 def store_sides(device: Device, out: Array, work: Array, status: Array, flags: Array) -> None:
-    answer = (out, *out.shape[1:], *stack(work), work.shape[1], flags, False, work)
+    answer: Arguments = (out, *out.shape[1:], *stack(work), work.shape[1], flags, False, work)
     _walk(device, "store", out, None, *answer, status, status.strides[0], flags)
 
 
@@ -43,12 +45,12 @@ def store_inverse(
     status: Array,
     flags: Array,
 ) -> None:
-    answer = (out, *out.shape[1:], *stack(work), work.shape[1], position, True, sums)
+    answer: Arguments = (out, *out.shape[1:], *stack(work), work.shape[1], position, True, sums)
     _walk(device, "store", out, sums.shape[1], *answer, status, status.strides[0], flags)
 
 
 def lift(device: Device, target: Array, origin: Array, *, upper_only: bool, reset: bool) -> None:
-    arguments = (*stack(target), *stack(origin), *origin.shape[1:], upper_only, reset)
+    arguments: Arguments = (*stack(target), *stack(origin), *origin.shape[1:], upper_only, reset)
     _walk(device, "lift", origin, None, *arguments)
 
 

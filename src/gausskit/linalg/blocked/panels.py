@@ -37,7 +37,7 @@ class Panels:
         self._head = device.empty((count, self.width, self.width), work.dtype)
 
     def factor(self, top: int, swapped: range, solved_to: int) -> None:
-        """Factor the leaf at (top, top), swap rows across ``swapped``, and finish U to its right."""
+        """Factor the leaf at (top, top), swap rows across ``swapped``, and extend its rows of U."""
         bottom = top + self.width
         panel = self._work[:, top:, top:bottom]
         pivots = self._pivots[:, top:bottom]

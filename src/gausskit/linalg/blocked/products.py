@@ -22,11 +22,11 @@ _GPU_SOURCE = KERNELS / "product.cl"
 _CPU_SOURCE = KERNELS / "product_cpu.cl"
 _SPLIT_SOURCE = KERNELS / "split.cl"
 
-# Multiply-adds in one launch, at most: well inside a desktop's watchdog, and Ctrl-C's second.
-_LONGEST_ON_GPU = 1 << 37
-_LONGEST_ON_CPU = 1 << 31
+# Real multiply-adds in one launch, at most, for each compute unit. That is a third of a second on a
+# core or in a consumer card's float64: inside a desktop's watchdog, and Ctrl-C's second.
+_LONGEST_PER_UNIT = 1 << 30
 
-TENSOR_DEPTH = 512
+TENSOR_DEPTH = 1024
 # Below this many rows or columns, splitting the operands costs more than it saves.
 _SMALLEST_TENSOR_SIDE = 512
 
@@ -42,7 +42,7 @@ class Pacer:
         self._device = device
         self._total = multiply_adds
         self._progress = progress
-        self._interval = (_LONGEST_ON_GPU if device.info.is_gpu else _LONGEST_ON_CPU) // 32
+        self._interval = device.limits.compute_units * _LONGEST_PER_UNIT // 32
         self._queued = 0
         self._marked = 0
         self._marks: deque[tuple[Any, int]] = deque()
@@ -65,6 +65,8 @@ class Products:
         self._device = device
         self._dtype = dtype
         self._sizes = device.tuning("blocked", dtype)
+        per_unit = _LONGEST_PER_UNIT // (4 if dtype.kind == "c" else 1)
+        self._longest = device.limits.compute_units * per_unit
         self.pacer: Pacer | None = None
 
     def subtract(self, c: Array, a: Array, b: Array, tensor_room: Array | None = None) -> None:
@@ -74,9 +76,8 @@ class Products:
         work = count * rows * columns * inner
         if not work:
             return
-        longest = _LONGEST_ON_GPU if self._device.info.is_gpu else _LONGEST_ON_CPU
         side = max(rows, columns, inner)
-        if work > longest and side > UNIT:
+        if work > self._longest and side > UNIT:
             cut = round_up(side // 2, 128 if side > 256 else UNIT)
             for part in (slice(cut), slice(cut, None)):
                 if side == inner:

@@ -17,7 +17,8 @@ FUNCTION uint shared_address(const void *pointer) { return __cvta_generic_to_sha
 FUNCTION uint address_in_block(const void *pointer, int block)
 {
     uint address;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(block));
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(address) : "r"(shared_address(pointer)), "r"(block));
     return address;
 }
 
@@ -63,6 +64,7 @@ FUNCTION const Pivot *cluster_best(Post *post, const Pivot *best, int column)
     } while (!arrived);
 
     const int block = local_id(0) % CLUSTER;
-    const uint key = lane_max((post->inbox[side][block].key & ~HOLDER_BITS) | (HOLDER_BITS - block));
+    const uint size = post->inbox[side][block].key & ~HOLDER_BITS;
+    const uint key = lane_max(size | (HOLDER_BITS - block));
     return &post->inbox[side][HOLDER_BITS - (key & HOLDER_BITS)];
 }

@@ -1,8 +1,8 @@
 // The copies into, within and out of the padded working matrix.
 //
-// Each kernel walks a rectangle. Group (x, y, matrix) takes GROUP_X * RUN columns over the y-th share
-// of the rows, and a work-item takes RUN adjacent columns: 1 on a GPU, where neighbours coalesce,
-// and many on a CPU. Column sums are left per share, in `sums` (matrix, share, column).
+// Each kernel walks a rectangle. Group (x, y, matrix) takes GROUP_X * RUN columns over the y-th
+// share of the rows, and a work-item takes RUN adjacent columns: 1 on a GPU, where neighbours
+// coalesce, and many on a CPU. Column sums are left per share, in `sums` (matrix, share, column).
 
 #include "flags.cl"
 
@@ -22,7 +22,8 @@ FUNCTION void keep_sums(GLOBAL real *sums, const real *totals, index_t left, ind
 
 // Copies `given` (rows x columns, any strides) into `work`, padding it with `diagonal` times the
 // identity. With `is_permuted`, row i goes to row position[i].
-KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t all_rows, index_t all_columns,
+KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t all_rows,
+            index_t all_columns,
             ARRAY(const scalar, given), index_t given_stride, index_t row_step, index_t column_step,
             index_t rows, index_t columns, index_t diagonal,
             ARRAY(const int, position), index_t is_permuted, ARRAY(real, sums), ARRAY(uint, flags))
@@ -54,8 +55,8 @@ KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t all_rows
     if (!all_finite) atomic_or(flags + flags_offset + matrix, BAD_INPUT);
 }
 
-// Copies the answer into packed `out`, or NaN where there is none. With `is_inverse`, column j comes
-// from column position[j], and the column sums are kept.
+// Copies the answer into packed `out`, or NaN where there is none. With `is_inverse`, column j
+// comes from column position[j], and the column sums are kept.
 KERNEL store(ARRAY(scalar, out), index_t rows, index_t columns,
              ARRAY(const scalar, work), index_t pitch, index_t stride, index_t all_rows,
              ARRAY(const int, position), index_t is_inverse, ARRAY(real, sums),

@@ -98,17 +98,19 @@ KERNEL CLUSTERED factor_panel(
     open_post(&post);
 #endif
 
+    int own_choice = 0;
+    int met_zero = 0;
     ROLLED for (int done = 0; done < WIDTH; done += CHUNK) {
         UNROLL for (int c = 0; c < CHUNK; c++) {
             const int column = done + c;
             uint key = 0;
-            int candidate = 0;
+            int candidate = -2;
             scalar entry = values[0][c];
             UNROLL for (int r = 0; r < ROWS; r++) {
                 const uint row_key = is_open[r] ? key_of(values[r][c]) : 0;
                 if (row_key > key) {
                     key = row_key;
-                    candidate = r;
+                    candidate = position[r];
                     entry = values[r][c];
                 }
             }
@@ -118,11 +120,16 @@ KERNEL CLUSTERED factor_panel(
             const scalar own_inverse = pivot_inverse(entry, own_boost);
 
             if (group_max(key, keys) == key) {
+                // Finished columns are published as zeros, so that the update needs no branches.
                 UNROLL for (int r = 0; r < ROWS; r++)
-                    if (r == candidate) {
-                        STORE_PACKETS(LOCAL, best.row, values[r], WIDTH);
-                        best.position = position[r];
-                    }
+                    if (position[r] == candidate)
+                        UNROLL for (int first = 0; first < WIDTH; first += CHUNK)
+                            if (first < WIDTH - done) {
+                                STORE_PACKETS(LOCAL, best.row + first, values[r] + first, CHUNK);
+                            }
+                UNROLL for (int j = 0; j < CHUNK; j++)
+                    if (c == 0 && done) best.row[WIDTH - done + j] = from_real(0);
+                best.position = candidate;
                 best.inverse[0] = own_inverse;
                 best.boost = own_boost;
                 best.key = key;
@@ -136,21 +143,21 @@ KERNEL CLUSTERED factor_panel(
             const int from = pivot->position;
             const scalar inverse = pivot->inverse[0];
             const real boost = pivot->boost;
-            if (item == 0 && (is_heat || group_id(0) == 0)) {
-                chosen[column] = from + (int)top;
-                if (!is_heat && is_zero(pivot->row[c])) flags[flags_offset + matrix] |= ZERO_PIVOT;
-            }
+            own_choice = item == column ? from : own_choice;
+            met_zero |= is_zero(pivot->row[c]);
 
             scalar multiplier[ROWS];
             UNROLL for (int r = 0; r < ROWS; r++) {
                 const bool is_pivot = position[r] == from;
                 is_open[r] = is_open[r] && !is_pivot;
-                if (!is_heat) position[r] = is_pivot ? column : position[r] == column ? from : position[r];
+                if (!is_heat)
+                    position[r] = is_pivot ? column : position[r] == column ? from : position[r];
                 multiplier[r] = from_real(0);
-                if (is_open[r]) values[r][c] = multiplier[r] = multiply(scale(values[r][c], boost), inverse);
+                if (is_open[r])
+                    values[r][c] = multiplier[r] = multiply(scale(values[r][c], boost), inverse);
             }
             UNROLL for (int first = 0; first < WIDTH; first += CHUNK) {
-                if (first && first >= WIDTH - done) break;
+                if (first == WIDTH / 2 && done >= WIDTH / 2) break;
                 scalar above[CHUNK];
                 LOAD_PACKETS(above, LOCAL, pivot->row + first, CHUNK);
                 UNROLL for (int j = 0; j < CHUNK; j++)
@@ -167,6 +174,9 @@ KERNEL CLUSTERED factor_panel(
             UNROLL for (int j = 0; j < CHUNK; j++) values[r][WIDTH - CHUNK + j] = finished[j];
         }
     }
+
+    if (item < WIDTH && (is_heat || group_id(0) == 0)) chosen[item] = own_choice + (int)top;
+    if (met_zero && !is_heat && global_id(0) == 0) flags[flags_offset + matrix] |= ZERO_PIVOT;
 
     // Rows are stored over ones that other work-items loaded.
 #if CLUSTER > 1

@@ -39,7 +39,8 @@ KERNEL factor_panel(ARRAY(scalar, panel), index_t pitch, index_t stride, index_t
         for (index_t row = column + 1; row < rows; row++) {
             GLOBAL scalar *values = panel + row * pitch;
             const scalar multiplier = multiply(scale(values[column], boost), inverse);
-            const real size = rough_magnitude(minus_product(values[next], multiplier, masked[next]));
+            const real size =
+                rough_magnitude(minus_product(values[next], multiplier, masked[next]));
             UNROLL for (size_t v = 0; v < ROW_VECTORS; v++)
                 if ((v + 1) * VECTOR_REALS > next * PARTS)
                     store(minus_multiple(load(v, (GLOBAL real *)values), multiplier, above[v]), v,

@@ -3,7 +3,8 @@
 
 #define BATCH 32
 
-KERNEL find_positions(ARRAY(int, position), ARRAY(const int, pivots), index_t pivot_stride, index_t size)
+KERNEL find_positions(ARRAY(int, position), ARRAY(const int, pivots), index_t pivot_stride,
+                      index_t size)
 {
     const int row = global_id(0);
     if (row >= size) return;

@@ -55,7 +55,8 @@ KERNEL subtract_product(
             scalar values[PACKET];
             unpack(values, a_fetched[f]);
             UNROLL for (int j = 0; j < PACKET; j++)
-                a_slice[side][index % (DEPTH / PACKET) * PACKET + j][index / (DEPTH / PACKET)] = values[j];
+                a_slice[side][index % (DEPTH / PACKET) * PACKET + j][index / (DEPTH / PACKET)] =
+                    values[j];
             ((LOCAL packet *)b_slice[side])[index] = b_fetched[f];
         }
         BARRIER();
@@ -67,8 +68,10 @@ KERNEL subtract_product(
         UNROLL for (int k = 0; k < DEPTH; k++) {
             scalar from_a[EACH], from_b[EACH];
             UNROLL for (int p = 0; p < EACH / PACKET; p++) {
-                unpack(from_a + p * PACKET, ((const LOCAL packet *)a_slice[side][k])[p * SIDE + down]);
-                unpack(from_b + p * PACKET, ((const LOCAL packet *)b_slice[side][k])[p * SIDE + across]);
+                unpack(from_a + p * PACKET,
+                       ((const LOCAL packet *)a_slice[side][k])[p * SIDE + down]);
+                unpack(from_b + p * PACKET,
+                       ((const LOCAL packet *)b_slice[side][k])[p * SIDE + across]);
             }
             UNROLL for (int i = 0; i < EACH; i++)
                 UNROLL for (int j = 0; j < EACH; j++)

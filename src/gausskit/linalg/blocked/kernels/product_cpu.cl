@@ -1,9 +1,9 @@
 // C -= A B for CPUs, in the manner of Goto's algorithm.
 //
 // A work-item owns two vectors' width of C over BLOCK_ROWS rows. It packs DEPTH rows of B's strip
-// into a private array that stays in the first-level cache, then runs down A, HEIGHT rows at a time,
-// with all sums in registers. A complex product is done as a real one of twice the depth: A's parts
-// alternate already, and each row of B is packed once as it is and once times i.
+// into a private array that stays in the first-level cache, then runs down A, HEIGHT rows at a
+// time, with all sums in registers. A complex product is done as a real one of twice the depth: A's
+// parts alternate already, and each row of B is packed once as it is and once times i.
 //
 // Groups: (strip, block of rows, matrix).
 
@@ -48,7 +48,8 @@ KERNEL subtract_product(
                 }
             UNROLL for (index_t i = 0; i < HEIGHT; i++) {
                 GLOBAL real *stored = (GLOBAL real *)(c + (row + i) * c_pitch);
-                UNROLL for (size_t v = 0; v < 2; v++) store(load(v, stored) - sums[i][v], v, stored);
+                UNROLL for (size_t v = 0; v < 2; v++)
+                    store(load(v, stored) - sums[i][v], v, stored);
             }
         }
     }

@@ -1,11 +1,12 @@
 // Prepares a float32 operand for three TF32 products that together keep nearly all of its bits.
 //
 // Each value is cut into a high part that TF32 holds exactly, and the low rest. Along the inner
-// dimension A becomes (low, high, high) and B becomes (high, low, high), so that one product of triple
-// depth sums low*high + high*low + high*high, the small terms first. B is also transposed, since
-// tensor cores read both operands along the inner dimension.
+// dimension A becomes (low, high, high) and B becomes (high, low, high), so that one product of
+// triple depth sums low*high + high*low + high*high, the small terms first. B is also transposed,
+// since tensor cores read both operands along the inner dimension.
 //
-// CUDA only. A group of 32 x 8 moves a tile of 32 x 32. `parts` is packed: (matrix, outer, 3, inner).
+// CUDA only. A group of 32 x 8 moves a tile of 32 x 32. `parts` is packed: (matrix, outer, 3,
+// inner).
 
 KERNEL split(ARRAY(float, parts), ARRAY(const float, x), index_t pitch, index_t stride,
              index_t outer, index_t inner, index_t is_b)

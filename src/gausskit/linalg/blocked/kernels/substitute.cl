@@ -17,6 +17,14 @@
 #define STRIP 16
 #define HALF (STRIP / 2)
 
+// The tables in `rows_of`, by a work-item's row.
+#define ARRIVING 0
+#define LEAVING_TO 1
+#define OWN 2
+
+// Both factors fit 32 bits, so the 64-bit offset takes one instruction.
+#define AT(row) x[(u64)(uint)(row) * (uint)pitch]
+
 FUNCTION void load_half_strip(scalar *values, const GLOBAL scalar *triangle, index_t pitch,
                               int rows, bool is_upper, int row, int first)
 {
@@ -35,7 +43,7 @@ KERNEL substitute(
 {
     SHARED scalar strip[HEIGHT][STRIP] ALIGNED;
     SHARED scalar solved[STRIP][COLUMNS];
-    SHARED int partner[HEIGHT], traced[2][HEIGHT];
+    SHARED int partner[HEIGHT] ALIGNED, rows_of[3][HEIGHT] ALIGNED;
     const int item = local_id(0), lane = item % COLUMNS, team = item / COLUMNS, rows = band;
     const index_t first = group_id(0) * COLUMNS, column = first + lane;
     x += x_offset + group_id(2) * stride + column;
@@ -52,9 +60,11 @@ KERNEL substitute(
     const int staged_row = item / 2, staged_column = item % 2 * HALF;
     scalar staged[HALF];
     if (group_solves && staged_row < rows)
-        load_half_strip(staged, triangle, triangle_pitch, rows, is_upper, staged_row, staged_column);
+        load_half_strip(staged, triangle, triangle_pitch, rows, is_upper, staged_row,
+                        staged_column);
 
     if (group_swaps && item < rows) partner[item] = pivots[item] - (int)top;
+    if (item < rows) rows_of[OWN][item] = is_upper ? rows - 1 - item : item;
     BARRIER();
     if (group_swaps && item % HEIGHT < rows) {
         const int forwards = item / HEIGHT;
@@ -65,22 +75,26 @@ KERNEL substitute(
                 const int other = partner[row];
                 at = at == row ? other : at == other ? row : at;
             }
-        traced[forwards][item % HEIGHT] = at;
+        rows_of[forwards ? LEAVING_TO : ARRIVING][item % HEIGHT] = at;
     }
     BARRIER();
 
     scalar values[STRIP], leaving[STRIP];
-    UNROLL for (int i = 0; i < STRIP; i++) {
-        const int row = team * STRIP + i;
-        values[i] = leaving[i] = from_real(0);
-        if (swaps || solves)
-            values[i] = x[(swaps ? traced[0][row] : is_upper ? rows - 1 - row : row) * pitch];
-        if (swaps && traced[1][row] >= rows) leaving[i] = x[row * pitch];
+    UNROLL for (int i = 0; i < STRIP; i++) values[i] = leaving[i] = from_real(0);
+    if (swaps || solves) {
+        const LOCAL int *sources = rows_of[swaps ? ARRIVING : OWN] + team * STRIP;
+        UNROLL for (int i = 0; i < STRIP; i++) values[i] = AT(sources[i]);
+    }
+    if (swaps) {
+        UNROLL for (int i = 0; i < STRIP; i++) leaving[i] = AT(team * STRIP + i);
     }
     GLOBAL_BARRIER();
-    UNROLL for (int i = 0; i < STRIP; i++)
-        if (swaps && traced[1][team * STRIP + i] >= rows)
-            x[traced[1][team * STRIP + i] * pitch] = leaving[i];
+    if (swaps) {
+        int targets[STRIP];
+        UNROLL for (int i = 0; i < STRIP; i++) targets[i] = rows_of[LEAVING_TO][team * STRIP + i];
+        UNROLL for (int i = 0; i < STRIP; i++)
+            if (targets[i] >= rows) AT(targets[i]) = leaving[i];
+    }
 
     ROLLED for (int done = 0; done < (group_solves ? rows : 0); done += STRIP) {
         if (staged_row >= done && staged_row < rows) {
@@ -112,15 +126,15 @@ KERNEL substitute(
                 LOAD_PACKETS(factors, LOCAL, strip[team * STRIP + i], STRIP);
                 // Summing apart from the running value rounds it once per strip, not once per term.
                 scalar sum = from_real(0);
-                UNROLL for (int j = 0; j < STRIP; j++) sum = minus_product(sum, factors[j], above[j]);
+                UNROLL for (int j = 0; j < STRIP; j++)
+                    sum = minus_product(sum, factors[j], above[j]);
                 values[i] = add(values[i], sum);
             }
         }
         BARRIER();
     }
 
-    UNROLL for (int i = 0; i < STRIP; i++) {
-        const int row = team * STRIP + i;
-        if (swaps || solves) x[(is_upper ? rows - 1 - row : row) * pitch] = values[i];
+    if (swaps || solves) {
+        UNROLL for (int i = 0; i < STRIP; i++) AT(rows_of[OWN][team * STRIP + i]) = values[i];
     }
 }

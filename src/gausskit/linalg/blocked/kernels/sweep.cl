@@ -15,14 +15,13 @@
 FUNCTION void load_run(scalar *run, const GLOBAL scalar *lu, index_t pitch, index_t size,
                        bool is_adjoint, bool is_backwards, index_t stored_row, index_t first)
 {
-    scalar stored[RUN];
     if (is_backwards) first = size - RUN - first;
     if (is_adjoint) {
-        UNROLL for (int j = 0; j < RUN; j++) stored[j] = conjugate(lu[(first + j) * pitch + stored_row]);
+        UNROLL for (int j = 0; j < RUN; j++)
+            run[j] = conjugate(lu[(first + j) * pitch + stored_row]);
     } else {
-        LOAD_PACKETS(stored, GLOBAL, lu + stored_row * pitch + first, RUN);
+        LOAD_PACKETS(run, GLOBAL, lu + stored_row * pitch + first, RUN);
     }
-    UNROLL for (int j = 0; j < RUN; j++) run[j] = is_backwards ? stored[RUN - 1 - j] : stored[j];
 }
 
 KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
@@ -56,7 +55,9 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
     }
 
     ROLLED for (index_t first = begin; first < end; first += RUN) {
-        UNROLL for (int j = 0; j < RUN; j++) run[j] = next_run[j];
+        // Reversed here and not on loading, which would wait for the loads.
+        UNROLL for (int j = 0; j < RUN; j++)
+            run[j] = is_backwards ? next_run[RUN - 1 - j] : next_run[j];
         if (first + RUN < end)
             load_run(next_run, lu, pitch, size, is_adjoint, is_backwards, stored_row, first + RUN);
         const int slot = first - previous, place = row - first;
@@ -78,7 +79,8 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
                     known[slot + j][s] = values[s] = multiply(values[s], inverse);
             BARRIER();
             scalar factor = run[0];
-            UNROLL for (int other = 1; other < RUN; other++) factor = other == j ? run[other] : factor;
+            UNROLL for (int other = 1; other < RUN; other++)
+                factor = other == j ? run[other] : factor;
             if (holds_run && place > j)
                 for (int s = 0; s < SIDES; s++)
                     values[s] = minus_product(values[s], factor, known[slot + j][s]);
@@ -91,7 +93,8 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
             UNROLL for (int j = 0; j < RUN; j++) {
                 scalar answers[SIDES];
                 LOAD_PACKETS(answers, LOCAL, known[slot + j], SIDES);
-                UNROLL for (int s = 0; s < SIDES; s++) sums[s] = minus_product(sums[s], run[j], answers[s]);
+                UNROLL for (int s = 0; s < SIDES; s++)
+                    sums[s] = minus_product(sums[s], run[j], answers[s]);
             }
             UNROLL for (int s = 0; s < SIDES; s++) values[s] = add(values[s], sums[s]);
         }

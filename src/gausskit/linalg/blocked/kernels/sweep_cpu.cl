@@ -28,7 +28,8 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
             UNROLL for (int s = 0; s < SIDES; s++) sums[s] = from_real(0);
             for (index_t j = 0; j < terms; j++, factor += direction)
                 UNROLL for (int s = 0; s < SIDES; s++)
-                    sums[s] = minus_product(sums[s], is_adjoint ? conjugate(*factor) : *factor, known[j][s]);
+                    sums[s] =
+                        minus_product(sums[s], is_adjoint ? conjugate(*factor) : *factor, known[j][s]);
             UNROLL for (int s = 0; s < SIDES; s++) sums[s] = add(sums[s], x[row * x_pitch + s]);
             if (terms < WIDTH) {
                 const scalar inverse = reciprocal(is_adjoint ? conjugate(*factor) : *factor);

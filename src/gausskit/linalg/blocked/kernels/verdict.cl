@@ -2,8 +2,8 @@
 //
 // The norm of an inverse that was not formed is estimated by one step of Hager's method on PROBES
 // vectors p at once. With x = inverse(A) p, both |x|_1 / |p|_1 and the largest entry of
-// adjoint(inverse(A)) sign(x) are lower bounds on it. The second is nearly exact whenever the matrix
-// is close to singular, and the first, from a unit vector, covers the well-conditioned ones.
+// adjoint(inverse(A)) sign(x) are lower bounds on it. The second is nearly exact whenever the
+// matrix is close to singular, and the first, from a unit vector, covers the well-conditioned ones.
 //
 // One group takes one matrix, along the first axis. GROUP_X is a power of two.
 
@@ -105,7 +105,8 @@ KERNEL find_status(ARRAY(signed char, status), ARRAY(const uint, flags))
             found & BAD_INPUT ? NOT_FINITE : found & ZERO_PIVOT ? SINGULAR : 0;
 }
 
-// The inverse's norm comes from its column sums if `is_inverse`, else from the probes if `is_probed`.
+// The inverse's norm comes from its column sums if `is_inverse`, else from the probes if
+// `is_probed`.
 KERNEL judge(ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary),
              ARRAY(const uint, flags), index_t n, index_t shares, ARRAY(const real, sums),
              index_t is_inverse, ARRAY(const real, inverse_sums),
@@ -171,7 +172,8 @@ KERNEL find_determinant(ARRAY(scalar, sign), ARRAY(real, logarithm),
     const real from_exponents = over_group(exponent, true, slots) * log((real)2);
     if (local_id(0)) return;
 
-    for (int other = 1; other < GROUP_X; other++) direction = multiply(direction, directions[other]);
+    for (int other = 1; other < GROUP_X; other++)
+        direction = multiply(direction, directions[other]);
     const int verdict = status[status_offset + matrix * status_step];
     sign[sign_offset + matrix] = verdict == NOT_FINITE ? scale(direction, NAN)
                                  : verdict == SINGULAR ? from_real(0)
