@@ -8,6 +8,9 @@ import torch
 from gausskit.device import selection
 from gausskit.device.interop import Home, Operand
 
+_NAMES = "bool uint8 int8 int16 int32 int64 float32 float64 complex64 complex128"
+_TYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+
 
 class TorchHome(Home):
     """Work goes to PyTorch's current stream, so its allocator needs no telling."""
@@ -36,17 +39,15 @@ class TorchHome(Home):
             )
         if value.layout != torch.strided:
             raise TypeError("gausskit works on dense tensors. Convert with .to_dense().")
-        try:
-            dtype = np.dtype(str(value.dtype).removeprefix("torch."))
-        except TypeError:
-            raise TypeError(f"{value.dtype} is not supported. Convert with .float().") from None
+        if value.dtype not in _TYPES:
+            raise TypeError(f"{value.dtype} is not supported. Convert with .float().")
         # These two are flags on a tensor, which its memory knows nothing of.
         value = value.resolve_conj().resolve_neg()
         if self.device is None:
             return np.asarray(value.numpy())
         from gausskit.device.interop_cuda import from_address
 
-        layout = dtype, tuple(value.shape), value.stride()
+        layout = _TYPES[value.dtype], tuple(value.shape), value.stride()
         return from_address(value.data_ptr(), *layout, owner=value, ordinal=self._place.index)
 
     def _wrap(self, result: Any, device: Any) -> Any:

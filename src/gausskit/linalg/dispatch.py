@@ -16,7 +16,7 @@ from gausskit.errors import DeviceMemoryError
 from gausskit.linalg import placement, stacks, streaming
 from gausskit.linalg.complaints import Index
 from gausskit.linalg.host import Stack
-from gausskit.linalg.on_device import Options, Progress
+from gausskit.linalg.on_device import Progress
 from gausskit.linalg.summary import summaries_of
 from gausskit.linalg.tasks import Task
 from gausskit.resume import Checkpointer
@@ -102,8 +102,7 @@ def run_whole(home: Home, task: Task, device: Device | None, call: Call) -> list
         summaries = summaries_of(device)
         word = summaries.take() if call.strict else None
         operands = [stacks.on_device(device, operand, task.dtype) for operand in task.operands]
-        options = Options(word, task.precision == "tensor", call.progress)
-        arrays = task.on_device(device, operands, options)
+        arrays = task.on_device(device, operands, task.options(word, call.progress))
         # Done before the wait below, so that it passes while the device works.
         shaped = zip(arrays[:given], task.output_shapes(), strict=False)
         outputs = [home.give(device, array.reshape(*shape)) for array, shape in shaped]

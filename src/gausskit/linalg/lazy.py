@@ -64,7 +64,7 @@ def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any],
         if call.strict and output == "status":
             break
         new_axes = dict(zip(("row", "column"), shape, strict=False))
-        meta = meta_from_array(like, len(batch) + len(shape), dtype)
+        meta = np.empty_like(meta_from_array(like), dtype, shape=(0,) * len(batch + shape))
         axes = (*batch, *new_axes)
         options = {"new_axes": new_axes, "meta": meta, "token": f"gausskit-{output}"}
         outputs.append(da.blockwise(getitem, axes, together, batch, number, None, **options))

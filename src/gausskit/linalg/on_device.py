@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from math import prod
 from pathlib import Path
@@ -32,8 +32,6 @@ Answer = tuple[Array, Array, Array]
 
 _VERDICTS = KERNELS / "verdicts.cl"
 _STATUS = np.dtype(np.int8)
-# Smaller work goes unchecked, and its allocations report for themselves.
-_CHECKED_BYTES = 1 << 20
 
 
 @dataclass(slots=True)
@@ -70,7 +68,7 @@ class DeviceFactors:
 
 
 def invert(device: Device, a: Array, dtype: np.dtype[Any], options: Options) -> Answer:
-    engine, extras = _prepare(device, a.shape, 0, dtype, options, "inverting")
+    engine, extras = _prepare(device, a.shape, 0, dtype, options)
     a = as_stack(device, a, dtype)
     out = device.empty(a.shape, dtype)
     verdicts = _verdicts(device, a.shape[0], dtype, options)
@@ -80,7 +78,7 @@ def invert(device: Device, a: Array, dtype: np.dtype[Any], options: Options) -> 
 
 def solve(device: Device, a: Array, b: Array, dtype: np.dtype[Any], options: Options) -> Answer:
     """For one right-hand side to each matrix, which may repeat along the batch."""
-    engine, extras = _prepare(device, a.shape, b.shape[-1], dtype, options, "solving with")
+    engine, extras = _prepare(device, a.shape, b.shape[-1], dtype, options)
     a = as_stack(device, a, dtype)
     b = as_stack(device, b, dtype)
     out = device.empty(b.shape, dtype)
@@ -92,7 +90,7 @@ def solve(device: Device, a: Array, b: Array, dtype: np.dtype[Any], options: Opt
 def factor(
     device: Device, a: Array, dtype: np.dtype[Any], options: Options, *, estimate: bool = True
 ) -> DeviceFactors:
-    engine, extras = _prepare(device, a.shape, 0, dtype, options, "factoring")
+    engine, extras = _prepare(device, a.shape, 0, dtype, options)
     a = as_stack(device, a, dtype)
     verdicts = _verdicts(device, a.shape[0], dtype, options)
     factors = engine.factor(device, a, verdicts, estimate=estimate, **extras)
@@ -168,25 +166,37 @@ def _verdicts(device: Device, count: int, dtype: np.dtype[Any], options: Options
     )
 
 
-def _prepare(
-    device: Device,
-    shape: tuple[int, ...],
-    k: int,
-    dtype: np.dtype[Any],
-    options: Options,
-    doing: str,
-) -> tuple[Engine, dict[str, Any]]:
-    """The engine for the work, which is known to fit, and the keywords that only it takes."""
+def fitting_engine(
+    device: Device, shape: tuple[int, ...], k: int, dtype: np.dtype[Any], *, uploads: int = 0
+) -> Engine:
+    """The engine for matrices of that shape, or a refusal if they and ``uploads`` bytes cannot fit.
+
+    ``k`` is 0 for an inverse or factors.
+    """
     count, n = prod(shape[:-2]), shape[-1]
-    engine, extras = _engine("batched"), {}
+    engine = _engine("batched")
     if not engine.supports(device, dtype, n):
         engine = _engine("blocked")
-        extras = {"tensor": options.tensor, "progress": options.progress}
     output = count * n * (k or n) * dtype.itemsize
-    needed = output + engine.workspace_bytes(device, dtype, count, n, k)
-    if needed > _CHECKED_BYTES:
-        device.require(needed, f"{doing} an array of shape {shape}", largest=output)
-    return engine, extras
+    needed = uploads + output + engine.workspace_bytes(device, dtype, count, n, k)
+    device.require(needed, _describe(shape, dtype), largest=output)
+    return engine
+
+
+def _prepare(
+    device: Device, shape: tuple[int, ...], k: int, dtype: np.dtype[Any], options: Options
+) -> tuple[Engine, dict[str, Any]]:
+    """The engine, and the keywords that only it takes."""
+    engine = fitting_engine(device, shape, k, dtype)
+    if engine is _engine("batched"):
+        return engine, {}
+    return engine, {"tensor": options.tensor, "progress": options.progress}
+
+
+@lru_cache(maxsize=64)
+def _describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
+    """Cached because NumPy takes microseconds to spell a type."""
+    return f"work on a {dtype} array of shape {shape}"
 
 
 @cache

@@ -16,7 +16,6 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.linalg.chunks import Chunk
 from gausskit.linalg.host import Stack
-from gausskit.linalg.on_device import Options
 from gausskit.linalg.tasks import Task
 
 # Clear of the lanes that the engines use.
@@ -51,7 +50,7 @@ class Pipeline:
     def run(self, chunks: Iterable[Chunk]) -> Generator[Chunk, None, None]:
         """Yield each chunk once its results are in place. The caller closes the iterator."""
         device = self._device
-        options = Options(tensor=self._task.precision == "tensor")
+        options = self._task.options()
         # The pool's memory may still be in use by earlier work.
         device.finish()
         under_way: list[tuple[Chunk, list[Stack], Any, Sequence[Array]]] = []

@@ -17,6 +17,8 @@ def on_device(device: Device, operand: Operand, dtype: np.dtype[Any]) -> Array:
     """Upload a host array as ``dtype``. A device array stays as it is."""
     if isinstance(operand, Array):
         return operand
+    nbytes = operand.size * dtype.itemsize
+    device.require(nbytes, f"an input of shape {operand.shape}", largest=nbytes)
     if operand.ndim == 2 and operand.flags.f_contiguous:
         # The host is slow at transposing, and the engines take any strides.
         return device.to_device(operand.T.astype(dtype, copy=False)).transpose(1, 0)

@@ -10,13 +10,15 @@ from typing import cast
 import numpy as np
 
 from gausskit.device import timing
+from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.host_memory import require_host_memory
 from gausskit.linalg import stacks
 from gausskit.linalg.chunks import Chunk, chunk_bytes, chunk_size, chunks_of, output_bytes
 from gausskit.linalg.host import Stack
-from gausskit.linalg.on_device import Options, Progress
+from gausskit.linalg.on_device import Progress, fitting_engine
 from gausskit.linalg.placement import lacks_float64
+from gausskit.linalg.shapes import single_type
 from gausskit.linalg.tasks import Task
 from gausskit.resume import Checkpointer, Rows, Session, open_session
 
@@ -87,9 +89,9 @@ def _compute_whole(
 ) -> Sequence[Stack]:
     if device is None or lacks_float64(device, task.dtype):
         return task.on_host(operands, device)
-    uploaded = [stacks.on_device(device, operand, task.dtype) for operand in operands]
-    options = Options(tensor=task.precision == "tensor", progress=progress)
-    return [device.to_host(output) for output in task.on_device(device, uploaded, options)]
+    arrays = _upload(task, device, operands, {})
+    outputs = task.on_device(device, arrays, task.options(progress=progress))
+    return [device.to_host(output) for output in outputs]
 
 
 def _in_turn(
@@ -100,27 +102,37 @@ def _in_turn(
     progress: Progress | None,
 ) -> Generator[Chunk, None, None]:
     """Upload, compute and download each chunk before the next."""
-    uploaded = {}
+    uploaded: dict[int, tuple[Stack, Array]] = {}
     for chunk in chunks:
         targets = [result[chunk.start : chunk.stop] for result in results]
         if device is None or lacks_float64(device, task.dtype):
             for target, output in zip(targets, task.on_host(chunk.operands, device), strict=True):
                 target[...] = output.reshape(target.shape)
         else:
-            # Keyed by identity, and holding the view so that its identity is not reused.
-            uploaded = {
-                id(view): uploaded[id(view)] for view in chunk.operands if id(view) in uploaded
-            }
-            for view in chunk.operands:
-                if id(view) not in uploaded:
-                    uploaded[id(view)] = view, stacks.on_device(device, view, task.dtype)
-            share = _share(progress, chunk, len(results[0]))
-            options = Options(tensor=task.precision == "tensor", progress=share)
-            arrays = [uploaded[id(view)][1] for view in chunk.operands]
-            for target, array in zip(targets, task.on_device(device, arrays, options), strict=True):
+            options = task.options(progress=_share(progress, chunk, len(results[0])))
+            outputs = task.on_device(
+                device, _upload(task, device, chunk.operands, uploaded), options
+            )
+            for target, array in zip(targets, outputs, strict=True):
                 device.download(target, array)
-            del array, arrays
+            del outputs, array
         yield chunk
+
+
+def _upload(
+    task: Task, device: Device, views: Sequence[Stack], uploaded: dict[int, tuple[Stack, Array]]
+) -> list[Array]:
+    """``uploaded`` holds each operand's last view and its copy, which serves again if it can."""
+    if not uploaded:
+        # Before a long upload, not after it.
+        dtype = single_type(task.dtype) if task.precision == "mixed" else task.dtype
+        uploads = sum(view.size for view in views) * task.dtype.itemsize
+        fitting_engine(device, views[0].shape, task.k, dtype, uploads=uploads)
+    for number, view in enumerate(views):
+        if number not in uploaded or uploaded[number][0] is not view:
+            uploaded.pop(number, None)
+            uploaded[number] = view, stacks.on_device(device, view, task.dtype)
+    return [uploaded[number][1] for number in range(len(views))]
 
 
 def _share(progress: Progress | None, chunk: Chunk, count: int) -> Progress | None:

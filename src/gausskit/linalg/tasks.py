@@ -19,7 +19,7 @@ from gausskit.device.interop import Operand
 from gausskit.linalg import complaints, host, mixed, on_device, stacks
 from gausskit.linalg.complaints import Index
 from gausskit.linalg.host import Stack
-from gausskit.linalg.on_device import Options
+from gausskit.linalg.on_device import Options, Progress
 from gausskit.linalg.shapes import Shape, order_of, real_type, systems_of, working_type
 
 Factored = TypeVar("Factored")
@@ -46,6 +46,9 @@ class Task(ABC):
     @property
     def is_empty(self) -> bool:
         return not self.n or 0 in self.batch
+
+    def options(self, summary: Array | None = None, progress: Progress | None = None) -> Options:
+        return Options(summary, self.precision == "tensor", progress)
 
     def output_shapes(self) -> list[Shape]:
         return [(*self.batch, *shape) for shape, _ in self.outputs.values()]
@@ -127,7 +130,7 @@ class Solution(Task):
             return on_device.solve(
                 device, a, stacks.broadcast(b, systems.shape), self.dtype, options
             )
-        unread = Options(None, options.tensor, options.progress)
+        unread = self.options(progress=options.progress)
 
         def solve_columns(b: Array) -> on_device.Answer:
             if self._refines(b):
@@ -186,7 +189,7 @@ class Determinant(Task):
     def on_device(
         self, device: Device, operands: Sequence[Array], options: Options
     ) -> Sequence[Array]:
-        unread = Options(progress=options.progress)
+        unread = self.options(progress=options.progress)
         factored = self.factored or on_device.factor(
             device, operands[0], self.dtype, unread, estimate=False
         )

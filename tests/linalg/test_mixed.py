@@ -1,0 +1,109 @@
+"""precision="mixed"."""
+
+import numpy as np
+import pytest
+from linalg.support import assert_close, conditioned, noise, regular
+
+import gausskit as gk
+from gausskit.linalg import host, mixed, on_device
+
+
+@pytest.fixture
+def factored(monkeypatch):
+    """The type and the number of matrices of every factorisation that is made."""
+    calls = []
+
+    def spy(module, position):
+        real = module.factor
+
+        def factor(*arguments, **options):
+            a, dtype = arguments[position : position + 2]
+            calls.append((dtype.name, int(np.prod(a.shape[:-2]))))
+            return real(*arguments, **options)
+
+        monkeypatch.setattr(module, "factor", factor)
+
+    spy(host, 0)
+    spy(on_device, 1)
+    return calls
+
+
+def lapack_ratio(a, x, b):
+    """‖r‖∞ / (‖A‖∞ ‖x‖∞ ε) for the worst column, with r in extended precision."""
+    r = b - a.astype(np.clongdouble) @ x
+    scale = abs(a).sum(axis=-1).max(axis=-1, keepdims=True) * abs(x).max(axis=-2) * 2.0**-53
+    return float((abs(r).max(axis=-2) / scale).max())
+
+
+@pytest.mark.parametrize(("n", "k"), [(40, 1), (130, 7)])
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_single_factors_give_a_double_answer(place, factored, n, k, dtype):
+    a, b = conditioned(n, 1e3, dtype), noise((n, k), dtype)
+    result = gk.solve_ex(a, b, device=place, precision="mixed")
+    assert factored == [("float32" if dtype is np.float64 else "complex64", 1)]
+    assert (result.value.dtype, result.rcond.dtype, result.status) == (dtype, np.float64, 0)
+    assert lapack_ratio(a, result.value, b) < np.sqrt(n)
+    assert 0.9 < result.rcond * np.linalg.cond(a, 1) < 10
+
+
+def awkward_batch(n):
+    easy = regular((n, n))
+    matrices = [easy, conditioned(n, 1e12), easy * 1e200, easy * 1e-200, easy, easy * 0, easy, easy]
+    a, b = np.stack(matrices), noise((8, n, 2))
+    b[4] *= 1e-300
+    b[6, 0, 0] = np.nan
+    return a, b
+
+
+def check_awkward_batch(a, b, result):
+    assert result.status.tolist() == [0, 0, 0, 0, 0, gk.Status.SINGULAR, gk.Status.NOT_FINITE, 0]
+    assert np.isnan(result.value[5:7]).all()
+    solved = result.status == 0
+    assert lapack_ratio(a[solved], result.value[solved], b[solved]) < 30
+    assert 0.9 < result.rcond[1] * np.linalg.cond(a[1], 1) < 10
+
+
+def test_only_what_single_precision_cannot_do_is_redone(place, factored):
+    a, b = awkward_batch(40)
+    check_awkward_batch(a, b, gk.solve_ex(a, b, device=place, precision="mixed"))
+    assert factored == [("float32", 8), ("float64", 6)]
+
+
+def test_refinement_that_runs_out_of_steps_falls_back(place, factored, monkeypatch):
+    monkeypatch.setattr(mixed, "MOST_STEPS", 0)
+    a, b = regular((40, 40)), noise(40)
+    assert_close(gk.solve(a, b, device=place, precision="mixed"), np.linalg.solve(a, b))
+    assert factored == [("float32", 1), ("float64", 1)]
+
+
+def test_many_right_hand_sides_go_straight_to_double(place, factored):
+    a, b = regular((40, 40)), noise((50, 40, 1))
+    assert_close(gk.solve(a, b, device=place, precision="mixed"), np.linalg.solve(a, b))
+    assert factored == [("float64", 1)]
+
+
+def test_without_float64_the_host_computes_the_residuals(no_float64_device, factored):
+    options = {"device": no_float64_device, "precision": "mixed"}
+    a, b = awkward_batch(6)
+    check_awkward_batch(a, b, gk.solve_ex(a, b, **options))
+    assert factored == [("float32", 8)]
+    assert_close(gk.inv(a[0], **options), np.linalg.inv(a[0]))
+    with pytest.raises(np.linalg.LinAlgError, match="column 1"):
+        gk.inv(a, **options)
+
+
+def test_the_kernels_have_no_race(oclgrind, monkeypatch):
+    monkeypatch.setattr(mixed, "_TEAM", 4)
+    a, b = awkward_batch(5)
+    monkeypatch.setattr(mixed, "MOST_STEPS", 3)
+    check_awkward_batch(a, b, gk.solve_ex(a, b, device=oclgrind, precision="mixed"))
+    np.testing.assert_allclose(gk.det(a[0], device=oclgrind), np.linalg.det(a[0]))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_the_kernels_compile_for_cuda(nvrtc, dtype):
+    for name, kernel in (("refine.cl", "residual"), ("verdicts.cl", "judge")):
+        report = nvrtc(
+            on_device.KERNELS / name, dtype=np.dtype(dtype), group=64, TEAM=64, COLUMNS=4
+        )
+        assert kernel in report
