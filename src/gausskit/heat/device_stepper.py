@@ -78,15 +78,7 @@ class DeviceStepper(Stepper):
         self.tol = tol
         self._grid = pack_grid(self.problem, self._scheme, plan.pitch, dt, tol)
         with self._session():
-            self._kernel = self.device.kernel(
-                KERNELS / plan.file,
-                plan.kernel,
-                dtype=self.problem.dtype,
-                group=plan.group,
-                DEPTH=plan.depth,
-                **self._defines,
-                **plan.defines,
-            )
+            self._kernel = plan.build(self.device.kernel)
             self._clear_marks()
 
     def advance(self, steps: int) -> int:

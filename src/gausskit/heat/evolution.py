@@ -86,7 +86,7 @@ def evolve(
     ------
     ValueError
         If `dt` is unstable, a value is out of range or not finite, or shapes do not match.
-    gausskit.DeviceError, MemoryError
+    gausskit.DeviceError
         If the device is missing, or the grid does not fit.
 
     Warns

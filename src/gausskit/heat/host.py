@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.device.selection import host_info
-from gausskit.errors import format_bytes
+from gausskit.device.host_memory import require_host_memory
 from gausskit.heat.problem import Field, Problem
 from gausskit.heat.scheme import Axis, make_scheme
 from gausskit.heat.stepper import Stepper, Survey, moving_threshold
@@ -126,14 +125,6 @@ def stable_dt(problem: Problem) -> float:
     return 1 / (fastest * material.scheme.rate) if fastest else math.inf
 
 
-def require_host_memory(needed: int, what: str) -> None:
-    if 0 < host_info().memory < needed:
-        raise MemoryError(
-            f"{what} needs {format_bytes(needed)}, but this machine has "
-            f"{format_bytes(host_info().memory)}. Use float32, a coarser grid or a larger machine"
-        )
-
-
 class HostStepper(Stepper):
     """One step per pass, block by block."""
 
@@ -142,7 +133,8 @@ class HostStepper(Stepper):
 
     def __init__(self, problem: Problem) -> None:
         needed = 2 * math.prod(problem.shape) * problem.dtype.itemsize
-        require_host_memory(needed, f"a {problem.dtype} grid of shape {problem.shape}")
+        what = f"a {problem.dtype} grid of shape {problem.shape}"
+        require_host_memory(needed, what, "Use float32, or a coarser grid.")
         self.problem = problem.on_host()
         self._material = Material(self.problem)
         self._current = np.zeros(problem.shape, problem.dtype)

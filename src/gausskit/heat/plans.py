@@ -12,15 +12,17 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
 from gausskit.device.contract import Argument, Device
 from gausskit.errors import DeviceError
-from gausskit.heat.layout import three_sizes
+from gausskit.heat.layout import KERNELS, three_sizes
 from gausskit.heat.problem import Problem
 
+Built = TypeVar("Built")
 Launch = tuple[int, tuple[Argument, ...]]
 """The number of groups, and the arguments that follow those of every pass."""
 
@@ -58,7 +60,7 @@ class Plan(ABC):
         self.ndim, self.itemsize = problem.ndim, problem.dtype.itemsize
         self.sizes = three_sizes(problem.shape)
         self.pitch = self.sizes[2]
-        self.grid = grid
+        self.grid, self._dtype = grid, problem.dtype
         self._table = device.tuning("heat", problem.dtype)
         self._prefix = ("rod", "plane", "volume")[problem.ndim - 1]
         self._mixed = bool(problem.per_cell())
@@ -68,6 +70,13 @@ class Plan(ABC):
         """The table's value for this many dimensions, and this kind of material if it has one."""
         plain = self._table[f"{self._prefix}_{key}"]
         return self._table.get(f"{self._prefix}_mixed_{key}", plain) if self._mixed else plain
+
+    def build(self, compiler: Callable[..., Built]) -> Built:
+        """The kernel, from `Device.kernel` or anything that is called like it."""
+        defines = {"DEPTH": self.depth, **self.grid, **self.defines}
+        return compiler(
+            KERNELS / self.file, self.kernel, dtype=self._dtype, group=self.group, **defines
+        )
 
     @abstractmethod
     def _choose_sizes(self) -> None: ...
@@ -83,6 +92,7 @@ class Resident(Plan):
         # Rounded, so that grids of about one size share a build.
         capacity = max(_power_of_two(math.prod(self.sizes)), 64)
         self.group = min(capacity, self._table["resident_threads"], self.limits.max_group)
+        self.group = 1 << self.group.bit_length() - 1
         self.depth = _WHOLE_GRID_DEPTH
         self.defines = {"CAPACITY": capacity}
 
@@ -99,11 +109,15 @@ class Rod(Plan):
     file, kernel = "rod.cl", "step_rod"
 
     def _choose_sizes(self) -> None:
-        # An open end makes conductances differ from cell to cell, which takes the same registers.
+        # An open end makes conductances differ from cell to cell, which takes as many registers.
         self._mixed |= bool(self.grid["OPEN_AXES"])
         self.group = min(self.tuned("threads"), self.limits.max_group)
         self._cells = self.tuned("cells")
         self.depth = min(self.tuned("depth"), self.group // 4 * self._cells)
+        # Shorter tiles for a rod that would leave most of the device idle.
+        short = max(self._cells // 4, _ceil_div(4 * self.depth, self.group))
+        if self.sizes[0] <= self.limits.compute_units * self.group * short:
+            self._cells = _power_of_two(short)
         self.defines = {"CELLS": self._cells, "MIN_GROUPS": self.tuned("groups")}
 
     def launch(self, rows: range) -> Launch:
@@ -145,6 +159,7 @@ class March(Plan):
             "USE_SHUFFLE": shuffle,
             "LEVELS_AT_ONCE": _ceil_div(traded, _ceil_div(traded, fitting)),
             "ROWS_AT_ONCE": self.tuned("unroll"),
+            "ROWS_AHEAD": self.tuned("ahead"),
             "RAGGED_WRAP": self._has("WRAPPED_AXES", 2) and self.pitch != self.sizes[2],
             "MIN_GROUPS": self.tuned("groups"),
         }

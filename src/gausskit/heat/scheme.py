@@ -63,8 +63,10 @@ def make_scheme(problem: Problem) -> Scheme:
     k = problem.conductivity if isinstance(problem.conductivity, float) else None
     first_dx = problem.spacing[0]
     reference = (k or 1.0) / first_dx / first_dx
-    if not 0 < reference < math.inf:
-        raise ValueError(f"conductivity / dx² is out of range with dx = {first_dx:g}; change units")
+    if not (0 < reference < math.inf and max(problem.spacing) < 1e15 * min(problem.spacing)):
+        raise ValueError(
+            f"conductivity / dx² is out of range with dx = {problem.spacing}; change units"
+        )
 
     def face(condition: Condition, dx: float, weight: float) -> Face:
         convective = condition if isinstance(condition, Convective) else None

@@ -21,6 +21,9 @@ from numpy.typing import NDArray
 
 from gausskit.heat.problem import Field, Problem
 
+# How long every cell is watched before a sample is tried again, at the risk of one wasted pass.
+_PASSES_IN_DOUBT = 64
+
 
 class Survey(NamedTuple):
     """The field's extremes, and the largest change in the last pass; NaN if any cell is."""
@@ -44,7 +47,8 @@ class Stepper(ABC):
     """
     tol: float | None = None
     thorough: bool = False
-    """Whether `advance` asks sweeps to watch every cell, as it does once a sample has misled it."""
+    """Whether sweeps always watch every cell."""
+    _steps_in_doubt = 0
 
     @abstractmethod
     def stable_dt(self) -> float:
@@ -108,7 +112,11 @@ class Stepper(ABC):
         taken = 0
         while taken < steps:
             count = min(steps - taken, self.depth * self.queue_length)
-            passes = self._queue(count)
+            thorough = self.thorough or self._steps_in_doubt > 0
+            if self._steps_in_doubt:
+                count = min(count, self._steps_in_doubt)
+                self._steps_in_doubt -= count
+            passes = self._queue(count, thorough)
             moved = self.combine(self.moving(count).astype(np.float64))
             if moved.all():
                 taken += count
@@ -117,12 +125,13 @@ class Stepper(ABC):
             if (passes - sound_passes) % 2:
                 self.swap()
             taken += sound_passes * self.depth
-            if self.thorough:
+            if thorough:
                 if sound_steps:
                     self._queue(sound_steps)
                     self.moving(sound_steps)
                 return taken + sound_steps
-            self.thorough = True
+            # The sample may have missed the cells that moved.
+            self._steps_in_doubt = _PASSES_IN_DOUBT * self.depth
         return taken
 
     def step(self) -> Survey:
@@ -139,10 +148,10 @@ class Stepper(ABC):
         worst = self.combine(np.where(np.isnan(worst), np.inf, worst))
         return Survey(-float(worst[0]), float(worst[1]), float(worst[2]))
 
-    def _queue(self, steps: int) -> int:
+    def _queue(self, steps: int, thorough: bool = False) -> int:
         starts = range(0, steps, self.depth)
         for start in starts:
-            self.sweep(min(self.depth, steps - start), thorough=self.thorough)
+            self.sweep(min(self.depth, steps - start), thorough=thorough)
             self.swap()
         return len(starts)
 

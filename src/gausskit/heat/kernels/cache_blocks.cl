@@ -31,6 +31,7 @@ typedef int16 mask;
 // The axis that vectors lie along. Lines along it are numbered by the other two.
 #define V (NDIM == 1 ? Z : X)
 #define LINES_ALONG(axis) (HAS_AXIS(axis) && (axis) != V)
+#define LINES_AHEAD 3
 
 typedef struct {
     coord first[3], end[3];  // the block
@@ -55,9 +56,20 @@ FUNCTION int line_at(const Block *block, const coord z, const coord y) {
 
 FUNCTION void copy_cells(GLOBAL real *target, GLOBAL const real *origin, const index_t count) {
     index_t i = 0;
-    for (; i + WIDTH <= count; i += WIDTH) store_vector(load_vector(origin + i), target + i);
+    ROLLED for (; i + WIDTH <= count; i += WIDTH) store_vector(load_vector(origin + i), target + i);
     if (count >= WIDTH) store_vector(load_vector(origin + count - WIDTH), target + count - WIDTH);
-    else for (; i < count; i++) target[i] = origin[i];
+    else ROLLED for (; i < count; i++) target[i] = origin[i];
+}
+
+// Lines are too short for the processor to notice a stream in time, so ask for a later one.
+FUNCTION void prefetch_line(const Grid *grid, const Block *block, GLOBAL const real *array,
+                            const coord z, const coord y) {
+#if NDIM > 1
+    const coord later_z = stored(grid, Z, HAS_Y ? z : z + LINES_AHEAD);
+    const coord later_y = stored(grid, Y, HAS_Y ? y + LINES_AHEAD : y);
+    GLOBAL const real *line = array + offset_of(grid, later_z, later_y, max(block->from[X], 0));
+    ROLLED for (int v = 0; v <= block->vectors; v++) prefetch(line + v * WIDTH, 1);
+#endif
 }
 
 // Copy the block and its halo from `array`. Ghosts get ghosts[2 * axis + side].
@@ -69,9 +81,10 @@ FUNCTION void stage(const Grid *grid, const Block *block, GLOBAL vector *staged,
         const bool z_ghost = LINES_ALONG(Z) && !WRAPS(Z) && stored(grid, Z, z) != z;
         if (z_ghost || (!WRAPS(Y) && stored(grid, Y, y) != y)) {
             const real ghost = z_ghost ? ghosts[2 * Z + (z > 0)] : ghosts[2 * Y + (y > 0)];
-            for (int v = 0; v <= block->vectors; v++) line[v] = (vector)ghost;
+            ROLLED for (int v = 0; v <= block->vectors; v++) line[v] = (vector)ghost;
             continue;
         }
+        prefetch_line(grid, block, array, z, y);
         line[block->vectors - 1] = line[block->vectors] = (vector)ghosts[2 * V + 1];
         GLOBAL real *cells = (GLOBAL real *)line;
         GLOBAL const real *origin =
@@ -90,16 +103,14 @@ FUNCTION void stage(const Grid *grid, const Block *block, GLOBAL vector *staged,
     }
 }
 
-FUNCTION void stage_conductances(const Grid *grid, const Block *block,
-                                 GLOBAL const real *resistivity) {
-    // 1/k is staged where the conductances along V will replace it, last.
+// 1/k has been staged where the conductances along V replace it, last.
+FUNCTION void set_conductances(const Grid *grid, const Block *block) {
     GLOBAL vector *k = block->g[V];
-    stage(grid, block, k, resistivity, &grid->contact[0][0]);
     FOR_LINES(z, y, block->from, block->to) {
         const int line = line_at(block, z, y);
         const int above = z + 1 < block->to[Z] ? line + block->plane : line;
         const int beside = y + 1 < block->to[Y] ? line + block->vectors + 1 : line;
-        for (int v = 0; v < block->vectors; v++) {
+        ROLLED for (int v = 0; v < block->vectors; v++) {
             const vector here = k[line + v];
             if (LINES_ALONG(Z)) block->g[Z][line + v] = grid->weight[Z] / (here + k[above + v]);
             if (LINES_ALONG(Y)) block->g[Y][line + v] = grid->weight[Y] / (here + k[beside + v]);
@@ -109,7 +120,7 @@ FUNCTION void stage_conductances(const Grid *grid, const Block *block,
 }
 
 FUNCTION void fill_lines(const Grid *grid, const Block *block) {
-    for (int cell = 0; cell < block->vectors * WIDTH; cell++) {
+    ROLLED for (int cell = 0; cell < block->vectors * WIDTH; cell++) {
         const coord i = block->from[V] + cell;
         const bool owned = i >= block->first[V] && i < block->end[V];
         ((GLOBAL real *)block->g_line)[cell] = PER_CELL_K ? 0 : conductance(grid, V, i + 1, 1, 1);
@@ -193,13 +204,13 @@ FUNCTION bool step_block(const Grid *grid, const Block *block, const int reach, 
         if (LINES_ALONG(Z) && z == low[Z]) {
             GLOBAL vector *fluxes = block->flux_plane + line_at(block, block->from[Z], y);
             const vector uniform_g = (vector)conductance(grid, Z, z, 1, 1);
-            for (int v = 0; v < block->vectors; v++) {
+            ROLLED for (int v = 0; v < block->vectors; v++) {
                 const vector g = PER_CELL_K ? block->g[Z][line + v - block->plane] : uniform_g;
                 fluxes[v] = g * (u[v] - u[v - block->plane]);
             }
         }
         if (LINES_ALONG(Y) && y == low[Y])
-            for (int v = 0; v < block->vectors; v++) block->rise_line[v] = u[v] - u[v - beside];
+            ROLLED for (int v = 0; v < block->vectors; v++) block->rise_line[v] = u[v] - u[v - beside];
         const bool owned = NDIM == 1 || (z >= block->first[Z] && z < block->end[Z] &&
                                          y >= block->first[Y] && y < block->end[Y]);
         if (owned && !moved) moved = step_line(grid, block, z, y, true);
@@ -238,7 +249,13 @@ KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_c
     index_t count[3];
     UNROLL for (int axis = 0; axis < 3; axis++)
         count[axis] = (stop[axis] - start[axis] + extent[axis] - 1) / extent[axis];
-    const real zeros[6] = {0};
+    GLOBAL const real *arrays[4] = {field, resistivity, lightness, heating};
+    const bool given[4] = {true, PER_CELL_K, PER_CELL_C, PER_CELL_S};
+    real ghosts[4][6] = {{0}};
+    UNROLL for (int face = 0; face < 6; face++) {
+        ghosts[0][face] = grid.ambient[face / 2][face % 2];
+        ghosts[1][face] = grid.contact[face / 2][face % 2];
+    }
     uint moved[MARK_WORDS] = {0};
 
     for (index_t number = group_id(0); number < count[Z] * count[Y] * count[X];
@@ -255,10 +272,11 @@ KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_c
         }
         lay_out(&block, (GLOBAL vector *)(scratch + group_id(0) * scratch_cells));
         fill_lines(&grid, &block);
-        stage(&grid, &block, block.u, field, &grid.ambient[0][0]);
-        if (PER_CELL_K) stage_conductances(&grid, &block, resistivity);
-        if (PER_CELL_C) stage(&grid, &block, block.lightness, lightness, zeros);
-        if (PER_CELL_S) stage(&grid, &block, block.heating, heating, zeros);
+        GLOBAL vector *targets[4] = {block.u, block.g[V], block.lightness, block.heating};
+        // Rolled, because compiling `stage` four times takes seconds.
+        ROLLED for (int array = 0; array < 4; array++)
+            if (given[array]) stage(&grid, &block, targets[array], arrays[array], ghosts[array]);
+        if (PER_CELL_K) set_conductances(&grid, &block);
 
         for (int step = 0; step < steps; step++) {
             const uint bit = 1u << step % 32;
@@ -268,9 +286,10 @@ KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_c
 
         FOR_LINES(z, y, block.first, block.end) {
             GLOBAL const real *cells = (GLOBAL const real *)(block.u + line_at(&block, z, y));
+            prefetch_line(&grid, &block, next, z, y);
             copy_cells(next + (NDIM == 1 ? 0 : offset_of(&grid, z, y, 0)) + block.first[V],
                        cells + (block.first[V] - block.from[V]), block.end[V] - block.first[V]);
         }
     }
-    for (int word = 0; word < MARK_WORDS; word++) atomic_or(&marks[mark + word], moved[word]);
+    ROLLED for (int word = 0; word < MARK_WORDS; word++) atomic_or(&marks[mark + word], moved[word]);
 }

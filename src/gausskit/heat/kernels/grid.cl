@@ -71,19 +71,35 @@ FUNCTION bool run_has_halted(GLOBAL const uint *marks, const int mark) {
 }
 #endif
 
-// Keeps NVIDIA's compiler from computing `value` anew inside a loop to save its register.
-FUNCTION real pinned(real value) {
-#if NVIDIA_ARCH && IS_DOUBLE
-    asm volatile("" : "+d"(value));
-#elif NVIDIA_ARCH
-    asm volatile("" : "+f"(value));
+// Marks a constant of the time loop, which NVIDIA's compiler would otherwise work out again in each
+// step to save its register.
+#if NVIDIA_ARCH
+#define PIN(constraint, value) asm volatile("" : constraint(value))
+#else
+#define PIN(constraint, value)
 #endif
-    return value;
-}
+#define PIN_INT(value) PIN("+r", value)
+#if IS_DOUBLE
+#define PIN_REAL(value) PIN("+d", value)
+#else
+#define PIN_REAL(value) PIN("+f", value)
+#endif
 
-// Phrased so that NaN counts as moving.
-FUNCTION bool has_moved(const Grid *grid, const real before, const real after) {
-    return !(fabs(after - before) < grid->threshold);
+// a / b within two units in the last place, for b > 0; exactly 0 if b is infinite. NVIDIA's full
+// division branches, which keeps a patch's many divisions from overlapping.
+FUNCTION real quotient(const real a, const real b) {
+#if NVIDIA_ARCH && IS_DOUBLE
+    real guess;
+    asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(b));
+    const real error = fma(-b, guess, 1.0), better = fma(guess, fma(error, error, error), guess);
+    return guess == 0 ? 0 : a * fma(better, fma(-b, better, 1.0), better);
+#elif NVIDIA_ARCH
+    real inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+    return a * inverse;
+#else
+    return a / b;
+#endif
 }
 
 // The stored cell that stands for position i: its periodic image, or for a ghost the nearest cell.
@@ -122,8 +138,8 @@ FUNCTION real conductance(const Grid *grid, const int axis, const coord i, const
     const bool at_high_face = IS_OPEN(axis) && i == (coord)grid->size[axis];
     const real low_contact = grid->contact[axis][0], high_contact = grid->contact[axis][1];
     const real inner = inner_conductance(grid, axis);
-    if (PER_CELL_K)
-        return inner / ((at_low_face ? low_contact : low) + (at_high_face ? high_contact : high));
+    const real series = (at_low_face ? low_contact : low) + (at_high_face ? high_contact : high);
+    if (PER_CELL_K) return quotient(inner, series);
     const real unless_low = at_high_face ? high_contact : inner;
     return at_low_face ? low_contact : unless_low;
 }
@@ -166,11 +182,19 @@ FUNCTION real gain_of(const Grid *grid, const bool may_change, const real given)
     return !may_change ? 0 : PER_CELL_C ? grid->gain * given : grid->gain;
 }
 
+// Intel's compiler for CPUs takes a negated value to be the same in all work-items, and so keeps
+// only one of them across a barrier. It handles a subtraction rightly.
+#if defined(cl_intel_vec_len_hint) && GROUP_X > 1
+#define MINUS(value) (0 - (value))
+#else
+#define MINUS(value) (-(value))
+#endif
+
 // The formula's first line and its further ones, for scalars and vectors alike. A `rise` is the
 // temperature on the high side of a face less that on the low side.
-#define FIRST_FLOW(g_high, rise_high, flux_low) fma(g_high, rise_high, -(flux_low))
+#define FIRST_FLOW(g_high, rise_high, flux_low) fma(g_high, rise_high, MINUS(flux_low))
 #define ADD_FLOW(flow, g_low, rise_low, g_high, rise_high) \
-    fma(-(g_low), rise_low, fma(g_high, rise_high, flow))
+    fma(MINUS(g_low), rise_low, fma(g_high, rise_high, flow))
 
 // N neighbouring cells, which move to and from memory 16 bytes at a time.
 #define RUN_TYPE(name, N)                                                                       \

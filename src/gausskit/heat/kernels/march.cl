@@ -84,6 +84,18 @@ typedef struct {
     uint moved;
 } Pipeline;
 
+// One row's loads cannot cover the latency of memory, and there are no registers for more. So
+// NVIDIA's second-level cache is asked for a later row.
+FUNCTION void prefetch_patch(const Grid *grid, const Place *place, GLOBAL const real *array,
+                             const int row) {
+#if NVIDIA_ARCH && ROWS_AHEAD
+    GLOBAL const real *plane =
+        array + offset_of(grid, min(row + ROWS_AHEAD, (int)grid->size[Z] - 1), 0, 0);
+    if (RAGGED_WRAP) plane += min(max(place->x, 0), (int)grid->pitch - 1);
+    FOR_ROWS asm volatile("prefetch.global.L2 [%0];" : : "l"(plane + place->offset[j]));
+#endif
+}
+
 FUNCTION Patch load_patch(const Grid *grid, const Place *place, GLOBAL const real *array,
                         const int stored_row) {
     GLOBAL const real *plane = array + offset_of(grid, stored_row, 0, 0);
@@ -93,6 +105,7 @@ FUNCTION Patch load_patch(const Grid *grid, const Place *place, GLOBAL const rea
     } else {
         FOR_ROWS patch.row[j] = *(GLOBAL const Row *)(plane + place->offset[j] + (RAGGED_WRAP ? place->x : 0));
     }
+    prefetch_patch(grid, place, array, stored_row);
     return patch;
 }
 
@@ -126,7 +139,7 @@ FUNCTION void publish(LOCAL Edges *edges, const Patch *patch) {
 // At a tile's edge this gives some other cells of the tile, which no stored result depends on.
 FUNCTION Rim collect(LOCAL const Edges *edges, const Patch *patch) {
     const int item = local_id(0);
-    Rim rim;
+    Rim rim = {{0}};
 #if HAS_Y
     rim.below = edges->rows[1][item < THREADS_X ? item : item - THREADS_X];
     rim.above = edges->rows[0][item >= THREADS - THREADS_X ? item : item + THREADS_X];
@@ -159,7 +172,6 @@ FUNCTION void set_links(const Grid *grid, const Place *place, Material *material
         material->g_x[j][i] = conductance(grid, X, place->x + i, low, high);
     }
     UNROLL for (int j = 0; j <= CELLS_Y; j++) UNROLL for (int i = 0; i < CELLS_X; i++) {
-        if (!HAS_Y) continue;
         const real low = around(k, rim, j - 1, i), high = around(k, rim, j, i);
         material->g_y[j][i] = conductance(grid, Y, place->y + j, low, high);
     }
@@ -189,7 +201,7 @@ FUNCTION void step_level(const Grid *grid, const Place *place, Pipeline *state, 
     const real uniform_g_z =
         careful ? conductance(grid, Z, row + 1, 1, 1) : inner_conductance(grid, Z);
     const bool changes = !careful || (level < steps && is_free(grid, Z, row));
-    bool moved = false;
+    real largest[CELLS_Y] = {0};
     Patch result;
     FOR_CELLS {
         const real centre = AT(*u, j, i), rise = AT(*passing, j, i) - centre;
@@ -207,9 +219,11 @@ FUNCTION void step_level(const Grid *grid, const Place *place, Pipeline *state, 
                         links->g_x[j][i + 1], around(u, rim, j, i + 1) - centre);
         const real gain = AT((PER_CELL_C ? own : common)->gain, j, i);
         AT(result, j, i) = changes ? fma(gain, flow, centre) : centre;
-        if (careful) moved |= place->owns[j] & has_moved(grid, centre, AT(result, j, i));
+        largest[j] = fmax(largest[j], fabs(AT(result, j, i) - centre));
     }
-    if (moved && row >= place->first_row && row < place->end_row) state->moved |= 1u << level;
+    if (careful && row >= place->first_row && row < place->end_row) {
+        FOR_ROWS if (place->owns[j] && largest[j] >= grid->threshold) state->moved |= 1u << level;
+    }
     state->u[level] = *passing;
     *passing = result;
 }

@@ -3,14 +3,47 @@
 // The field lives twice in local memory, without padding; steps read one copy and write the other.
 // After each copy come six ghosts, one per face. Work-item t takes cells t, t + THREADS, ... and
 // keeps their temperatures, materials and neighbours' places in registers, so that faces of any
-// kind cost nothing inside the time loop. CAPACITY is at least the number of cells.
+// kind cost nothing inside the time loop. CAPACITY, a multiple of THREADS, is at least the number
+// of cells; the surplus repeats the last cell.
 
 #include "grid.cl"
 
 #define THREADS GROUP_X
-#define CELLS ((CAPACITY + THREADS - 1) / THREADS)
-#define GHOST(axis, side) (CAPACITY + 2 * (axis) + (side))
+#define CELLS (CAPACITY / THREADS)
 #define COPY (CAPACITY + 6)
+
+typedef struct {
+    real u, gain, source, g[3][2];
+    real threshold;       // infinite if the cell is not in the rows that are watched
+    int neighbour[3][2];  // in bytes from the start of a copy
+} Cell;
+
+// One step. Returns whether one of the work-item's cells moved.
+FUNCTION bool take_step(Cell *cells, LOCAL const real *old, LOCAL real *updated) {
+    BARRIER();
+    real flow[CELLS];
+    UNROLL for (int c = 0; c < CELLS; c++) {
+        const Cell *cell = cells + c;
+        UNROLL for (int axis = 0; axis < 3; axis++) {
+            if (HAS_AXIS(axis)) {
+                LOCAL const char *bytes = (LOCAL const char *)old;
+                const real low = cell->u - *(LOCAL const real *)(bytes + cell->neighbour[axis][0]);
+                const real high = *(LOCAL const real *)(bytes + cell->neighbour[axis][1]) - cell->u;
+                const real *g = cell->g[axis], flux_low = g[0] * low;
+                flow[c] = axis == Z ? FIRST_FLOW(g[1], high, flux_low)
+                                    : ADD_FLOW(flow[c], g[0], low, g[1], high);
+                if (axis == Z && HAS_SOURCE) flow[c] += cell->source;
+            }
+        }
+    }
+    bool moved = false;
+    UNROLL for (int c = 0; c < CELLS; c++) {
+        const real u = fma(cells[c].gain, flow[c], cells[c].u);
+        moved |= fabs(u - cells[c].u) >= cells[c].threshold;
+        updated[local_id(0) + c * THREADS] = cells[c].u = u;
+    }
+    return moved;
+}
 
 RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
     SHARED real copies[2][COPY];
@@ -26,62 +59,43 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
 
     const int stride[3] = {(int)(grid.size[Y] * grid.size[X]), (int)grid.size[X], 1};
     const int cell_count = (int)grid.size[Z] * stride[Z];
-    real u[CELLS], gain[CELLS], source[CELLS], g[CELLS][3][2];
-    int neighbour[CELLS][3][2];
+    const int first_owned = (int)first_row * stride[Z], end_owned = (int)end_row * stride[Z];
+    Cell cells[CELLS];
     UNROLL for (int c = 0; c < CELLS; c++) {
-        const int cell = min(item + c * THREADS, cell_count - 1);
-        const coord at[3] = {cell / stride[Z], cell % stride[Z] / stride[Y], cell % stride[Y]};
+        Cell *cell = cells + c;
+        const int slot = item + c * THREADS, number = min(slot, cell_count - 1);
+        const coord at[3] = {number / stride[Z], number % stride[Z] / stride[Y], number % stride[Y]};
         const index_t here = offset_of(&grid, at[Z], at[Y], at[X]);
-        u[c] = field[here];
-        if (item + c * THREADS < cell_count) copies[0][cell] = u[c];
+        copies[0][slot] = cell->u = field[here];
         const bool may_change =
             is_free(&grid, Z, at[Z]) && is_free(&grid, Y, at[Y]) && is_free(&grid, X, at[X]);
-        gain[c] = gain_of(&grid, may_change, PER_CELL_C ? lightness[here] : 0);
+        cell->gain = gain_of(&grid, may_change, PER_CELL_C ? lightness[here] : 0);
         const real given = PER_CELL_S ? heating[here] : 0;
-        source[c] = with_z_faces(&grid, at[Z], plane_source(&grid, at[Y], at[X], given));
-        UNROLL for (int axis = 0; axis < 3; axis++) {
-            UNROLL for (int side = 0; side < 2; side++) {
-                if (!HAS_AXIS(axis)) continue;
-                const coord beyond = at[axis] + 2 * side - 1;
-                const int shift = (int)(stored(&grid, axis, beyond) - at[axis]);
+        cell->source = with_z_faces(&grid, at[Z], plane_source(&grid, at[Y], at[X], given));
+        cell->threshold = slot >= first_owned && slot < end_owned ? grid.threshold : INFINITY;
+        PIN_REAL(cell->gain);
+        PIN_REAL(cell->threshold);
+        if (FLUX_AXES) PIN_REAL(cell->source);
+        UNROLL for (int face = 0; face < 6; face++) {
+            const int axis = face / 2, side = face % 2;
+            if (HAS_AXIS(axis)) {
+                const int shift = (int)(stored(&grid, axis, at[axis] + 2 * side - 1) - at[axis]);
                 const bool is_ghost = !WRAPS(axis) && shift == 0;
-                neighbour[c][axis][side] = is_ghost ? GHOST(axis, side) : cell + shift * stride[axis];
-                g[c][axis][side] = face_conductance(&grid, resistivity, at, axis, side);
+                const int neighbour = is_ghost ? CAPACITY + face : number + shift * stride[axis];
+                cell->neighbour[axis][side] = neighbour * (int)sizeof(real);
+                cell->g[axis][side] = face_conductance(&grid, resistivity, at, axis, side);
+                PIN_INT(cell->neighbour[axis][side]);
+                if (IS_OPEN(axis)) PIN_REAL(cell->g[axis][side]);
             }
         }
     }
 
-    const int first_owned = (int)first_row * stride[Z], end_owned = (int)end_row * stride[Z];
     for (int done = 0; done < steps; done += 32) {
         const int count = min(32, steps - done);
         uint moved = 0;
-        for (int s = 0; s < count; s++) {
-            BARRIER();
-            LOCAL const real *old = copies[s & 1];
-            real flow[CELLS];
-            UNROLL for (int c = 0; c < CELLS; c++) {
-                UNROLL for (int axis = 0; axis < 3; axis++) {
-                    if (!HAS_AXIS(axis)) continue;
-                    const real rise_low = u[c] - old[neighbour[c][axis][0]];
-                    const real rise_high = old[neighbour[c][axis][1]] - u[c];
-                    const real g_low = g[c][axis][0], g_high = g[c][axis][1];
-                    if (axis == Z) {
-                        flow[c] = FIRST_FLOW(g_high, rise_high, g_low * rise_low);
-                        if (HAS_SOURCE) flow[c] += source[c];
-                    } else {
-                        flow[c] = ADD_FLOW(flow[c], g_low, rise_low, g_high, rise_high);
-                    }
-                }
-            }
-            bool any_moved = false;
-            UNROLL for (int c = 0; c < CELLS; c++) {
-                const int cell = item + c * THREADS;
-                const real updated = fma(gain[c], flow[c], u[c]);
-                any_moved |= (cell >= first_owned) & (cell < end_owned) & has_moved(&grid, u[c], updated);
-                u[c] = updated;
-                if (cell < cell_count) copies[~s & 1][cell] = updated;
-            }
-            moved |= (uint)any_moved << s;
+        ROLLED for (int s = 0; s < count; s += 2) {
+            moved |= (uint)take_step(cells, copies[0], copies[1]) << s;
+            if (s + 1 < count) moved |= (uint)take_step(cells, copies[1], copies[0]) << (s + 1);
         }
         if (moved) atomic_or(&group_marks[done / 32], moved);
     }
@@ -89,7 +103,7 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
     UNROLL for (int c = 0; c < CELLS; c++) {
         const int cell = item + c * THREADS;
         if (cell >= first_owned && cell < end_owned)
-            next[cell / stride[Y] * grid.pitch + cell % stride[Y]] = u[c];
+            next[cell / stride[Y] * grid.pitch + cell % stride[Y]] = cells[c].u;
     }
     BARRIER();
     for (int word = item; word < MARK_WORDS; word += THREADS)

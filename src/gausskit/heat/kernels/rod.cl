@@ -1,9 +1,12 @@
 // Up to DEPTH steps of a 1-D grid in one pass over memory.
 //
-// A work-item keeps CELLS neighbouring cells and their material in registers, and a group so holds
+// A work-item keeps CELLS (up to 32) neighbouring cells and their material in registers, and a group so holds
 // one tile of the rod. In each step neighbouring work-items trade their end cells through local
 // memory. The tile's own ends have no neighbours, so the valid part shrinks by a cell a step: tiles
 // overlap by DEPTH cells at each end, and compute those twice.
+//
+// A tile that holds an end of the rod or of the rows to be written takes the slower `careful` form
+// of a step. The others watch two cells of each work-item for movement, or all if `thorough`.
 
 #include "grid.cl"
 
@@ -30,8 +33,9 @@ FUNCTION Run load_run(const Grid *grid, GLOBAL const real *array, const index_t 
     return run;
 }
 
-// One step. Returns whether a cell moved of those whose bits are set in `watched`.
-FUNCTION bool take_step(const Grid *grid, Cells *cells, LOCAL real *ends, const u64 watched) {
+// One step. Returns the largest change among the cells whose bits are set in `watched`.
+FUNCTION real take_step(const Grid *grid, Cells *cells, LOCAL real *ends, const uint watched,
+                        const bool careful) {
     const int item = local_id(0);
     real *u = cells->u.cell;
     ends[item] = u[0];
@@ -40,22 +44,40 @@ FUNCTION bool take_step(const Grid *grid, Cells *cells, LOCAL real *ends, const 
     const real before = ends[THREADS + max(item - 1, 0)];
     const real after = ends[min(item + 1, THREADS - 1)];
 
-    bool moved = false;
-    real flux = cells->g[0] * (u[0] - before);
+    const real inner = inner_conductance(grid, Z);
+    real largest = -1;
+    real flux = (careful || PER_CELL_K ? cells->g[0] : inner) * (u[0] - before);
     UNROLL for (int c = 0; c < CELLS; c++) {
+        const real g = careful || PER_CELL_K ? cells->g[c + 1] : inner;
         const real rise = (c + 1 < CELLS ? u[c + 1] : after) - u[c];
-        real flow = FIRST_FLOW(cells->g[c + 1], rise, flux);
-        if (HAS_SOURCE) flow += cells->source[c];
-        flux = cells->g[c + 1] * rise;
-        const real updated = fma(cells->gain[c], flow, u[c]);
-        moved |= (watched >> c & 1) & has_moved(grid, u[c], updated);
+        real flow = FIRST_FLOW(g, rise, flux);
+        if (HAS_SOURCE) flow += careful || PER_CELL_S ? cells->source[c] : grid->source;
+        flux = g * rise;
+        const real updated = fma(careful || PER_CELL_C ? cells->gain[c] : grid->gain, flow, u[c]);
+        if (watched >> c & 1) largest = fmax(largest, fabs(updated - u[c]));
         u[c] = updated;
     }
-    return moved;
+    return largest;
+}
+
+// All the steps of a pass. Only the work-items for which `counts` holds leave marks.
+FUNCTION void take_steps(const Grid *grid, Cells *cells, LOCAL real *ends, LOCAL uint *group_marks,
+                         const int steps, const uint watched, const bool counts, const bool careful) {
+    ROLLED for (int done = 0; done < steps; done += 32) {
+        const int count = min(32, steps - done);
+        uint moved = 0;
+        ROLLED for (int s = 0; s < count; s += 2) {
+            if (take_step(grid, cells, ends, watched, careful) >= grid->threshold) moved |= 1u << s;
+            if (s + 1 == count) break;
+            if (take_step(grid, cells, ends + 2 * THREADS, watched, careful) >= grid->threshold)
+                moved |= 2u << s;
+        }
+        if (counts && moved) atomic_or(&group_marks[done / 32], moved);
+    }
 }
 
 RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS) {
-    SHARED real ends[2][2 * THREADS];  // steps alternate, so one barrier a step is enough
+    SHARED real ends[4 * THREADS];  // steps alternate between the halves, so one barrier a step is enough
     SHARED uint group_marks[MARK_WORDS];
     OPEN_PASS_ARGUMENTS;
     if (run_has_halted(marks, mark)) return;
@@ -68,7 +90,7 @@ RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS) {
     const int first_owned = in_halo ? 0 : (int)min(max(first_row - start, (index_t)0), (index_t)CELLS);
     const int end_owned = in_halo ? 0 : (int)min(max(end_row - start, (index_t)0), (index_t)CELLS);
     const int owned_count = end_owned - first_owned;
-    const u64 owned = owned_count > 0 ? ~(u64)0 >> (64 - owned_count) << first_owned : 0;
+    const uint owned = owned_count > 0 ? ~0u >> (32 - owned_count) << first_owned : 0;
 
     Cells cells;
     Run k = {{0}}, light = {{0}}, heat = {{0}};
@@ -92,24 +114,24 @@ RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS) {
         const int i = position + c;
         cells.u.cell[c] = or_ambient(&near, Z, i, cells.u.cell[c]);
         cells.g[c] = conductance(&near, Z, i, c ? k.cell[c - 1] : k_before, k.cell[c]);
-        cells.gain[c] = pinned(gain_of(&near, is_free(&near, Z, i), light.cell[c]));
+        cells.gain[c] = gain_of(&near, is_free(&near, Z, i), light.cell[c]);
         cells.source[c] = with_z_faces(&near, i, plane_source(&near, 0, 0, heat.cell[c]));
     }
     cells.g[CELLS] = conductance(&near, Z, position + CELLS, k.cell[CELLS - 1], k_after);
 
-    for (int done = 0; done < steps; done += 32) {
-        const int count = min(32, steps - done);
-        uint moved = 0;
-        if (thorough) {
-            for (int s = 0; s < count; s++)
-                moved |= (uint)take_step(&grid, &cells, ends[s & 1], owned) << s;
-        } else {
-            // The sample is two neighbours, because at the stability limit cells move in turns.
-            _Pragma("unroll 4") for (int s = 0; s < count; s++)
-                moved |= (uint)take_step(&grid, &cells, ends[s & 1], 3) << s;
-            if ((owned & 3) != 3) moved = 0;
+    const bool holds_face = !WRAPS(Z) && (tile <= 0 || tile + TILE >= grid.size[Z]);
+    if (holds_face || tile + HALO < first_row || tile + TILE - HALO > end_row) {
+        UNROLL for (int c = 0; c < CELLS; c++) {
+            PIN_REAL(cells.gain[c]);
+            if (IS_OPEN(Z)) PIN_REAL(cells.g[c]);
+            if (HAS_FLUX(Z)) PIN_REAL(cells.source[c]);
         }
-        if (moved) atomic_or(&group_marks[done / 32], moved);
+        take_steps(&grid, &cells, ends, group_marks, steps, owned, true, true);
+    } else if (thorough) {
+        take_steps(&grid, &cells, ends, group_marks, steps, ~0u, !in_halo, false);
+    } else {
+        // Two neighbours, because at the stability limit cells move in turns.
+        take_steps(&grid, &cells, ends, group_marks, steps, 3, !in_halo, false);
     }
 
     if (owned_count == CELLS) {
