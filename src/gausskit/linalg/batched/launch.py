@@ -14,6 +14,10 @@ _CPU_LAUNCH_WORK = 2**32
 # What a problem costs besides its arithmetic. It also keeps a launch within 2³¹ work-items.
 _PROBLEM_WORK = 2**9
 
+# A CPU kernel is built for one order only where that is faster, and for this many elements.
+_LARGEST_FIXED_ORDER = 16
+_FEWEST_FOR_FIXED_ORDER = 2**20
+
 # Several runs to a core even out the load.
 _RUNS_PER_CORE = 4
 _GROUPS_PER_UNIT = 8
@@ -35,7 +39,7 @@ class Plan:
         self._n = n
         self._variant = variant
         self._on_cpu = device.limits.cpu_kernels
-        self._kernel: Kernel | None = None
+        self._kernels: dict[bool, Kernel] = {}
 
     def shares(self, count: int, sides: int) -> int:
         """Into how many problems to deal a matrix's right-hand sides, to fill the device.
@@ -91,15 +95,6 @@ class Plan:
         shares: int,
     ) -> None:
         layout, device = self.layout, self._device
-        if self._kernel is None:
-            self._kernel = device.kernel(
-                layout.source,
-                layout.entry,
-                dtype=self._dtype,
-                group=layout.group,
-                dynamic_local=0,
-                **layout.defines,
-            )
         count, n, sides = out.shape
         problems = count * shares
         job: tuple[Array | int, ...] = (
@@ -110,9 +105,26 @@ class Plan:
         if self._on_cpu:
             groups, run = self._runs(problems)
             workspace = device.empty((groups, self._run_workspace()), self._dtype)
-            self._kernel((groups,), *job, workspace, n, run, int(self._variant.estimate))
+            worthwhile = n <= _LARGEST_FIXED_ORDER and problems * n * n >= _FEWEST_FOR_FIXED_ORDER
+            kernel = self._kernel(worthwhile)
+            kernel((groups,), *job, workspace, n, run, int(self._variant.estimate))
         else:
-            self._kernel((-(-problems // layout.problems),), *job)
+            self._kernel(False)((-(-problems // layout.problems),), *job)
+
+    def _kernel(self, fixed_order: bool) -> Kernel:
+        kernel = self._kernels.get(fixed_order)
+        if kernel is None:
+            layout = self.layout
+            kernel = self._kernels[fixed_order] = self._device.kernel(
+                layout.source,
+                layout.entry,
+                dtype=self._dtype,
+                group=layout.group,
+                dynamic_local=0,
+                FIXED_ORDER=self._n * fixed_order,
+                **layout.defines,
+            )
+        return kernel
 
     def _runs(self, problems: int) -> tuple[int, int]:
         """How many work-items a CPU gets, and how many problems each has: whole vectors."""
@@ -123,4 +135,4 @@ class Plan:
 
     def _run_workspace(self) -> int:
         """In scalars, as cpu.cl lays it out."""
-        return self._n * (self._n + 2 + self.layout.defines["COLUMNS"]) * self.layout.problems
+        return self._n * (2 * self._n + 4 + self.layout.defines["COLUMNS"]) * self.layout.problems

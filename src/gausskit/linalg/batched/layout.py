@@ -74,16 +74,9 @@ def _by_lanes(
 def _by_rows(
     limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
 ) -> Layout | None:
-    """The smallest team whose lanes have the registers for their rows."""
-    teams = [
-        team
-        for team in (1, 2, 4, 8, 16, _WARP)
-        if (slots := _ceiling(n, team)) * n * _words(dtype) <= sizes["row_registers"]
-        and (team == 1 or slots <= sizes["rows_per_lane"])
-    ]
-    if not teams:
+    team = _team_size(sizes, dtype, n, variant)
+    if team is None:
         return None
-    team = teams[0]
     shuffles = limits.shuffles and team > 1 and bool(sizes["shuffles"])
     # Upper bounds on a team's tile and on its two mailboxes and its order.
     team_bytes = (n * (n | 1) + 2 * team) * dtype.itemsize + n + 3
@@ -99,10 +92,25 @@ def _by_rows(
         "TEAM": team,
         "SHUFFLES": shuffles,
         "PACKED": variant.packed,
-        "STAGE": 1 if team == 1 else sizes["stage"],
+        "STAGE": 1 if team == 1 else max(sizes["stage"], _ceiling(n, 8)),
         "RESIDENT": _resident(sizes, group, _ceiling(n, team) * n * _words(dtype)),
     }
     return Layout(KERNELS / "rows.cl", "by_rows", group, group // team, defines)
+
+
+def _team_size(
+    sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
+) -> int | None:
+    """The smallest team whose lanes have the registers for their rows."""
+    row = n * _words(dtype)
+    if n * row <= sizes["matrix_registers"]:
+        return 1
+    # LU frees its registers as it goes, and has more exchanges for larger teams to repeat.
+    room = sizes["inverse_registers" if variant.operation is Operation.INVERT else "lu_registers"]
+    for team in (2, 4, 8, 16, _WARP):
+        if _ceiling(n, team) <= min(sizes["rows_per_lane"], room // row):
+            return team
+    return _WARP if _ceiling(n, _WARP) * row <= sizes["warp_registers"] else None
 
 
 def _by_grid(
@@ -124,6 +132,7 @@ def _by_grid(
         return None
     resident = _resident(sizes, down * across, registers[down, across])
     defines = {**_team_defines(sizes, n, variant), "ACROSS": across, "RESIDENT": resident}
+    defines["SHUFFLES"] = limits.shuffles and sizes["shuffles"]
     return Layout(KERNELS / "grid.cl", "by_grid", down * across, 1, defines)
 
 
@@ -134,6 +143,7 @@ def _team_defines(sizes: Mapping[str, int], n: int, variant: Variant) -> dict[st
         "OPERATION": variant.operation,
         "COLUMNS": columns if variant.operation in (Operation.SOLVE, Operation.SUBSTITUTE) else 0,
         "ESTIMATE": variant.estimate,
+        "STEPS": sizes["steps"],
     }
 
 

@@ -1,113 +1,32 @@
 // The CPU kernel: each lane of a SIMD vector works on a different matrix.
 //
 // A group is one work-item, which takes a run of problems, WIDTH at a time. It interleaves their
-// matrices in its part of `workspace` and factors them by LU, swapping rows by masks. Substitution
-// keeps COLUMNS columns of a row in registers. An inverse is the solution for the identity, whose
-// zeros are skipped. The order n is an argument, so one build serves every size.
+// matrices in its part of `workspace` and factors them by left-looking LU in strips of COLUMNS,
+// swapping rows by masks. Factoring and substitution share one inner loop, which keeps a row of a
+// strip in registers. An inverse is the solution for the identity.
 //
-// The workspace holds n rows of n + 1 numbers, the last of which is the row's original number; then
-// n reciprocals of pivots; then n rows of COLUMNS numbers.
+// The order is an argument, so that one build serves every size, unless FIXED_ORDER is set.
 
 #include "job.cl"
+#include "vectors.cl"
 
-#define JOINED(name, width) name##width
-#define WIDE(name, width) JOINED(name, width)
-#if IS_DOUBLE
-typedef WIDE(double, WIDTH) reals;
-typedef WIDE(long, WIDTH) mask;
+#if FIXED_ORDER
+#define LOOP
 #else
-typedef WIDE(float, WIDTH) reals;
-typedef WIDE(int, WIDTH) mask;
+#define LOOP ROLLED
 #endif
 
-#define EACH_LANE(lane) UNROLL for (int lane = 0; lane < WIDTH; lane++)
-#define EACH_COLUMN(c) UNROLL for (int c = 0; c < COLUMNS; c++)
-
-// One scalar of each matrix. Zero times a number is zero if it is finite, and NaN otherwise.
-#if IS_COMPLEX
-
-typedef struct { reals re, im; } Number;
-
-FUNCTION Number number(reals re, reals im) { const Number z = {re, im}; return z; }
-FUNCTION Number real_number(reals x) { return number(x, 0); }
-FUNCTION Number scaled(Number a, reals x) { return number(a.re * x, a.im * x); }
-FUNCTION reals rough_size(Number a) { return fabs(a.re) + fabs(a.im); }
-FUNCTION reals times_zero(Number a) { return a.re * 0 + a.im * 0; }
-
-FUNCTION Number either(mask first, Number a, Number b)
-{
-    return number(first ? a.re : b.re, first ? a.im : b.im);
-}
-
-FUNCTION Number product(Number a, Number b)
-{
-    return number(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
-}
-
-FUNCTION Number less_product(Number c, Number a, Number b)
-{
-    return number(c.re - a.re * b.re + a.im * b.im, c.im - a.re * b.im - a.im * b.re);
-}
-
-// Smith's method, as in the prelude.
-FUNCTION Number inverse_of(Number a)
-{
-    const mask wide = fabs(a.re) >= fabs(a.im);
-    const reals large = wide ? a.re : a.im, small = wide ? a.im : a.re;
-    const reals ratio = small / large, factor = 1 / (ratio * small + large);
-    return either(wide, number(factor, -ratio * factor), number(ratio * factor, -factor));
-}
-
-FUNCTION reals weight_of(Number a)
-{
-    const reals x = fabs(a.re) * WEIGHT, y = fabs(a.im) * WEIGHT;
-    return MODULUS(x + y, fabs(x - y));
-}
-
-FUNCTION Number conjugate_sign(Number a)
-{
-    const reals weight = weight_of(a);
-    return either(weight >= REAL_TINY, scaled(number(a.re, -a.im), WEIGHT / weight), real_number(1));
-}
-
-FUNCTION scalar lane_of(const GLOBAL Number *a, int lane)
-{
-    const GLOBAL real *parts = (const GLOBAL real *)a;
-    return make_scalar(parts[lane], parts[WIDTH + lane]);
-}
-
-FUNCTION void set_lane(GLOBAL Number *a, int lane, scalar value)
-{
-    GLOBAL real *parts = (GLOBAL real *)a;
-    parts[lane] = value.x;
-    parts[WIDTH + lane] = value.y;
-}
-
-#else
-
-typedef reals Number;
-
-FUNCTION Number real_number(reals x) { return x; }
-FUNCTION Number scaled(Number a, reals x) { return a * x; }
-FUNCTION reals rough_size(Number a) { return fabs(a); }
-FUNCTION reals times_zero(Number a) { return a * 0; }
-FUNCTION Number either(mask first, Number a, Number b) { return first ? a : b; }
-FUNCTION Number product(Number a, Number b) { return a * b; }
-FUNCTION Number less_product(Number c, Number a, Number b) { return c - a * b; }
-FUNCTION Number inverse_of(Number a) { return 1 / a; }
-FUNCTION reals weight_of(Number a) { return fabs(a) * WEIGHT; }
-FUNCTION Number conjugate_sign(Number a) { return copysign((reals)1, a); }
-FUNCTION scalar lane_of(const GLOBAL Number *a, int lane) { return ((const GLOBAL real *)a)[lane]; }
-FUNCTION void set_lane(GLOBAL Number *a, int lane, scalar value) { ((GLOBAL real *)a)[lane] = value; }
-
-#endif
+#define EACH_COLUMN(c, width) UNROLL for (int c = 0; c < (width); c++)
 
 typedef struct {
     index_t n, pitch;
-    GLOBAL Number *lu, *inverses, *x;
+    GLOBAL Number *lu, *inverse;          // n rows of `pitch`
+    GLOBAL Number *x;                     // n rows of COLUMNS
+    GLOBAL Number *reciprocals, *order;   // of the pivots; each row's original number
     Problem problems[WIDTH];
-    int wanted;     // how many of them
-    reals trouble;  // a status, held as a real
+    int wanted;                           // how many of them
+    reals trouble;                        // a status, held as a real
+    const GLOBAL char *upcoming;          // the next block's matrices, if they are packed
 } Block;
 
 FUNCTION void note(Block *block, mask where, uint status)
@@ -117,190 +36,307 @@ FUNCTION void note(Block *block, mask where, uint status)
 
 FUNCTION index_t source_row(const Block *block, index_t i, int lane)
 {
-    return (int)real_part(lane_of(block->lu + i * block->pitch + block->n, lane));
+    return (int)real_part(lane_of(block->order + i, lane));
 }
+
+// Matrices are transposed a square of WIDTH by WIDTH reals at a time, along lines: single rows if
+// the workspace pads them, or else whole matrices. A line's last square overlaps the one before.
+FUNCTION index_t line_length(const Block *block)
+{
+    return (block->pitch == block->n ? block->n * block->n : block->n) * PARTS;
+}
+
+#define EACH_SQUARE(block, outside, inside)                                                     \
+    ROLLED for (index_t line = 0; line < (block->pitch == block->n ? 1 : block->n); line++)     \
+        ROLLED for (index_t next = 0, first, outside, inside;                                   \
+                    first = min(next, line_length(block) - WIDTH),                              \
+                    outside = line * line_length(block) + first,                                \
+                    inside = line * block->pitch * PARTS + first, next < line_length(block);    \
+                    next += WIDTH)
 
 FUNCTION void read_matrices(const Job *job, Block *block)
 {
-    index_t starts[WIDTH];
-    for (int lane = 0; lane < WIDTH; lane++) starts[lane] = block->problems[lane].matrix * job->a_step;
-    for (index_t i = 0; i < block->n; i++) {
-        GLOBAL Number *row = block->lu + i * block->pitch;
-        ROLLED for (index_t j = 0; j < block->n; j++) {
-            const GLOBAL scalar *entry = job->a + i * job->a_down + j * job->a_across;
-            EACH_LANE(lane) set_lane(row + j, lane, entry[starts[lane]]);
+    const index_t n = block->n;
+    const GLOBAL scalar *matrices[WIDTH];
+    EACH_LANE(lane) matrices[lane] = job->a + block->problems[lane].matrix * job->a_step;
+    if (job->a_across == 1 && job->a_down == n && line_length(block) >= WIDTH) {
+        EACH_SQUARE(block, outside, inside) {
+            reals square[WIDTH];
+            EACH_LANE(lane)
+                square[lane] = WIDE(vload, WIDTH)(0, (const GLOBAL real *)matrices[lane] + outside);
+            transpose(square);
+            EACH_LANE(i) ((GLOBAL reals *)block->lu)[inside + i] = square[i];
         }
+    } else {
+        ROLLED for (index_t i = 0; i < n; i++)
+            ROLLED for (index_t j = 0; j < n; j++)
+                EACH_LANE(lane)
+                    set_lane(block->lu + i * block->pitch + j, lane,
+                             matrices[lane][i * job->a_down + j * job->a_across]);
+    }
+
+    LOOP for (index_t i = 0; i < n; i++) {
 #if OPERATION == SUBSTITUTE
-        for (int lane = 0; lane < WIDTH; lane++)
-            set_lane(row + block->n, lane,
+        ROLLED for (int lane = 0; lane < WIDTH; lane++)
+            set_lane(block->order + i, lane,
                      from_real(job->order[block->problems[lane].matrix * job->order_step + i]));
-        block->inverses[i] = inverse_of(row[i]);
+        block->reciprocals[i] = inverse_of(block->lu[i * block->pitch + i]);
 #else
-        row[block->n] = real_number((real)i);
+        block->order[i] = real_number((real)i);
 #endif
     }
 }
 
-FUNCTION reals column_weight(const GLOBAL Number *column, index_t n, index_t pitch)
+FUNCTION void write_matrices(const Job *job, const Block *block, const GLOBAL Number *matrices)
 {
-    reals sum = 0;
-    for (index_t i = 0; i < n; i++) sum += weight_of(column[i * pitch]);
-    return sum;
+    const index_t n = block->n;
+    GLOBAL scalar *out = job->out + block->problems[0].matrix * n * n;
+    if (line_length(block) >= WIDTH && block->wanted == WIDTH) {
+        EACH_SQUARE(block, outside, inside) {
+            reals square[WIDTH];
+            EACH_LANE(i) square[i] = ((const GLOBAL reals *)matrices)[inside + i];
+            transpose(square);
+            EACH_LANE(lane)
+                WIDE(vstore, WIDTH)(square[lane], 0, (GLOBAL real *)(out + lane * n * n) + outside);
+        }
+    } else {
+        ROLLED for (int lane = 0; lane < block->wanted; lane++)
+            LOOP for (index_t i = 0; i < n; i++)
+                LOOP for (index_t j = 0; j < n; j++)
+                    out[(lane * n + i) * n + j] = lane_of(matrices + i * block->pitch + j, lane);
+    }
+}
+
+// A block reads all its input at once, so memory would idle while it computes. OpenCL's own
+// prefetch does nothing on PoCL and Intel's runtime, which the condition picks out.
+FUNCTION void fetch_ahead(const Block *block, index_t step)
+{
+#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint)
+    const index_t bytes = block->n * sizeof(Number);
+    ROLLED for (index_t byte = 0; byte < bytes; byte += 64)
+        __builtin_prefetch((const char *)(size_t)(block->upcoming + step * bytes + byte), 0, 2);
+#endif
+}
+
+FUNCTION reals norm_of(const Block *block, const GLOBAL Number *matrices)
+{
+    reals norm = 0;
+    ROLLED for (index_t j = 0; j < block->n; j++) {
+        reals sum = 0;
+        LOOP for (index_t i = 0; i < block->n; i++) sum += weight_of(matrices[i * block->pitch + j]);
+        norm = LARGER(norm, sum);
+    }
+    return norm;
+}
+
+// `width` neighbouring columns of n rows.
+typedef struct {
+    GLOBAL Number *entries;
+    index_t pitch;
+    int width;
+} Strip;
+
+FUNCTION Strip strip_of(GLOBAL Number *entries, index_t pitch, int width)
+{
+    const Strip strip = {entries, pitch, width};
+    return strip;
+}
+
+#define AT(strip, i, c) strip.entries[(i) * strip.pitch + (c)]
+
+// In each lane, swap row k with the chosen row.
+FUNCTION void swap_rows(const Block *block, const Strip strip, index_t k, reals chosen)
+{
+    Number top[COLUMNS], pivot_row[COLUMNS];
+    EACH_COLUMN(c, strip.width) top[c] = pivot_row[c] = AT(strip, k, c);
+    reals number = (real)k;
+    LOOP for (index_t i = k + 1; i < block->n; i++) {
+        number += 1;
+        const mask swap = chosen == number;
+        EACH_COLUMN(c, strip.width) {
+            const Number entry = AT(strip, i, c);
+            pivot_row[c] = either(swap, entry, pivot_row[c]);
+            AT(strip, i, c) = either(swap, top[c], entry);
+        }
+    }
+    EACH_COLUMN(c, strip.width) AT(strip, k, c) = pivot_row[c];
 }
 
 FUNCTION void bring_up_pivot_rows(Block *block, index_t k)
 {
-    GLOBAL Number *top = block->lu + k * block->pitch;
-    reals largest = rough_size(top[k]), chosen = (real)k;
-    for (index_t i = k + 1; i < block->n; i++) {
-        const reals size = rough_size(block->lu[i * block->pitch + k]);
+    const index_t n = block->n, pitch = block->pitch;
+    reals largest = rough_size(block->lu[k * pitch + k]), chosen = (real)k, number = chosen;
+    LOOP for (index_t i = k + 1; i < n; i++) {
+        const reals size = rough_size(block->lu[i * pitch + k]);
         const mask larger = size > largest;
+        number += 1;
         largest = larger ? size : largest;
-        chosen = larger ? (reals)i : chosen;
+        chosen = larger ? number : chosen;
     }
-    for (index_t i = k + 1; i < block->n; i++) {
-        const mask swap = chosen == (real)i;
-        if (!any(swap)) continue;
-        GLOBAL Number *row = block->lu + i * block->pitch;
-        ROLLED for (index_t j = 0; j <= block->n; j++) {
-            const Number upper = top[j], lower = row[j];
-            top[j] = either(swap, lower, upper);
-            row[j] = either(swap, upper, lower);
+    swap_rows(block, strip_of(block->order, 1, 1), k, chosen);
+
+    // Masks touch every row below. Among many rows it is cheaper to move each lane's two.
+    if (n - k > 2 * WIDTH) {
+        real rows[WIDTH];
+        WIDE(vstore, WIDTH)(chosen, 0, rows);
+        ROLLED for (int lane = 0; lane < block->wanted; lane++) {
+            GLOBAL Number *top = block->lu + k * pitch, *row = block->lu + (int)rows[lane] * pitch;
+            ROLLED for (index_t j = 0; j < n; j++) {
+                const scalar entry = lane_of(row + j, lane);
+                set_lane(row + j, lane, lane_of(top + j, lane));
+                set_lane(top + j, lane, entry);
+            }
+        }
+        return;
+    }
+    index_t j = 0;
+    LOOP for (; j + COLUMNS <= n; j += COLUMNS)
+        swap_rows(block, strip_of(block->lu + j, pitch, COLUMNS), k, chosen);
+    LOOP for (; j < n; j++) swap_rows(block, strip_of(block->lu + j, pitch, 1), k, chosen);
+}
+
+// Take `count` finished rows out of row i of a strip, by a row of the factors or else a column.
+// They are the first rows or else the last, and the most recently finished comes last, so that work
+// on this row can start before that one is done.
+FUNCTION void finish_row(const Block *block, const Strip strip, index_t i, index_t count,
+                         const bool upper, const bool transposed)
+{
+    Number sums[COLUMNS];
+    EACH_COLUMN(c, strip.width) sums[c] = AT(strip, i, c);
+    LOOP for (index_t done = 0; done < count; done++) {
+        const index_t k = upper == transposed ? done : block->n - 1 - done;
+        const Number entry = block->lu[transposed ? k * block->pitch + i : i * block->pitch + k];
+        EACH_COLUMN(c, strip.width) sums[c] = less_product(sums[c], entry, AT(strip, k, c));
+    }
+    EACH_COLUMN(c, strip.width)
+        AT(strip, i, c) = upper ? product(sums[c], block->reciprocals[i]) : sums[c];
+}
+
+FUNCTION void factor_strip(Block *block, index_t first, const int width)
+{
+    const Strip strip = strip_of(block->lu + first, block->pitch, width);
+    if (first)
+        LOOP for (index_t i = 1; i < block->n; i++)
+            finish_row(block, strip, i, min(i, first), false, false);
+
+    LOOP for (int column = 0; column < width; column++) {
+        const index_t k = first + column;
+        fetch_ahead(block, k);
+        bring_up_pivot_rows(block, k);
+        const Number pivot = AT(strip, k, column);
+        const mask zero = rough_size(pivot) == 0;
+        note(block, zero, SINGULAR);
+        note(block, !isfinite(rough_size(pivot)), OVERFLOWED);
+        const reals lift = rough_size(pivot) < REAL_TINY ? (reals)LIFT : (reals)1;
+        const Number inverse = either(zero, pivot, inverse_of(scaled(pivot, lift)));
+        block->reciprocals[k] = scaled(inverse, lift);
+
+        Number top[COLUMNS];
+        EACH_COLUMN(c, width) top[c] = AT(strip, k, c);
+        LOOP for (index_t i = k + 1; i < block->n; i++) {
+            const Number multiplier = product(scaled(AT(strip, i, column), lift), inverse);
+            AT(strip, i, column) = multiplier;
+            EACH_COLUMN(c, width)
+                if (c > column) AT(strip, i, c) = less_product(AT(strip, i, c), multiplier, top[c]);
         }
     }
 }
 
 FUNCTION void factor(Block *block)
 {
-    for (index_t k = 0; k < block->n; k++) {
-        bring_up_pivot_rows(block, k);
-        const GLOBAL Number *top = block->lu + k * block->pitch;
-        const Number pivot = top[k];
-        const mask zero = rough_size(pivot) == 0;
-        note(block, zero, SINGULAR);
-        note(block, times_zero(pivot) != 0, OVERFLOWED);
-        const reals lift = rough_size(pivot) < REAL_TINY ? (reals)LIFT : (reals)1;
-        const Number inverse = either(zero, pivot, inverse_of(scaled(pivot, lift)));
-        block->inverses[k] = scaled(inverse, lift);
-        for (index_t i = k + 1; i < block->n; i++) {
-            GLOBAL Number *row = block->lu + i * block->pitch;
-            const Number multiplier = row[k] = product(scaled(row[k], lift), inverse);
-            ROLLED for (index_t j = k + 1; j < block->n; j++)
-                row[j] = less_product(row[j], multiplier, top[j]);
-        }
-    }
+    index_t first = 0;
+    LOOP for (; first + COLUMNS <= block->n; first += COLUMNS) factor_strip(block, first, COLUMNS);
+    LOOP for (; first < block->n; first++) factor_strip(block, first, 1);
 }
 
-// Finish row i of `width` columns of x, from the rows in [from, to) and a line of the factors.
-FUNCTION void finish_row(Block *block, index_t i, index_t from, index_t to, const int width,
-                         const bool upper, const bool transposed)
+// Solve with L U, or its transpose, for `width` columns of x.
+FUNCTION void substitute(const Block *block, const int width, const bool transposed)
 {
-    const GLOBAL Number *line = block->lu + i * (transposed ? 1 : block->pitch);
-    Number sums[COLUMNS];
-    UNROLL for (int c = 0; c < width; c++) sums[c] = block->x[i * COLUMNS + c];
-    ROLLED for (index_t k = from; k < to; k++) {
-        const Number entry = line[k * (transposed ? block->pitch : 1)];
-        UNROLL for (int c = 0; c < width; c++)
-            sums[c] = less_product(sums[c], entry, block->x[k * COLUMNS + c]);
-    }
-    UNROLL for (int c = 0; c < width; c++)
-        block->x[i * COLUMNS + c] = upper ? product(sums[c], block->inverses[i]) : sums[c];
+    const Strip x = strip_of(block->x, COLUMNS, width);
+    LOOP for (index_t i = 0; i < block->n; i++) finish_row(block, x, i, i, transposed, transposed);
+    LOOP for (index_t i = 0; i < block->n; i++)
+        finish_row(block, x, block->n - 1 - i, i, !transposed, transposed);
 }
 
-// Solve with L U, or its transpose, for `width` columns of x that are zero above the row `top`.
-FUNCTION void substitute(Block *block, index_t top, const int width, const bool transposed)
-{
-    for (index_t i = top; i < block->n; i++) finish_row(block, i, top, i, width, transposed, transposed);
-    for (index_t i = block->n - 1; i >= 0; i--)
-        finish_row(block, i, i + 1, block->n, width, !transposed, transposed);
-}
-
-// Returns the norm of the inverse. Column k of inv(L U) is the column of its row's original number.
-FUNCTION reals invert(const Job *job, Block *block)
+FUNCTION void invert(Block *block)
 {
     const index_t n = block->n;
-    reals norm = 0;
-    for (index_t first = 0; first < n; first += COLUMNS) {
-        for (index_t i = 0; i < n; i++)
-            EACH_COLUMN(c) block->x[i * COLUMNS + c] = real_number((real)(i == first + c));
-        substitute(block, first, COLUMNS, false);
-        ROLLED for (index_t c = 0; c < min((index_t)COLUMNS, n - first); c++) {
-            norm = LARGER(norm, column_weight(block->x + c, n, COLUMNS));
-            ROLLED for (int lane = 0; lane < block->wanted; lane++) {
-                GLOBAL scalar *out = job->out + block->problems[lane].matrix * n * n
-                                     + source_row(block, first + c, lane);
-                ROLLED for (index_t i = 0; i < n; i++)
-                    out[i * n] = lane_of(block->x + i * COLUMNS + c, lane);
-            }
+    ROLLED for (index_t first = 0; first < n; first += COLUMNS) {
+        LOOP for (index_t i = 0; i < n; i++) {
+            const reals one = rough_size(block->order[i]) - (real)first;
+            EACH_COLUMN(c, COLUMNS)
+                block->x[i * COLUMNS + c] = real_number(one == (real)c ? (reals)1 : (reals)0);
         }
+        substitute(block, COLUMNS, false);
+        LOOP for (index_t i = 0; i < n; i++)
+            EACH_COLUMN(c, COLUMNS)
+                if (first + c < n)
+                    block->inverse[i * block->pitch + first + c] = block->x[i * COLUMNS + c];
     }
-    return norm;
 }
 
-FUNCTION mask not_finite(const Block *block, index_t width)
+FUNCTION mask not_finite(const Block *block, const int width)
 {
     reals zero = 0;
-    for (index_t i = 0; i < block->n; i++)
-        ROLLED for (index_t c = 0; c < width; c++) zero += times_zero(block->x[i * COLUMNS + c]);
+    LOOP for (index_t i = 0; i < block->n; i++)
+        EACH_COLUMN(c, width) zero += times_zero(block->x[i * COLUMNS + c]);
     return zero != 0;
 }
 
-FUNCTION void solve(const Job *job, Block *block)
-{
-    const index_t n = block->n, rounds = (job->sides + job->shares - 1) / job->shares;
-    for (index_t first = 0; first < rounds; first += COLUMNS) {
-        const index_t width = min((index_t)COLUMNS, rounds - first);
-        for (index_t i = 0; i < n * COLUMNS; i++) block->x[i] = real_number(0);
-        ROLLED for (index_t c = 0; c < width; c++)
-            ROLLED for (int lane = 0; lane < block->wanted; lane++) {
-                const Problem problem = block->problems[lane];
-                const index_t side = (first + c) * job->shares + problem.share;
-                if (side >= job->sides) continue;
-                const GLOBAL scalar *b = job->b + problem.matrix * job->b_step + side * job->b_across;
-                ROLLED for (index_t i = 0; i < n; i++)
-                    set_lane(block->x + i * COLUMNS + c, lane, b[source_row(block, i, lane) * job->b_down]);
-            }
-        note(block, not_finite(block, width), NOT_FINITE);
-        if (width == 1) substitute(block, 0, 1, false);
-        else substitute(block, 0, COLUMNS, false);
-        note(block, not_finite(block, width), OVERFLOWED);
-        ROLLED for (index_t c = 0; c < width; c++)
-            ROLLED for (int lane = 0; lane < block->wanted; lane++) {
-                const Problem problem = block->problems[lane];
-                const index_t side = (first + c) * job->shares + problem.share;
-                if (side >= job->sides) continue;
-                GLOBAL scalar *out = job->out + problem.matrix * n * job->sides + side;
-                ROLLED for (index_t i = 0; i < n; i++)
-                    out[i * job->sides] = lane_of(block->x + i * COLUMNS + c, lane);
-            }
-    }
-}
-
-FUNCTION void store_factors(const Job *job, const Block *block)
+// Solve for `width` of each problem's right-hand sides, from its number `first` on.
+FUNCTION void solve_strip(const Job *job, Block *block, index_t first, const int width)
 {
     const index_t n = block->n;
-    ROLLED for (int lane = 0; lane < block->wanted; lane++)
-        for (index_t i = 0; i < n; i++) {
-            const index_t row = block->problems[lane].matrix * n + i;
-            job->order[row] = source_row(block, i, lane);
-            ROLLED for (index_t j = 0; j < n; j++)
-                job->out[row * n + j] = lane_of(block->lu + i * block->pitch + j, lane);
+    ROLLED for (int c = 0; c < width; c++)
+        ROLLED for (int lane = 0; lane < WIDTH; lane++) {
+            const Problem problem = block->problems[lane];
+            // A share that has run out repeats the last side, and stores nothing.
+            const index_t side = min((first + c) * job->shares + problem.share, job->sides - 1);
+            const GLOBAL scalar *b = job->b + problem.matrix * job->b_step + side * job->b_across;
+            LOOP for (index_t i = 0; i < n; i++)
+                set_lane(block->x + i * COLUMNS + c, lane, b[source_row(block, i, lane) * job->b_down]);
+        }
+    note(block, not_finite(block, width), NOT_FINITE);
+    substitute(block, width, false);
+    note(block, not_finite(block, width), OVERFLOWED);
+    ROLLED for (int c = 0; c < width; c++)
+        ROLLED for (int lane = 0; lane < block->wanted; lane++) {
+            const Problem problem = block->problems[lane];
+            const index_t side = (first + c) * job->shares + problem.share;
+            if (side >= job->sides) continue;
+            GLOBAL scalar *out = job->out + problem.matrix * n * job->sides + side;
+            LOOP for (index_t i = 0; i < n; i++)
+                out[i * job->sides] = lane_of(block->x + i * COLUMNS + c, lane);
         }
 }
 
+FUNCTION void solve(const Job *job, Block *block, index_t sides_each)
+{
+    if (sides_each == 1) solve_strip(job, block, 0, 1);
+    else ROLLED for (index_t first = 0; first < sides_each; first += COLUMNS)
+        solve_strip(job, block, first, COLUMNS);
+}
+
+FUNCTION void write_order(const Job *job, const Block *block)
+{
+    ROLLED for (int lane = 0; lane < block->wanted; lane++)
+        LOOP for (index_t i = 0; i < block->n; i++)
+            job->order[block->problems[lane].matrix * block->n + i] = source_row(block, i, lane);
+}
+
 // The product of both norms, by the method of job.cl.
-FUNCTION reals estimate(Block *block, reals norm)
+FUNCTION reals estimate(const Block *block, reals norm)
 {
     const reals size = sqrt(norm);
-    GLOBAL Number *x = block->x;
-    for (index_t i = 0; i < block->n; i++) x[i * COLUMNS] = real_number(size * probe_entry(i));
-    substitute(block, 0, 1, false);
-    for (index_t i = 0; i < block->n; i++) x[i * COLUMNS] = scaled(conjugate_sign(x[i * COLUMNS]), size);
-    substitute(block, 0, 1, true);
+    const Strip x = strip_of(block->x, COLUMNS, 1);
+    LOOP for (index_t i = 0; i < block->n; i++) AT(x, i, 0) = real_number(size * probe_entry(i));
+    substitute(block, 1, false);
+    LOOP for (index_t i = 0; i < block->n; i++) AT(x, i, 0) = scaled(conjugate_sign(AT(x, i, 0)), size);
+    substitute(block, 1, true);
     reals largest = 0;
-    for (index_t i = 0; i < block->n; i++) {
-        largest = LARGER(largest, weight_of(x[i * COLUMNS]));
-        largest = fmax(largest, weight_of(block->inverses[i]) * size * (1.0f / (block->n - i)));
+    LOOP for (index_t i = 0; i < block->n; i++) {
+        largest = LARGER(largest, weight_of(AT(x, i, 0)));
+        largest = fmax(largest, weight_of(block->reciprocals[i]) * size * (1.0f / (block->n - i)));
     }
     return size * largest;
 }
@@ -319,40 +355,54 @@ FUNCTION void deliver_verdicts(const Job *job, const Block *block, reals weights
         report(job, problem.number, trouble, products[lane]);
 #endif
         if (OPERATION == FACTOR || trouble < SINGULAR) continue;
-        for (index_t i = 0; i < block->n; i++)
+        ROLLED for (index_t i = 0; i < block->n; i++)
             ROLLED for (index_t side = problem.share; side < job->sides; side += job->shares)
                 job->out[(problem.matrix * block->n + i) * job->sides + side] = no_answer();
     }
 }
 
-// Says that the kernel is vectorised already, or some compilers would try across work-items.
+// The hint says that the kernel is vectorised already, or some compilers try across work-items.
 __attribute__((vec_type_hint(reals)))
-KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace), index_t n, index_t run, index_t estimating)
+KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace), index_t any_order, index_t run,
+                index_t estimating)
 {
     const Job job = JOB_ARGUMENTS;
+    const index_t n = FIXED_ORDER ? FIXED_ORDER : any_order;
+    const index_t sides_each = (sides + shares - 1) / shares;
     Block block;
     block.n = n;
-    block.pitch = n + 1;
-    block.lu = workspace + workspace_offset + group_id(0) * n * (n + 2 + COLUMNS);
-    block.inverses = block.lu + n * block.pitch;
-    block.x = block.inverses + n;
+    // With a power of two between rows, a column would crowd into a few sets of the cache.
+    block.pitch = n % 16 ? n : n + 1;
+    block.lu = workspace + workspace_offset + group_id(0) * n * (2 * n + 4 + COLUMNS);
+    block.reciprocals = block.lu + n * block.pitch;
+    block.order = block.reciprocals + n;
+    block.x = block.order + n;
+    block.inverse = block.x + n * COLUMNS;
 
     const index_t end = min((group_id(0) + 1) * run, problems);
     for (index_t first = group_id(0) * run; first < end; first += WIDTH) {
-        for (int lane = 0; lane < WIDTH; lane++) block.problems[lane] = find_problem(&job, first + lane);
+        EACH_LANE(lane) block.problems[lane] = find_problem(&job, first + lane);
         block.wanted = min((index_t)WIDTH, end - first);
         block.trouble = OK;
+        block.upcoming = (const GLOBAL char *)(job.a + (block.problems[0].matrix + WIDTH) * a_step);
         read_matrices(&job, &block);
 
         reals norm = 0, weights = WEIGHT * WEIGHT;
         if (OPERATION != SUBSTITUTE) {
-            for (index_t j = 0; j < n; j++) norm = LARGER(norm, column_weight(block.lu + j, n, block.pitch));
+            norm = norm_of(&block, block.lu);
             note(&block, isinf(norm), NOT_FINITE);
             factor(&block);
         }
-        if (OPERATION == INVERT) weights = norm * invert(&job, &block);
-        if (HAS_RIGHT_SIDES) solve(&job, &block);
-        if (OPERATION == FACTOR) store_factors(&job, &block);
+        if (OPERATION == INVERT) {
+            invert(&block);
+            weights = norm * norm_of(&block, block.inverse);
+            write_matrices(&job, &block, block.inverse);
+        }
+        if (OPERATION == FACTOR) {
+            write_matrices(&job, &block, block.lu);
+            write_order(&job, &block);
+        }
+        if (HAS_RIGHT_SIDES) solve(&job, &block, sides_each);
         if ((OPERATION == SOLVE || OPERATION == FACTOR) && estimating) weights = estimate(&block, norm);
         deliver_verdicts(&job, &block, weights);
     }

@@ -7,20 +7,21 @@
 // updates its tile. Local memory never holds more than a panel of a few lines, through which
 // substitution.cl sees the factors.
 
-#define TEAM GROUP_X
-#define SHUFFLES 0
+// Vectors belong to a team. With shuffles each warp is one, and only the first one's work counts.
+#define TEAM (SHUFFLES ? 32 : GROUP_X)
 #define LONGEST_MESSAGE (COLUMNS + 1)
 
 #include "job.cl"
 #include "team.cl"
 #include "pivoting.cl"
 
-#define DOWN (TEAM / ACROSS)
+#define DOWN (GROUP_X / ACROSS)
 #define HEIGHT CEILING(N, DOWN)
 #define WIDTH CEILING(N, ACROSS)
 #define EACH_ROW(r) UNROLL for (int r = 0; r < HEIGHT; r++)
 #define EACH_COLUMN(c) UNROLL for (int c = 0; c < WIDTH; c++)
-#define STEPS ROLLED
+#define PANEL ACROSS
+
 
 // A work-item's part of a line, in an odd number of packets to spread parts over the banks.
 #define PART(length) ((CEILING(length, PACKET) | 1) * PACKET)
@@ -59,30 +60,34 @@ FUNCTION bool has_column(const Factors *own, int c)
     return (c + 1) * ACROSS <= N || column_number(own, c) < N;
 }
 
-// At the start of each ACROSS lines, copy them to the panel.
-FUNCTION void open_line(Factors *own, int k, bool forward, bool transposed)
+// Whether a constant equals a number. Compilers see through a comparison, and index a tile by the
+// number, which takes the tile out of registers.
+FUNCTION bool is(const int fixed, uint number) { return 1u << number & 1u << fixed; }
+
+FUNCTION int step_of_row(const Factors *own, int r)
 {
-    if (forward ? k % ACROSS != 0 : k % ACROSS != ACROSS - 1 && k != N - 1) return;
-    LOCAL Board *board = own->board;
+    return own->board->step[min(row_number(own, r), N - 1)];
+}
+
+FUNCTION bool open_panel(Factors *own, const int slot, int number, const bool transposed)
+{
+    LOCAL scalar *panel = own->board->panel;
     BARRIER();
-    EACH_ROW(r) {
-        if (!has_row(own, r)) continue;
-        if (transposed) {
-            const int step = board->step[row_number(own, r)];
-            if (step / ACROSS == k / ACROSS)
+    if (transposed) {
+        EACH_ROW(r) {
+            const uint line = step_of_row(own, r) - number * PANEL;
+            if (has_row(own, r) && line < PANEL)
                 EACH_COLUMN(c)
-                    if (has_column(own, c))
-                        board->panel[step % ACROSS * PITCH + column_number(own, c)] = own->tile[r][c];
-        } else {
-            scalar entry = own->tile[r][0];
-            EACH_COLUMN(c) {
-                const scalar candidate = own->tile[r][c];
-                entry = c == k / ACROSS ? candidate : entry;
-            }
-            board->panel[own->across * PITCH + row_number(own, r)] = entry;
+                    if (has_column(own, c)) panel[line * PITCH + column_number(own, c)] = own->tile[r][c];
         }
+    } else {
+        EACH_BETWEEN(c, slot * (TEAM / PANEL), (slot + 1) * (TEAM / PANEL), WIDTH)
+            EACH_ROW(r)
+                if (is(c, number) && has_row(own, r))
+                    panel[own->across * PITCH + row_number(own, r)] = own->tile[r][c];
     }
-    // The broadcast that follows has the barrier.
+    BARRIER();
+    return TEAMS == 1 || local_id(0) < TEAM;
 }
 
 FUNCTION scalar line_entry(const Team *team, const Factors *own, int slot, int k, bool transposed)
@@ -117,81 +122,90 @@ FUNCTION real tile_norm(Team *team, const Factors *own)
         UNROLL for (int down = 0; down < DOWN; down++) sum += sums[down * N + nearest_entry(team, slot)];
         largest = LARGER(largest, sum);
     }
+    BARRIER();
     return team_largest(team, largest);
 }
 
-// Step k, whose column is column `stage` of its owners' tiles. Bit r of `waiting` is set until row r
-// of the tile retires.
-FUNCTION void eliminate(Factors *own, uint *waiting, const int stage, int k)
+FUNCTION uint best_key(const LOCAL Board *board)
+{
+#if SHUFFLES
+    return lane_max(board->keys[(uint)local_id(0) % DOWN]);
+#else
+    uint key = 0;
+    UNROLL for (int down = 0; down < DOWN; down++) key = max(key, board->keys[down]);
+    return key;
+#endif
+}
+
+// Step k, whose column is column `stage` of its owners' tiles.
+FUNCTION void eliminate(Factors *own, uint *tags, const int stage, int k)
 {
     LOCAL Board *board = own->board;
     LOCAL scalar *column_part = board->column[k % 2][own->down];
-    LOCAL scalar *row_part = board->row[own->across];
+    LOCAL packet *row_part = (LOCAL packet *)board->row[own->across];
     const bool owns_column = own->across == k - stage * ACROSS;
     // LU has finished with the columns to the left.
     const int first = OPERATION == INVERT ? 0 : stage;
-    const int skipped = first / PACKET * PACKET;
-    scalar column[ROUND_UP(HEIGHT, PACKET)] = {0}, row[ROUND_UP(WIDTH, PACKET)] = {0};
+    scalar column[ROUND_UP(HEIGHT, PACKET)], row[ROUND_UP(WIDTH, PACKET)] = {0};
 
     if (owns_column) {
         uint key = 0;
         EACH_ROW(r) {
-            const bool waits = *waiting >> r & 1;
             const scalar entry = own->tile[r][stage];
-            key = max(key, pivot_key(entry, waits ? row_tag(row_number(own, r)) : RETIRED));
-            column[r] = OPERATION == INVERT || waits ? entry : from_real(0);
+            key = max(key, pivot_key(entry, tags[r]));
+            // LU leaves retired rows alone.
+            column_part[r] = OPERATION == INVERT || tags[r] != RETIRED ? entry : from_real(0);
             if (OPERATION == INVERT) own->tile[r][stage] = from_real(0);
         }
-        STORE_PACKETS(LOCAL, column_part, column, ROUND_UP(HEIGHT, PACKET));
         board->keys[own->down] = key;
     }
     BARRIER();
 
-    uint key = 0;
-    UNROLL for (int down = 0; down < DOWN; down++) key = max(key, board->keys[down]);
-    const uint chosen = row_of_key(key);
-    if (own->down == chosen % DOWN) {
-        *waiting &= ~(1u << chosen / DOWN);
-        const scalar pivot = owns_column ? column_part[chosen / DOWN] : from_real(1);
+    const uint chosen = row_of_key(best_key(board));
+    const uint chosen_down = chosen % DOWN, chosen_r = chosen / DOWN;
+    if (own->down == chosen_down) {
+#ifndef NEST
+#define NEST 2
+#endif
+        UNROLL for (int pair = 0; pair < CEILING(HEIGHT, NEST); pair++) if (is(pair, chosen_r / NEST))
         EACH_ROW(r) {
-            if (r != chosen / DOWN) continue;
-            if (OPERATION == INVERT && owns_column) own->tile[r][stage] = from_real(1);
+            if (r / NEST != pair || !is(r % NEST, chosen_r % NEST)) continue;
+            tags[r] = RETIRED;
+            // An inverse grows in place of the pivot column, starting from that of the identity.
+            if (OPERATION == INVERT) own->tile[r][stage] = add(own->tile[r][stage], from_real(owns_column));
             EACH_COLUMN(c) row[c] = own->tile[r][c];
-            STORE_PACKETS(LOCAL, row_part + skipped, row + skipped, ROUND_UP(WIDTH, PACKET) - skipped);
+            EACH_BETWEEN(i, first / PACKET, WIDTH, CEILING(WIDTH, PACKET))
+                row_part[i] = pack(row + i * PACKET);
         }
-        if (owns_column) {
-            column_part[chosen / DOWN] = from_real(0);
-            board->pivots[k] = pivot;
-            board->order[k] = chosen;
-            board->step[chosen] = k;
-            board->divisor = divisor_of(pivot);
-        }
+    } else if (local_id(0) == (chosen_down ^ DOWN / 2) * ACROSS) {
+        // Far from the pivot row's owners, so that another warp does this meanwhile.
+        LOCAL scalar *pivot = &board->column[k % 2][chosen_down][chosen_r];
+        board->divisor = divisor_of(*pivot);
+        board->pivots[k] = *pivot;
+        *pivot = from_real(0);
+        board->order[k] = chosen;
+        board->step[chosen] = k;
     }
     BARRIER();
 
     const Divisor divisor = board->divisor;
     LOAD_PACKETS(column, LOCAL, column_part, ROUND_UP(HEIGHT, PACKET));
-    LOAD_PACKETS(row + skipped, LOCAL, row_part + skipped, ROUND_UP(WIDTH, PACKET) - skipped);
+    EACH_BETWEEN(i, first / PACKET, WIDTH, CEILING(WIDTH, PACKET)) unpack(row + i * PACKET, row_part[i]);
     if (OPERATION != INVERT && column_number(own, stage) <= k) row[stage] = from_real(0);
     EACH_ROW(r) {
         const scalar multiplier = divided(column[r], divisor);
-        UNROLL for (int c = first; c < WIDTH; c++)
+        EACH_BETWEEN(c, first, WIDTH, WIDTH)
             own->tile[r][c] = minus_product(own->tile[r][c], multiplier, row[c]);
     }
 }
 
 FUNCTION void eliminate_all(Factors *own)
 {
-    uint waiting = 0;
-    EACH_ROW(r) waiting |= (uint)has_row(own, r) << r;
+    uint tags[HEIGHT];
+    EACH_ROW(r) tags[r] = has_row(own, r) ? row_tag(row_number(own, r)) : RETIRED;
     EACH_COLUMN(stage)
         ROLLED for (int k = stage * ACROSS; k < min((stage + 1) * ACROSS, N); k++)
-            eliminate(own, &waiting, stage, k);
-}
-
-FUNCTION int step_of_row(const Factors *own, int r)
-{
-    return own->board->step[min(row_number(own, r), N - 1)];
+            eliminate(own, tags, stage, k);
 }
 
 // The steps leave the columns of L undivided by their pivots.
@@ -212,7 +226,7 @@ FUNCTION void store_factors(const Job *job, Problem problem, const Team *team, c
         if (has_row(own, r) && has_column(own, c))
             out[step_of_row(own, r) * N + column_number(own, c)] = own->tile[r][c];
     EACH_SLOT(slot)
-        if (holds_entry(team, slot))
+        if (problem.wanted && holds_entry(team, slot))
             job->order[problem.matrix * N + entry_number(team, slot)] = own->source[slot];
 }
 
@@ -223,13 +237,13 @@ FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factor
 {
     LOCAL Board *board = own->board;
     EACH_ROW(r) {
-        const scalar inverse = reciprocal(board->pivots[step_of_row(own, r)]);
+        const scalar inverse = inverse_of(board->pivots[step_of_row(own, r)]);
         EACH_COLUMN(c) own->tile[r][c] = multiply(own->tile[r][c], inverse);
     }
     EACH_SLOT(slot) trouble = max(trouble, pivot_trouble(board->pivots[nearest_entry(team, slot)]));
     trouble = team_max(team, trouble);
     const real inverse_norm = tile_norm(team, own);
-    if (team->lane == 0) report(job, problem.number, trouble, norm * inverse_norm);
+    if (local_id(0) == 0) report(job, problem.number, trouble, norm * inverse_norm);
 
     LOCAL scalar *line = board->panel + own->down * PITCH;
     EACH_ROW(r) {
@@ -252,11 +266,12 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
     SHARED scalar mailboxes[MAILBOXES] ALIGNED;
 
     const Job job = JOB_ARGUMENTS;
-    const Problem problem = find_problem(&job, group_id(0));
+    Problem problem = find_problem(&job, group_id(0));
+    problem.wanted = local_id(0) < TEAM;
     Team team = join_team(mailboxes);
     Factors own;
-    own.down = (uint)team.lane / ACROSS;
-    own.across = (uint)team.lane % ACROSS;
+    own.down = (uint)local_id(0) / ACROSS;
+    own.across = (uint)local_id(0) % ACROSS;
     own.board = &board;
     read_tile(&job, problem, &own);
 

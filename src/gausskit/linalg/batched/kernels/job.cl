@@ -97,9 +97,10 @@ FUNCTION real probe_entry(int i)
     return as_float((bits & 0x807fffffu) | 0x3f800000u);
 }
 
+// A pivot too large to invert would give zeros, and an answer that looks fine.
 FUNCTION uint pivot_trouble(scalar pivot)
 {
-    return is_zero(pivot) ? SINGULAR : is_finite(pivot) ? OK : OVERFLOWED;
+    return is_zero(pivot) ? SINGULAR : isfinite(rough_magnitude(pivot)) ? OK : OVERFLOWED;
 }
 
 // `weights` is the product of the norms of the matrix and its inverse, both in weights.

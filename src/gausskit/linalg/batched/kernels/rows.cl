@@ -20,12 +20,6 @@
 #define PITCH (TEAM == 1 ? N : N | 1)
 #define TILE (TEAMS == 1 ? N * PITCH : (CEILING(N * PITCH, TEAM) | 1) * TEAM)
 
-#if USES_MAILBOX
-#define STEPS ROLLED
-#else
-#define STEPS UNROLL
-#endif
-
 typedef struct {
     LOCAL scalar *tile;
     LOCAL unsigned char *order;  // the row that was the pivot row of each step
@@ -39,7 +33,12 @@ FUNCTION int row_start(const Factors *factors, int i)
     return (OPERATION == SUBSTITUTE ? i : factors->order[i]) * PITCH;
 }
 
-FUNCTION void open_line(Factors *factors, int k, bool forward, bool transposed) {}
+#define PANEL TEAM
+
+FUNCTION bool open_panel(Factors *factors, const int slot, int panel, const bool transposed)
+{
+    return true;
+}
 
 FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, int k, bool transposed)
 {
@@ -138,7 +137,7 @@ FUNCTION int fetch_pivot_row(Team *team, const Rows *rows, scalar *pivot_row, co
     uint key = 0;
     EACH_SLOT(slot) key = max(key, pivot_key(rows->entries[slot][0], rows->tags[slot]));
     const uint row = row_of_key(team_max(team, key));
-    UNROLL for (int j = 0; j < width; j++) {
+    EACH_BETWEEN(j, 0, width, N) {
         pivot_row[j] = rows->entries[0][j];
         UNROLL for (int slot = 1; slot < SLOTS; slot++) {
             const scalar candidate = rows->entries[slot][j];
@@ -151,7 +150,7 @@ FUNCTION int fetch_pivot_row(Team *team, const Rows *rows, scalar *pivot_row, co
 
 FUNCTION void eliminate(scalar *row, scalar multiplier, const scalar *pivot_row, const int width)
 {
-    UNROLL for (int j = 1; j < width; j++) row[j - 1] = minus_product(row[j], multiplier, pivot_row[j]);
+    EACH_BETWEEN(j, 1, width, N) row[j - 1] = minus_product(row[j], multiplier, pivot_row[j]);
 }
 
 // Leaves the inverse in the tile, and returns this lane's trouble with pivots.
@@ -190,7 +189,7 @@ FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned 
     uint trouble = OK;
     EACH_SLOT(slot) {
         trouble = max(trouble, pivot_trouble(pivots[slot]));
-        const scalar inverse = reciprocal(pivots[slot]);
+        const scalar inverse = inverse_of(pivots[slot]);
         if (holds_entry(team, slot))
             UNROLL for (int k = 0; k < N; k++)
                 tile[rows->tags[slot] * PITCH + columns[k]] = multiply(rows->entries[slot][k], inverse);

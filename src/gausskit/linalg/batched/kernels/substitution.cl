@@ -4,15 +4,36 @@
 // carries COLUMNS right-hand sides and, with ESTIMATE, the probe. The including file defines
 //
 //   Factors          with `diagonal` and `source`: by slot, U's diagonal and the row of b to read
-//   open_line()      called by all before line k is read, a line being a column or else a row
-//   line_entry()     the entry of that line which belongs to a slot
-//   STEPS            how to unroll a loop over steps
+//   open_panel()     called by all before PANEL lines are read, a line being a column or else a
+//                    row; false for lanes that have nothing to do with them
+//   line_entry()     the entry of a line which belongs to a slot
 
 #define CARRIED (COLUMNS + ESTIMATE)
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #define LOWER false
 #define UPPER true
 
 #if CARRIED
+// Finish the unknown in a slot of the lane `owner`, and take it out of those still open.
+FUNCTION void spread(Team *team, const Factors *factors, const scalar *inverses,
+                     scalar x[SLOTS][CARRIED], const int first, const bool upper,
+                     const bool transposed, const int slot, int owner)
+{
+    const bool forward = upper == transposed;
+    scalar known[CARRIED];
+    UNROLL for (int c = first; c < CARRIED; c++)
+        known[c - first] = upper ? multiply(x[slot][c], inverses[slot]) : x[slot][c];
+    team_broadcast(team, known, CARRIED - first, owner);
+
+    EACH_BETWEEN(other, forward ? slot : 0, forward ? SLOTS : slot + 1, SLOTS) {
+        const scalar entry = line_entry(team, factors, other, slot * TEAM + owner, transposed);
+        const bool open = other != slot || (forward ? team->lane > owner : team->lane < owner);
+        UNROLL for (int c = first; c < CARRIED; c++)
+            if (open) x[other][c] = minus_product(x[other][c], entry, known[c - first]);
+    }
+}
+
 // Solve with one triangle, or its transpose, for the columns of x from `first` on.
 FUNCTION void sweep(Team *team, Factors *factors, const scalar *inverses, scalar x[SLOTS][CARRIED],
                     const int first, const bool upper, const bool transposed)
@@ -21,22 +42,14 @@ FUNCTION void sweep(Team *team, Factors *factors, const scalar *inverses, scalar
     EACH_SLOT(stage) {
         const int slot = forward ? stage : SLOTS - 1 - stage;
         const int owners = min(TEAM, N - slot * TEAM);
-        STEPS for (int step = 0; step < owners; step++) {
-            const int owner = forward ? step : owners - 1 - step;
-            const int k = slot * TEAM + owner;
-            open_line(factors, k, forward, transposed);
-
-            scalar known[CARRIED];
-            UNROLL for (int c = first; c < CARRIED; c++)
-                known[c - first] = upper ? multiply(x[slot][c], inverses[slot]) : x[slot][c];
-            team_broadcast(team, known, CARRIED - first, owner);
-
-            EACH_SLOT(other) {
-                if (forward ? other < slot : other > slot) continue;
-                const scalar entry = line_entry(team, factors, other, k, transposed);
-                const bool open = other != slot || (forward ? team->lane > owner : team->lane < owner);
-                UNROLL for (int c = first; c < CARRIED; c++)
-                    if (open) x[other][c] = minus_product(x[other][c], entry, known[c - first]);
+        const int panels = CEILING(owners, PANEL);
+        ROLLED for (int done = 0; done < panels; done++) {
+            const int panel = forward ? done : panels - 1 - done;
+            if (!open_panel(factors, slot, slot * (TEAM / PANEL) + panel, transposed)) continue;
+            UNROLL_BY(STEPS) for (int step = 0; step < PANEL; step++) {
+                const int owner = panel * PANEL + (forward ? step : PANEL - 1 - step);
+                if (owners % PANEL == 0 || owner < owners)
+                    spread(team, factors, inverses, x, first, upper, transposed, slot, owner);
             }
         }
     }
@@ -74,7 +87,7 @@ FUNCTION void conclude(const Job *job, Problem problem, Team *team, Factors *fac
 
 #if CARRIED
     scalar inverses[SLOTS];
-    EACH_SLOT(slot) inverses[slot] = reciprocal(factors->diagonal[slot]);
+    EACH_SLOT(slot) inverses[slot] = inverse_of(factors->diagonal[slot]);
     scalar x[SLOTS][CARRIED];
     index_t pass_start = 0;
     do {

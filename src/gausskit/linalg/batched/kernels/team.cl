@@ -70,21 +70,26 @@ FUNCTION LOCAL scalar *next_mailbox(Team *team)
     return team->mailbox + team->turn;
 }
 
+// A loop over [from, to) within [0, bound). Its ends become constants only when an enclosing loop
+// is unrolled, and some compilers have given up on an array in registers by then.
+#define EACH_BETWEEN(i, from, to, bound) \
+    UNROLL for (int i = 0; i < (bound); i++) if ((from) <= i && i < (to))
+
 // Give every lane the `count` values of the lane `owner`.
 FUNCTION void team_broadcast(Team *team, scalar *values, const int count, int owner)
 {
 #if USES_MAILBOX
     LOCAL scalar *mailbox = next_mailbox(team);
-    const int packed = count / PACKET * PACKET;
+    LOCAL packet *packets = (LOCAL packet *)mailbox;
     if (team->lane == owner) {
-        STORE_PACKETS(LOCAL, mailbox, values, packed);
-        UNROLL for (int i = packed; i < count; i++) mailbox[i] = values[i];
+        EACH_BETWEEN(i, 0, count / PACKET, LONGEST_MESSAGE) packets[i] = pack(values + i * PACKET);
+        EACH_BETWEEN(i, count - count % PACKET, count, LONGEST_MESSAGE) mailbox[i] = values[i];
     }
     BARRIER();
-    LOAD_PACKETS(values, LOCAL, mailbox, packed);
-    UNROLL for (int i = packed; i < count; i++) values[i] = mailbox[i];
+    EACH_BETWEEN(i, 0, count / PACKET, LONGEST_MESSAGE) unpack(values + i * PACKET, packets[i]);
+    EACH_BETWEEN(i, count - count % PACKET, count, LONGEST_MESSAGE) values[i] = mailbox[i];
 #elif TEAM > 1
-    UNROLL for (int i = 0; i < count; i++) values[i] = lane_scalar(values[i], team->first + owner);
+    EACH_BETWEEN(i, 0, count, LONGEST_MESSAGE) values[i] = lane_scalar(values[i], team->first + owner);
 #endif
 }
 
@@ -106,6 +111,10 @@ FUNCTION uint team_max(Team *team, uint value)
 {
 #if SHUFFLES && TEAM == 32
     value = lane_max(value);
+#elif SHUFFLES && TEAM == 16 && NVIDIA_ARCH >= 80
+    // Two reductions side by side take less time than four shuffles in a row.
+    const uint low = lane_max(team->first ? 0 : value), high = lane_max(team->first ? value : 0);
+    value = team->first ? high : low;
 #else
     TEAM_MAXIMUM(uint, max, lane_bits);
 #endif
