@@ -18,6 +18,7 @@ import numpy as np
 
 import gausskit as gk
 from gausskit.checkpoint.repeat import invert_repeatedly
+from gausskit.device.host_memory import available_memory
 
 
 class Metered(gk.Checkpoint):
@@ -98,6 +99,8 @@ def main():
     for name in args.kinds:
         run = kinds[name](args.size, np.random.default_rng())
         amount = amount_for(run, args.seconds, args.device)
+        if name == "batch":  # both outputs must fit in memory, which may make for a shorter run
+            amount = min(amount, available_memory() // (4 * 8 * args.size**2))
         expected, plain = timed(run, amount, device=args.device)
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             meter = Metered(Path(folder, "run.ckpt"), every=args.every)

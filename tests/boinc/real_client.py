@@ -82,8 +82,8 @@ def main():
         command("--task", PROJECT, "long", "suspend")
         wait_for("long", lambda fields: fields["active_task_state"] == "SUSPENDED")
         seen["suspended"] = []
-        for _ in range(2):
-            time.sleep(3)
+        for seconds in (5, 3):  # first for the inversion under way, and for its report to arrive
+            time.sleep(seconds)
             seen["suspended"].append(fraction(task("long")))
         command("--task", PROJECT, "long", "resume")
         seen["resumed"] = progress_beyond(seen["suspended"][-1])

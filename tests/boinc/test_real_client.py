@@ -138,9 +138,9 @@ def test_tasks_under_the_real_client(client_root, tmp_path):
                 os.killpg(run.pid, signal.SIGKILL)
     state = (tmp_path / "client_state.xml").read_text()
     logs = dict(re.findall(r"<result>\s*<name>(\w+)<(.*?)</result>", state, re.DOTALL))
-    assert run.returncode == 0, ((tmp_path / "log").read_text(), logs)
+    print((tmp_path / "log").read_text(), *logs.values(), printed)
+    assert run.returncode == 0
     seen = json.loads(printed)
-    print(seen, logs["long"])
 
     first, second, third = seen["rising"]
     assert 0 < first < second < third <= seen["suspended"][0]

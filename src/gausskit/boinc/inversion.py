@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gausskit.boinc import samples
 from gausskit.boinc.app import App, Exit
 from gausskit.boinc.gpu import cpu_device
-from gausskit.checkpoint import store
+from gausskit.boinc.paced import forget_checkpoints
 from gausskit.checkpoint.repeat import Inverter, ThroughHost, Verdicts, repeat, tuned_inverter
 from gausskit.errors import CheckpointError
 from gausskit.formats.reading import load
@@ -72,15 +72,6 @@ def run(app: App, device: str | None, settings: Settings) -> None:
     if settings.cpu_time:
         _burn(app, settings.cpu_time)
     forget_checkpoints(app, CHECKPOINT, _TEXT_CHECKPOINT, _BURN_CHECKPOINT)
-
-
-def forget_checkpoints(app: App, *names: str) -> None:
-    """Leave a standalone folder ready for the next job, once the output is safe.
-
-    A client empties the slot itself, and until then it may yet start the task again.
-    """
-    for name in names if app.standalone else ():
-        store.delete(app.resolve(name))
 
 
 def _read_input(app: App, settings: Settings) -> NDArray[Any]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from gausskit.checkpoint import store
 from gausskit.checkpoint.session import Checkpoint
 from gausskit.resume import Job, Ranks, Restored, Rows, Session
 
@@ -54,3 +55,12 @@ class _PacedSession:
     ) -> None:
         self.session.save(values, arrays, note=note, append=append)
         self.app.checkpoint_done()
+
+
+def forget_checkpoints(app: App, *names: str) -> None:
+    """Leave a standalone folder ready for the next job, once the output is safe.
+
+    A client empties the slot itself, and until then it may yet start the task again.
+    """
+    for name in names if app.standalone else ():
+        store.delete(app.resolve(name))

@@ -14,7 +14,7 @@ from gausskit.device import selection
 from gausskit.device.contract import Device
 from gausskit.errors import CheckpointError
 from gausskit.linalg import on_device, placement
-from gausskit.linalg.api import inv_ex
+from gausskit.linalg.api import Precision, inv_ex
 from gausskit.linalg.on_device import Options, Progress
 from gausskit.linalg.results import Result, Status
 from gausskit.linalg.shapes import order_of, real_type, working_type
@@ -88,7 +88,7 @@ def invert_repeatedly(
     count: int,
     *,
     device: selection.DeviceChoice = None,
-    precision: str | None = None,
+    precision: Precision = None,
     checkpoint: Checkpointer | None = None,
     progress: Progress | None = None,
 ) -> Result:
@@ -99,7 +99,7 @@ def invert_repeatedly(
 
 
 def tuned_inverter(
-    a: NDArray[Any], count: int, choice: selection.DeviceChoice, precision: str | None = None
+    a: NDArray[Any], count: int, choice: selection.DeviceChoice, precision: Precision = None
 ) -> Inverter:
     """The fastest way to invert `a` `count` times. The device is chosen once for all of them."""
     n = order_of(a.shape)
