@@ -6,6 +6,7 @@ import signal
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 from linalg.support import assert_close, noise, regular
 
@@ -121,6 +122,9 @@ def test_a_cluster_gives_the_same_batch_and_survives_a_killed_worker(tmp_path):
 
         return {(id(d), *map(id, d._kernels.values())) for d in selection._opened.values()}
 
+    def listening():
+        return {c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"}
+
     def check(result):
         computed = dask.compute(result.value, result.status, result.rcond)
         for ours, whole in zip(
@@ -134,6 +138,9 @@ def test_a_cluster_gives_the_same_batch_and_survives_a_killed_worker(tmp_path):
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
         distributed.Client(cluster) as client,
     ):
+        assert all(
+            hosts == {"127.0.0.1"} for hosts in [listening(), *client.run(listening).values()]
+        )
         check(gk.inv_ex(lazy, device=device))
         first = client.run(kept)
         check(gk.inv_ex(lazy + 0, device=device))

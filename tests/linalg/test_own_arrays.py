@@ -198,6 +198,9 @@ def test_opencl_work_waits_for_its_input(opencl, route):
     if route == "event":
         own_b.add_event(written)
     x = gk.solve_ex(own_a, own_b.with_queue(writer) if route == "other queue" else own_b).value
+    if route == "other queue":
+        cl.enqueue_fill_buffer(writer, own_b.data, np.float64(0), 0, own_b.nbytes)
+        writer.flush()
     # A third queue knows of the result only through its events.
     assert_close(x.get(queue=cl.CommandQueue(opencl.context)), np.linalg.solve(a, b))
     opener.join()

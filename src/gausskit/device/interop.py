@@ -62,7 +62,7 @@ class Home:
         """The same memory, to be read only. Needs no session."""
         if type(value) is np.ndarray:
             return value
-        if _finder(type(value)) is not None:
+        if _finder(type(value)) is not None:  # type: ignore[arg-type]
             return self._view(value)
         if isinstance(value, np.ndarray) and np.ma.is_masked(value):
             raise ValueError("the array has masked entries. Give them values with .filled().")
@@ -102,7 +102,7 @@ def home_of(*values: Any) -> Home:
     """The home of the values that are not NumPy's, which must all share one."""
     home = NUMPY
     for value in values:
-        find = _finder(type(value))
+        find = _finder(type(value))  # type: ignore[arg-type]
         if find is None:
             continue
         found = find(value)
@@ -131,7 +131,7 @@ def _describe(home: Home) -> str:
 
 
 @cache
-def _finder(kind: type) -> Callable[[Any], Home] | None:
+def _finder(kind: Any) -> Callable[[Any], Home] | None:
     """Nobody can hold a library's array without having imported it, so none is imported here."""
 
     def is_a(module: str, name: str) -> bool:

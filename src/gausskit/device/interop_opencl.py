@@ -1,6 +1,7 @@
 """PyOpenCL's arrays, used in their own context."""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import pyopencl as cl
@@ -12,6 +13,7 @@ from gausskit.device.contract import Device
 from gausskit.device.interop import Home, in_elements
 
 _MOST_BORROWERS = 8
+_COMPLETE = cl.command_execution_status.COMPLETE
 
 # The latest queues to have been given pooled memory. A caller may drop a result while one of them
 # is still reading it, and the pool would hand it straight to work on another.
@@ -26,6 +28,7 @@ class OpenCLHome(Home):
 
     def __init__(self, array: Any) -> None:
         self._callers_queue = queue = array.queue
+        self._other_queues: list[Any] = []
         handle = array.context.devices[0] if queue is None else queue.device
         self.device = selection.open_opencl_context(array.context, handle)
 
@@ -40,20 +43,31 @@ class OpenCLHome(Home):
     def _queue(self) -> Any:
         return self.device.default_queue if self._callers_queue is None else self._callers_queue
 
-    def _follow(self, other: Any) -> None:
-        if other is not None and other != self._queue:
-            marker = cl.enqueue_marker(other)
-            other.flush()
-            cl.enqueue_barrier(self._queue, [marker])
+    def _follow(self, other: Any) -> bool:
+        """Come after what another queue holds, if it is another."""
+        if other is None or other == self._queue:
+            return False
+        marker = cl.enqueue_marker(other)
+        other.flush()
+        cl.enqueue_barrier(self._queue, [marker])
+        return True
+
+    def _is_foreign(self, event: Any) -> bool:
+        """Also flushes its queue, without which another may wait for ever."""
+        # A user event has no queue, and one whose queue was dropped was flushed by that.
+        with suppress(cl.Error):
+            if (queue := event.command_queue) is not None:
+                queue.flush()
+                return bool(queue != self._queue)
+        return True
 
     def _view(self, value: Any) -> Array:
-        self._follow(value.queue)
+        if self._follow(value.queue):
+            self._other_queues.append(value.queue)
+        pending = [event for event in value.events if event.command_execution_status != _COMPLETE]
         # The order of a queue covers its own events, and skipping them saves a command.
-        foreign = [event for event in value.events if event.command_queue != self._queue]
+        foreign = [event for event in pending if self._is_foreign(event)]
         if foreign:
-            for event in foreign:
-                if event.command_queue is not None:
-                    event.command_queue.flush()
             cl.enqueue_barrier(self._queue, foreign)
         layout = in_elements(value.strides, value.offset, value.dtype.itemsize)
         return Array(value.base_data, value.dtype, value.shape, *layout)
@@ -62,6 +76,10 @@ class OpenCLHome(Home):
         borrowers = _borrowers[self.device]
         if self._queue not in borrowers:
             _borrowers[self.device] = [*borrowers[1 - _MOST_BORROWERS :], self._queue]
+        done = list(device.mark())
+        # They may go on to overwrite their inputs.
+        while self._other_queues:
+            cl.enqueue_barrier(self._other_queues.pop(), done)
         itemsize = result.dtype.itemsize
         return pyopencl.array.Array(
             None,
@@ -70,7 +88,7 @@ class OpenCLHome(Home):
             data=result.buffer,
             offset=result.offset * itemsize,
             strides=tuple([stride * itemsize for stride in result.strides]),
-            events=list(device.mark()),
+            events=done,
             # The checked constructor takes longer than a small kernel.
             _fast=True,
             _size=result.size,

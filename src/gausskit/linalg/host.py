@@ -27,6 +27,8 @@ SMALL = 32
 # Columns that are transposed at a time, so that both sides of the copy stay in cache.
 _STRIP = 64
 
+_REMEDY = "Use a smaller type, or a machine with more memory."
+
 
 def as_stack(array: Stack, dtype: np.dtype[Any]) -> Stack:
     return array.astype(dtype, copy=False).reshape(prod(array.shape[:-2]), *array.shape[-2:])
@@ -65,8 +67,7 @@ def factor(a: Stack, dtype: np.dtype[Any], *, estimate: bool = True) -> HostFact
     """Without ``estimate``, rcond is 1 / ‖A‖₁ and no matrix is called ill-conditioned."""
     a = a.reshape(prod(a.shape[:-2]), *a.shape[-2:])
     count, n, _ = a.shape
-    remedy = "Use a smaller type, or a machine with more memory."
-    require_host_memory(a.size * dtype.itemsize, f"factoring an array of shape {a.shape}", remedy)
+    require_host_memory(a.size * dtype.itemsize, f"factoring an array of shape {a.shape}", _REMEDY)
     lu = np.empty(a.shape, dtype)
     pivots = np.zeros((count, n), np.int32)
     status = np.zeros(count, np.int8)
@@ -74,7 +75,7 @@ def factor(a: Stack, dtype: np.dtype[Any], *, estimate: bool = True) -> HostFact
     lange, getrf, gecon = _lapack(lu, "lange", "getrf", "gecon")
     with np.errstate(all="ignore"):
         _transpose(lu, a)
-        for index in range(count if n else 0):
+        for index in range(count):
             matrix = lu[index].T
             norm = np.float64(lange("1", matrix))
             if not norm < np.inf and not np.isfinite(matrix).all():
@@ -93,6 +94,9 @@ def factor(a: Stack, dtype: np.dtype[Any], *, estimate: bool = True) -> HostFact
 def invert(a: Stack, dtype: np.dtype[Any]) -> Answer:
     if a.shape[-1] <= SMALL:
         return _solve_small(as_stack(a, dtype), None)
+    require_host_memory(
+        2 * a.size * dtype.itemsize, f"inverting an array of shape {a.shape}", _REMEDY
+    )
     factors = factor(a, dtype, estimate=False)
     inverse, status, rcond = factors.lu, factors.status, factors.rcond
     lange, getri, getri_lwork = _lapack(inverse, "lange", "getri", "getri_lwork")

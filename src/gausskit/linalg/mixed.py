@@ -7,13 +7,13 @@ independent, and return the verdicts of the matrices alone.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from gausskit.device.array import Array
-from gausskit.device.contract import Device
+from gausskit.device.contract import Argument, Device
 from gausskit.device.copying import copy, packed
 from gausskit.linalg import host, on_device
 from gausskit.linalg.host import Stack
@@ -55,7 +55,7 @@ def refine_on_device(device: Device, a: Array, options: Options, b: Array) -> on
         correction = factored.solve(packed(device, r, single))[0]
         launch("advance", x.nbytes // _DOUBLE.itemsize, x, correction, state, count, n * k)
         for first in range(0, k, _COLUMNS):
-            operands = a, *a.strides, b, *b.strides, x, state
+            operands: tuple[Argument, ...] = a, *a.strides, b, *b.strides, x, state
             sizes = count, n, k, first, int(step == first == 0)
             launch("residual", count * n, r, row_sums, *operands, *sizes, team=team)
         word = summaries.take()
@@ -76,8 +76,8 @@ def refine_on_device(device: Device, a: Array, options: Options, b: Array) -> on
     def exchange(whole: Array, part: Array | None = None) -> Array:
         """Put ``part`` in the failed matrices' places, or without it take those out."""
         moved = part or device.empty((len(failed), *whole.shape[1:]), whole.dtype)
-        rest = chosen, *moved.shape, int(part is not None)
-        launch("exchange", moved.size, moved, whole, *whole.strides, *rest)
+        sizes = *moved.shape, int(part is not None)
+        launch("exchange", moved.size, moved, whole, *whole.strides, chosen, *sizes)
         return moved
 
     again, *verdicts = on_device.factor(device, exchange(a), b.dtype, Options()).solve(exchange(b))
@@ -114,7 +114,7 @@ def refine_on_host(device: Device | None, a: Stack, b: Stack) -> host.Answer:
     return x, status, rcond
 
 
-def _single_solver(device: Device | None, a: Stack) -> Any:
+def _single_solver(device: Device | None, a: Stack) -> Callable[[Stack], Sequence[Stack]]:
     if device is None:
         factors = host.factor(a, a.dtype)
         return lambda b: factors.solve(b.astype(a.dtype))

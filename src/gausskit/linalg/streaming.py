@@ -56,7 +56,12 @@ def compute(
         else np.empty((count, *shape), dtype)
         for name, (shape, dtype) in task.outputs.items()
     ]
-    job = {"kind": task.name, "operands": list(operands), "precision": task.precision}
+    job: dict[str, object] = {
+        "kind": task.name,
+        "operands": list(operands),
+        "precision": task.precision,
+    }
+    job["shape"] = results[0].shape
     budget = _budget(task, device)
     size = chunk_size(task, budget)
     with open_session(checkpoint, job) as session:
