@@ -3,6 +3,7 @@
 import gzip
 import random
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -66,7 +67,21 @@ def test_labels_round_trip(tmp_path, extension):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["%d", "%.3f", "%+.9f", "%g", "%.15g", "%e", "%.14E", "%14.4e", "%.17g", "%+.20e"]
+    "spelling",
+    [
+        "%d",
+        "%.3f",
+        "%+.9f",
+        "%g",
+        "%.15g",
+        "%e",
+        "%.14E",
+        "%14.4e",
+        "%.17g",
+        "%.18e",
+        "%+.20e",
+        "%.22f",
+    ],
 )
 def test_fast_parsing_rounds_as_python_does(spelling):
     rng = np.random.default_rng(9)
@@ -101,6 +116,17 @@ def test_fast_parsing_accepts_nothing_that_python_refuses(line):
             assert values.tolist() == [[float(cell) for cell in row] for row in rows], text
             accepted += 1
     assert accepted > 100
+
+
+def test_fast_parsing_near_halfway_between_two_floats():
+    rng = np.random.default_rng(11)
+    cells = ["9007199254740993", "9007199254740995", "1e23", "1e-400", "1e400", "1e0000000001"]
+    for value in rng.random(2000) * 10.0 ** rng.integers(-280, 280, 2000):
+        halfway = (Decimal(value) + Decimal(np.nextafter(value, np.inf))) / 2
+        cells += [f"{halfway:.{digits}e}" for digits in (16, 17, 18)]
+    cells += [f"{2**52 + odd}.5" for odd in range(100)]
+    values = parse_block("\n".join(cells) + "\n", 1)
+    assert values.ravel().tolist() == [float(cell) for cell in cells]
 
 
 def mutate(rng, content, pieces):

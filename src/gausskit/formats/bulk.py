@@ -1,18 +1,17 @@
 """Convert many lines of plainly written numbers at once.
 
 The text is checked as a whole by looking only at its *marks*, the characters that are not digits.
-Numbers of up to 15 digits are then put together from integers, which is exact. Longer ones go to
-the parser behind `scipy.io.mmread`, which rounds correctly and is several times faster than
-`numpy.loadtxt`, but on its own would ignore whatever follows a number.
+Each number is then put together as an integer and a power of ten, and rounded. The rare ones that
+cannot be settled so go to Python's `float`. This is faster than `numpy.loadtxt`, and as exact.
 """
 
-import io
 import re
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gausskit.formats.rounding import to_floats
 
 _END, _SIGN, _POINT, _E, _E_SIGN, _OTHER = range(6)
 # (mark, next mark, whether digits stand between them)
@@ -28,12 +27,9 @@ _STEPS = bytes(first * 12 + second * 2 + digits for first, second, digits in _GR
 _KIND_OF = {"\n": _END, ",": _END, "+": _SIGN, "-": _SIGN, ".": _POINT, "e": _E}
 _KINDS = bytes(_KIND_OF.get(chr(code), _OTHER) for code in range(256))
 _NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
-# SciPy wants a number to a line, and no plus sign; a zero in its place changes nothing.
-_FOR_SCIPY = bytes.maketrans(b",+", b"\n0")
 
-_SCIENTIFIC = re.compile(rb"-?(\d([.,])\d{1,14}([EeDd])[-+]\d\d)(?!\d)")
-_EXACT_DIGITS = 15
-_EXACT_POWERS = np.array([float(10**power) for power in range(23)])
+_SCIENTIFIC = re.compile(rb"-?(\d([.,])\d{1,18}([EeDd])[-+]\d\d)(?!\d)")
+_PADDING = 24
 _LAST_DIGITS = np.array(
     [0x0F0F0F0F0F0F0F0F >> 8 * (8 - count) << 8 * (8 - count) for count in range(9)], np.uint64
 )
@@ -47,7 +43,12 @@ def parse_block(
         return None
     raw = _without_padding(text.encode(), delimiter.encode())
     values = _parse_aligned(raw, width, delimiter, decimal)
-    return _parse_free(raw, width, delimiter, decimal) if values is None else values
+    if values is None and (values := _parse_free(raw, width, delimiter, decimal)) is None:
+        return None
+    if len(unsettled := np.flatnonzero(np.isnan(values))):
+        cells = raw.translate(_standard_spelling(delimiter, decimal)).replace(b",", b" ").split()
+        values[unsettled] = [float(cells[at]) for at in unsettled]
+    return values.reshape(-1, width)
 
 
 def _parse_aligned(
@@ -73,13 +74,17 @@ def _parse_aligned(
     fitting &= small | (exponent_sign == ord("+"))
     if not fitting.all() or digits.max() > 9 or not _are_full_rows(end, width):
         return None
-    mantissas = np.zeros(len(end))
-    for digit in digits[:-2]:
-        mantissas *= 10
-        mantissas += digit
+    mantissas = np.zeros(len(end), np.uint64)
+    for start in range(0, len(digits) - 2, 4):
+        group = digits[:-2][start : start + 4]
+        part = group[0].astype(np.uint16)
+        for digit in group[1:]:
+            part *= 10
+            part += digit
+        mantissas *= 10 ** len(group)
+        mantissas += part
     exponents = (digits[-2] * 10 + digits[-1]).view(np.int8) * (1 - 2 * small.view(np.int8))
-    values = _scale(mantissas, len(digits) - 3 - exponents.astype(np.intp))
-    return None if values is None else _with_signs(values, negative).reshape(-1, width)
+    return _with_signs(to_floats(mantissas, len(digits) - 3 - exponents.astype(np.intp)), negative)
 
 
 def _parse_free(raw: bytes, width: int, delimiter: str, decimal: str) -> NDArray[np.float64] | None:
@@ -102,10 +107,8 @@ def _parse_free(raw: bytes, width: int, delimiter: str, decimal: str) -> NDArray
         return None
 
     values = _from_integers(raw, marks, before, digits, runs, ends)
-    if values is None:
-        values = _from_scipy(raw, places, spelled, len(ends))
     first_marks = np.concatenate((marks[:1], marks[1:].take(ends[:-1])))
-    return _with_signs(values, first_marks == ord("-")).reshape(-1, width)
+    return _with_signs(values, first_marks == ord("-"))
 
 
 def _are_full_rows(ends: NDArray[np.uint8], width: int) -> bool:
@@ -117,17 +120,6 @@ def _are_full_rows(ends: NDArray[np.uint8], width: int) -> bool:
 
 def _with_signs(values: NDArray[np.float64], negative: NDArray[np.bool_]) -> NDArray[np.float64]:
     np.copysign(values, 0.5 - negative, out=values)
-    return values
-
-
-def _scale(mantissas: NDArray[Any], decimals: NDArray[np.intp]) -> NDArray[np.float64] | None:
-    """Move the points with one rounding each, if the powers of ten are exact."""
-    fewest, most = decimals.min(), decimals.max()
-    if max(-fewest, most) >= len(_EXACT_POWERS):
-        return None
-    if fewest < 0:
-        mantissas = mantissas * _EXACT_POWERS.take(-decimals, mode="clip")
-    values: NDArray[np.float64] = mantissas / _EXACT_POWERS.take(decimals, mode="clip")
     return values
 
 
@@ -160,10 +152,8 @@ def _from_integers(
     digits: NDArray[np.intp],
     runs: NDArray[np.intp],
     ends: NDArray[np.intp],
-) -> NDArray[np.float64] | None:
-    """The magnitudes, if each is an exact integer times or over an exact power of ten."""
-    if digits[-1] > _EXACT_DIGITS * len(ends):
-        return None
+) -> NDArray[np.float64]:
+    """The magnitudes, with NaN for those that are left to Python."""
     scaled = np.flatnonzero(before.take(ends) >= _E)
     exponent_ends = ends.take(scaled)
     mantissa_ends = ends.copy()
@@ -172,43 +162,37 @@ def _from_integers(
     lengths = stops.copy()
     lengths[1:] -= digits.take(ends[:-1])
     longest = lengths.max()
-    exponent_lengths = runs.take(exponent_ends)
-    if longest > _EXACT_DIGITS or exponent_lengths.max(initial=0) > 8:
-        return None
 
-    packed = bytes(16) + raw.translate(None, _NOT_DIGITS)
-    mantissas = _read_digits(packed, stops, np.minimum(lengths, 8))
+    packed = bytes(_PADDING) + raw.translate(None, _NOT_DIGITS)
+    mantissas = _read_digits(packed, stops, lengths)
     if longest > 8:
-        mantissas += _read_digits(packed, stops - 8, np.maximum(lengths - 8, 0)) * 10**8
+        mantissas += _read_digits(packed, stops - 8, lengths - 8) * np.uint64(10**8)
+    too_long = lengths > _PADDING
+    if longest > 16:
+        leading = _read_digits(packed, stops - 16, lengths - 16)
+        too_long |= leading > 999
+        mantissas += np.minimum(leading, 999) * np.uint64(10**16)
     decimals = runs.take(mantissa_ends) * (before.take(mantissa_ends) == _POINT)
-    exponents = _read_digits(packed, digits.take(exponent_ends), exponent_lengths)
-    decimals[scaled] += np.where(marks.take(exponent_ends - 1) == ord("-"), exponents, -exponents)
-    return _scale(mantissas, decimals)
+    if len(scaled):
+        exponent_lengths = runs.take(exponent_ends)
+        too_long[scaled] |= exponent_lengths > 8
+        powers = _read_digits(packed, digits.take(exponent_ends), exponent_lengths).view(np.int64)
+        decimals[scaled] += np.where(marks.take(exponent_ends - 1) == ord("-"), powers, -powers)
+    values = to_floats(mantissas, decimals)
+    values[too_long] = np.nan
+    return values
 
 
 def _read_digits(
     packed: bytes, stops: NDArray[np.intp], lengths: NDArray[np.intp]
-) -> NDArray[np.int64]:
-    """The integers of up to 8 digits that end at `stops`, counted after 16 bytes of padding."""
-    words = np.ndarray(len(packed) - 7, "<u8", packed, strides=1)[stops + 8]
-    words &= _LAST_DIGITS.take(lengths)
+) -> NDArray[np.uint64]:
+    """The last 8 digits, or all if fewer, of the integers that end at `stops` past the padding."""
+    words: NDArray[np.uint64] = np.ndarray(len(packed) - 7, "<u8", packed, strides=1)
+    words = words[stops + (_PADDING - 8)]
+    words &= _LAST_DIGITS.take(lengths, mode="clip")
     # Each step joins neighbours: digits into pairs, pairs into fours, fours into the whole.
     for bits, keep in ((8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF)):
         words *= np.uint64((10 ** (bits // 8) << bits) + 1)
         words >>= np.uint64(bits)
         words &= np.uint64(keep)
-    return words.view("<i8")
-
-
-def _from_scipy(
-    raw: bytes, places: NDArray[np.intp], marks: bytes, count: int
-) -> NDArray[np.float64]:
-    from scipy.io import mmread
-
-    header = b"%%%%MatrixMarket matrix array real general\n%d 1\n" % count
-    file = io.BytesIO(header + raw)
-    body = np.frombuffer(file.getbuffer(), np.uint8, offset=len(header))
-    body[places] = np.frombuffer(marks.translate(_FOR_SCIPY), np.uint8)
-    del body
-    values: NDArray[np.float64] = mmread(file).ravel()
-    return values
+    return words

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from gausskit.formats.counters import has_counting_header, has_counting_labels
 from gausskit.formats.labels import unguard
 from gausskit.formats.layout import Layout, filled_width, is_remark
-from gausskit.formats.memory import require_memory
+from gausskit.formats.memory import require_array, require_memory
 from gausskit.formats.numerals import Kind, Quoted, classify, is_number, parse_number
 from gausskit.formats.splitting import Row
 from gausskit.formats.table import Contents, FormatError, Hints, option, quote
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|totaal|totale", re.IGNORECASE)
-_BYTES_BETWEEN_CHECKS = 1 << 26
 
 
 def value_cells(rows: Iterable[Row], layout: Layout) -> Iterator[tuple[int, str]]:
@@ -30,17 +29,23 @@ class Grid:
     """A table in the making. `delimiter` is None for a worksheet."""
 
     def __init__(
-        self, layout: Layout, hints: Hints, decimal: str | None, delimiter: str | None
+        self,
+        layout: Layout,
+        hints: Hints,
+        decimal: str | None,
+        delimiter: str | None,
+        expected_rows: int,
     ) -> None:
         self.layout, self.hints, self.decimal, self.delimiter = layout, hints, decimal, delimiter
         self.width = layout.stop - layout.start
         self.labelled = layout.start > layout.margin
-        self._blocks: list[NDArray[Any]] = []
+        self._values: NDArray[Any] = np.empty((0, self.width))
+        self._count = 0
+        self._expected_rows = expected_rows
         self._labels: list[str] = []
         self._lines = [0, 0]  # of the last two rows
         self._used_width = 0
         self._empty_rows = 0
-        self._bytes = 0
 
     def add_block(self, values: NDArray[Any], labels: Sequence[str], last_line: int) -> None:
         """Add consecutive full rows that are already converted."""
@@ -68,8 +73,8 @@ class Grid:
 
     def finish(self) -> Contents:
         layout, hints = self.layout, self.hints
-        values = np.concatenate(self._blocks)
-        self._blocks.clear()
+        values = self._values
+        values.resize((self._count, self.width), refcheck=False)
         if layout.promised_rows not in (None, len(values)):
             raise FormatError(
                 f"the line above line {layout.rows[0].line} promises {layout.promised_rows} rows, "
@@ -108,11 +113,17 @@ class Grid:
         return [[0.0] * self.width] * count
 
     def _store(self, values: NDArray[Any] | list[list[float | complex]]) -> None:
-        if len(values):
-            self._blocks.append(block := np.asarray(values))
-            checks, self._bytes = self._bytes // _BYTES_BETWEEN_CHECKS, self._bytes + block.nbytes
-            if self._bytes // _BYTES_BETWEEN_CHECKS > checks:
-                require_memory(self._bytes, f"joining the rows up to line {self._lines[1]}")
+        if not len(values):
+            return
+        block, stop = np.asarray(values), self._count + len(values)
+        dtype = np.promote_types(block.dtype, self._values.dtype)
+        if stop > len(self._values) or dtype != self._values.dtype:
+            shape = (max(stop, self._expected_rows, self._count * 3 // 2), self.width)
+            require_array(shape, dtype.itemsize)
+            stored, self._values = self._values[: self._count], np.empty(shape, dtype)
+            self._values[: self._count] = stored
+        self._values[self._count : stop] = block
+        self._count = stop
 
     def _convert(self, row: Row) -> list[float | complex]:
         layout, cells = self.layout, row.cells

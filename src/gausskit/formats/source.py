@@ -78,6 +78,7 @@ class Source:
         Every line ends in a line feed. Only lines `first` to `last` are given.
         """
         errors = "gausskit-cp1252" if self.encoding == "utf-8-sig" else "replace"
+        _keep_scratch_memory()
         number = 1
         with io.TextIOWrapper(self.open(), self.encoding, errors) as stream:
             while last is None or number <= last:
@@ -123,6 +124,14 @@ class Source:
         if self.gzipped:
             stack.enter_context(damage_as_error("gzip file"))
         return stack
+
+
+def _keep_scratch_memory() -> None:
+    """Have glibc keep each block's temporary arrays, whose page faults would double the time.
+
+    It returns no free memory to the system below twice the largest allocation that it has freed.
+    """
+    np.empty(1 << 24, np.uint8)
 
 
 def _count_lines(text: str) -> int:

@@ -55,7 +55,7 @@ def read(source: Source, hints: Hints) -> Contents:
     try:
         layout = find_layout(rows, hints, spaced=False, whole=True)
         decimal = hints.decimal or find_decimal(value_cells(layout.rows, layout), None)
-        grid = Grid(layout, hints, decimal, None)
+        grid = Grid(layout, hints, decimal, None, len(layout.rows))
         grid.add_rows(layout.rows)
         return grid.finish()
     except FormatError as error:

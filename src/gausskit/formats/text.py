@@ -39,13 +39,12 @@ def read(source: Source, hints: Hints) -> Contents:
         raise FormatError(f"a text file has no named arrays; leave out ':{source.name}'")
 
     layout = find_layout(sample, hints, spaced=split.delimiter == " ", whole=whole)
-    if not whole:
-        _require_memory(source, hints, layout, len(lines[-1][1]) + 1)
+    expected_rows = len(layout.rows) if whole else _estimate_rows(source, hints, layout)
     if split.delimiter == "," and hints.separator is None and hints.decimal is None:
         _refuse_cut_numbers(layout)
     marked = value_cells(_rows_with_marks(source, hints, layout, split), layout)
     decimal = hints.decimal or find_decimal(marked, split.delimiter)
-    grid = Grid(layout, hints, decimal, split.delimiter)
+    grid = Grid(layout, hints, decimal, split.delimiter, expected_rows)
     for first, text in source.blocks(layout.rows[0].line, hints.last_line):
         if not _add_plain_block(grid, first, text, split):
             grid.add_rows(_rows(first, text, split, layout))
@@ -85,13 +84,14 @@ def _refuse_octave(number: int, comment: str, after_values: bool) -> None:
             )
 
 
-def _require_memory(source: Source, hints: Hints, layout: Layout, line_length: int) -> None:
-    """Refuse at once a file whose size, at the rate of its first rows, is beyond the memory."""
-    bytes_per_character = 1 if source.encoding == "utf-8-sig" else 2
-    rows = source.expanded_size() // (line_length * bytes_per_character)
-    rows = min(rows, hints.last_line or rows)
-    width = layout.stop - layout.start
+def _estimate_rows(source: Source, hints: Hints, layout: Layout) -> int:
+    """A little more than the file's size suggests; refused at once if beyond the memory."""
+    _, text = next(source.blocks(layout.rows[0].line, hints.last_line))
+    size, width = source.expanded_size(), layout.stop - layout.start
+    rows = size * text.count("\n") // len(text.encode(source.encoding))
+    rows = min(rows, size // width, hints.last_line or rows)
     require_memory(8 * rows * width, f"a table of about {rows} x {width} numbers")
+    return rows + rows // 20
 
 
 def _refuse_cut_numbers(layout: Layout) -> None:
