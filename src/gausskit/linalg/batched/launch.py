@@ -1,5 +1,6 @@
 """Launch the kernels that take job.cl's arguments."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,6 @@ _LAUNCH_WORK = 2**35
 _CPU_LAUNCH_WORK = 2**32
 # What a problem costs besides its arithmetic. It also keeps a launch within 2³¹ work-items.
 _PROBLEM_WORK = 2**9
-
-# A CPU kernel is built for one order only where that is faster, and for this many elements.
-_LARGEST_FIXED_ORDER = 16
-_FEWEST_FOR_FIXED_ORDER = 2**20
 
 # Several runs to a core even out the load.
 _RUNS_PER_CORE = 4
@@ -39,7 +36,6 @@ class Plan:
         self._n = n
         self._variant = variant
         self._on_cpu = device.limits.cpu_kernels
-        self._kernels: dict[bool, Kernel] = {}
 
     def shares(self, count: int, sides: int) -> int:
         """Into how many problems to deal a matrix's right-hand sides, to fill the device.
@@ -105,26 +101,21 @@ class Plan:
         if self._on_cpu:
             groups, run = self._runs(problems)
             workspace = device.empty((groups, self._run_workspace()), self._dtype)
-            worthwhile = n <= _LARGEST_FIXED_ORDER and problems * n * n >= _FEWEST_FOR_FIXED_ORDER
-            kernel = self._kernel(worthwhile)
-            kernel((groups,), *job, workspace, n, run, int(self._variant.estimate))
+            self._kernel((groups,), *job, workspace, n, run, int(self._variant.estimate))
         else:
-            self._kernel(False)((-(-problems // layout.problems),), *job)
+            self._kernel((-(-problems // layout.problems),), *job)
 
-    def _kernel(self, fixed_order: bool) -> Kernel:
-        kernel = self._kernels.get(fixed_order)
-        if kernel is None:
-            layout = self.layout
-            kernel = self._kernels[fixed_order] = self._device.kernel(
-                layout.source,
-                layout.entry,
-                dtype=self._dtype,
-                group=layout.group,
-                dynamic_local=0,
-                FIXED_ORDER=self._n * fixed_order,
-                **layout.defines,
-            )
-        return kernel
+    @cached_property
+    def _kernel(self) -> Kernel:
+        layout = self.layout
+        return self._device.kernel(
+            layout.source,
+            layout.entry,
+            dtype=self._dtype,
+            group=layout.group,
+            dynamic_local=0,
+            **layout.defines,
+        )
 
     def _runs(self, problems: int) -> tuple[int, int]:
         """How many work-items a CPU gets, and how many problems each has: whole vectors."""

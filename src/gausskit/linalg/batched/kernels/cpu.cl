@@ -5,16 +5,10 @@
 // swapping rows by masks. Factoring and substitution share one inner loop, which keeps a row of a
 // strip in registers. An inverse is the solution for the identity.
 //
-// The order is an argument, so that one build serves every size, unless FIXED_ORDER is set.
+// The order is an argument, so that one build serves every size.
 
 #include "job.cl"
 #include "vectors.cl"
-
-#if FIXED_ORDER
-#define LOOP
-#else
-#define LOOP ROLLED
-#endif
 
 #define EACH_COLUMN(c, width) UNROLL for (int c = 0; c < (width); c++)
 
@@ -26,7 +20,7 @@ typedef struct {
     Problem problems[WIDTH];
     int wanted;                           // how many of them
     reals trouble;                        // a status, held as a real
-    const GLOBAL char *upcoming;          // the next block's matrices, if they are packed
+    size_t next_input, output;            // addresses for fetch_ahead
 } Block;
 
 FUNCTION void note(Block *block, mask where, uint status)
@@ -75,7 +69,7 @@ FUNCTION void read_matrices(const Job *job, Block *block)
                              matrices[lane][i * job->a_down + j * job->a_across]);
     }
 
-    LOOP for (index_t i = 0; i < n; i++) {
+    ROLLED for (index_t i = 0; i < n; i++) {
 #if OPERATION == SUBSTITUTE
         ROLLED for (int lane = 0; lane < WIDTH; lane++)
             set_lane(block->order + i, lane,
@@ -101,20 +95,22 @@ FUNCTION void write_matrices(const Job *job, const Block *block, const GLOBAL Nu
         }
     } else {
         ROLLED for (int lane = 0; lane < block->wanted; lane++)
-            LOOP for (index_t i = 0; i < n; i++)
-                LOOP for (index_t j = 0; j < n; j++)
+            ROLLED for (index_t i = 0; i < n; i++)
+                ROLLED for (index_t j = 0; j < n; j++)
                     out[(lane * n + i) * n + j] = lane_of(matrices + i * block->pitch + j, lane);
     }
 }
 
-// A block reads all its input at once, so memory would idle while it computes. OpenCL's own
+// A block reads and writes all at once, so memory would idle while it computes. OpenCL's own
 // prefetch does nothing on PoCL and Intel's runtime, which the condition picks out.
 FUNCTION void fetch_ahead(const Block *block, index_t step)
 {
 #if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint)
     const index_t bytes = block->n * sizeof(Number);
-    ROLLED for (index_t byte = 0; byte < bytes; byte += 64)
-        __builtin_prefetch((const char *)(size_t)(block->upcoming + step * bytes + byte), 0, 2);
+    ROLLED for (index_t byte = step * bytes; byte < (step + 1) * bytes; byte += 64) {
+        __builtin_prefetch((const char *)(block->next_input + byte), 0, 2);
+        if (!HAS_RIGHT_SIDES) __builtin_prefetch((const char *)(block->output + byte), 1, 2);
+    }
 #endif
 }
 
@@ -123,7 +119,7 @@ FUNCTION reals norm_of(const Block *block, const GLOBAL Number *matrices)
     reals norm = 0;
     ROLLED for (index_t j = 0; j < block->n; j++) {
         reals sum = 0;
-        LOOP for (index_t i = 0; i < block->n; i++) sum += weight_of(matrices[i * block->pitch + j]);
+        ROLLED for (index_t i = 0; i < block->n; i++) sum += weight_of(matrices[i * block->pitch + j]);
         norm = LARGER(norm, sum);
     }
     return norm;
@@ -150,7 +146,7 @@ FUNCTION void swap_rows(const Block *block, const Strip strip, index_t k, reals 
     Number top[COLUMNS], pivot_row[COLUMNS];
     EACH_COLUMN(c, strip.width) top[c] = pivot_row[c] = AT(strip, k, c);
     reals number = (real)k;
-    LOOP for (index_t i = k + 1; i < block->n; i++) {
+    ROLLED for (index_t i = k + 1; i < block->n; i++) {
         number += 1;
         const mask swap = chosen == number;
         EACH_COLUMN(c, strip.width) {
@@ -166,7 +162,7 @@ FUNCTION void bring_up_pivot_rows(Block *block, index_t k)
 {
     const index_t n = block->n, pitch = block->pitch;
     reals largest = rough_size(block->lu[k * pitch + k]), chosen = (real)k, number = chosen;
-    LOOP for (index_t i = k + 1; i < n; i++) {
+    ROLLED for (index_t i = k + 1; i < n; i++) {
         const reals size = rough_size(block->lu[i * pitch + k]);
         const mask larger = size > largest;
         number += 1;
@@ -190,9 +186,9 @@ FUNCTION void bring_up_pivot_rows(Block *block, index_t k)
         return;
     }
     index_t j = 0;
-    LOOP for (; j + COLUMNS <= n; j += COLUMNS)
+    ROLLED for (; j + COLUMNS <= n; j += COLUMNS)
         swap_rows(block, strip_of(block->lu + j, pitch, COLUMNS), k, chosen);
-    LOOP for (; j < n; j++) swap_rows(block, strip_of(block->lu + j, pitch, 1), k, chosen);
+    ROLLED for (; j < n; j++) swap_rows(block, strip_of(block->lu + j, pitch, 1), k, chosen);
 }
 
 // Take `count` finished rows out of row i of a strip, by a row of the factors or else a column.
@@ -203,7 +199,7 @@ FUNCTION void finish_row(const Block *block, const Strip strip, index_t i, index
 {
     Number sums[COLUMNS];
     EACH_COLUMN(c, strip.width) sums[c] = AT(strip, i, c);
-    LOOP for (index_t done = 0; done < count; done++) {
+    ROLLED for (index_t done = 0; done < count; done++) {
         const index_t k = upper == transposed ? done : block->n - 1 - done;
         const Number entry = block->lu[transposed ? k * block->pitch + i : i * block->pitch + k];
         EACH_COLUMN(c, strip.width) sums[c] = less_product(sums[c], entry, AT(strip, k, c));
@@ -216,10 +212,10 @@ FUNCTION void factor_strip(Block *block, index_t first, const int width)
 {
     const Strip strip = strip_of(block->lu + first, block->pitch, width);
     if (first)
-        LOOP for (index_t i = 1; i < block->n; i++)
+        ROLLED for (index_t i = 1; i < block->n; i++)
             finish_row(block, strip, i, min(i, first), false, false);
 
-    LOOP for (int column = 0; column < width; column++) {
+    ROLLED for (int column = 0; column < width; column++) {
         const index_t k = first + column;
         fetch_ahead(block, k);
         bring_up_pivot_rows(block, k);
@@ -233,7 +229,7 @@ FUNCTION void factor_strip(Block *block, index_t first, const int width)
 
         Number top[COLUMNS];
         EACH_COLUMN(c, width) top[c] = AT(strip, k, c);
-        LOOP for (index_t i = k + 1; i < block->n; i++) {
+        ROLLED for (index_t i = k + 1; i < block->n; i++) {
             const Number multiplier = product(scaled(AT(strip, i, column), lift), inverse);
             AT(strip, i, column) = multiplier;
             EACH_COLUMN(c, width)
@@ -245,16 +241,16 @@ FUNCTION void factor_strip(Block *block, index_t first, const int width)
 FUNCTION void factor(Block *block)
 {
     index_t first = 0;
-    LOOP for (; first + COLUMNS <= block->n; first += COLUMNS) factor_strip(block, first, COLUMNS);
-    LOOP for (; first < block->n; first++) factor_strip(block, first, 1);
+    ROLLED for (; first + COLUMNS <= block->n; first += COLUMNS) factor_strip(block, first, COLUMNS);
+    ROLLED for (; first < block->n; first++) factor_strip(block, first, 1);
 }
 
 // Solve with L U, or its transpose, for `width` columns of x.
 FUNCTION void substitute(const Block *block, const int width, const bool transposed)
 {
     const Strip x = strip_of(block->x, COLUMNS, width);
-    LOOP for (index_t i = 0; i < block->n; i++) finish_row(block, x, i, i, transposed, transposed);
-    LOOP for (index_t i = 0; i < block->n; i++)
+    ROLLED for (index_t i = 0; i < block->n; i++) finish_row(block, x, i, i, transposed, transposed);
+    ROLLED for (index_t i = 0; i < block->n; i++)
         finish_row(block, x, block->n - 1 - i, i, !transposed, transposed);
 }
 
@@ -262,79 +258,82 @@ FUNCTION void invert(Block *block)
 {
     const index_t n = block->n;
     ROLLED for (index_t first = 0; first < n; first += COLUMNS) {
-        LOOP for (index_t i = 0; i < n; i++) {
+        ROLLED for (index_t i = 0; i < n; i++) {
             const reals one = rough_size(block->order[i]) - (real)first;
             EACH_COLUMN(c, COLUMNS)
                 block->x[i * COLUMNS + c] = real_number(one == (real)c ? (reals)1 : (reals)0);
         }
         substitute(block, COLUMNS, false);
-        LOOP for (index_t i = 0; i < n; i++)
+        ROLLED for (index_t i = 0; i < n; i++)
             EACH_COLUMN(c, COLUMNS)
                 if (first + c < n)
                     block->inverse[i * block->pitch + first + c] = block->x[i * COLUMNS + c];
     }
 }
 
-FUNCTION mask not_finite(const Block *block, const int width)
+FUNCTION mask not_finite(const Block *block, index_t width)
 {
     reals zero = 0;
-    LOOP for (index_t i = 0; i < block->n; i++)
-        EACH_COLUMN(c, width) zero += times_zero(block->x[i * COLUMNS + c]);
+    ROLLED for (index_t c = 0; c < width; c++)
+        ROLLED for (index_t i = 0; i < block->n; i++) zero += times_zero(block->x[i * COLUMNS + c]);
     return zero != 0;
 }
 
-// Solve for `width` of each problem's right-hand sides, from its number `first` on.
-FUNCTION void solve_strip(const Job *job, Block *block, index_t first, const int width)
+// The last column of x carries the probe of the condition estimate. Columns to spare cost little,
+// as one alone would wait for each result.
+#define PROBE (COLUMNS - 1)
+#define SIDES_IN_PASS (OPERATION == SUBSTITUTE ? COLUMNS : PROBE)
+
+// Solve for the probe, and for `width` of each problem's right-hand sides from number `first` on.
+FUNCTION void solve_pass(const Job *job, Block *block, index_t first, index_t width, reals norm)
 {
     const index_t n = block->n;
-    ROLLED for (int c = 0; c < width; c++)
-        ROLLED for (int lane = 0; lane < WIDTH; lane++) {
+    const reals size = sqrt(norm);
+    ROLLED for (index_t i = 0; i < n; i++)
+        EACH_COLUMN(c, COLUMNS)
+            block->x[i * COLUMNS + c] = real_number(c == PROBE ? size * probe_entry(i) : 0);
+    ROLLED for (index_t c = 0; c < width; c++) {
+        const GLOBAL scalar *b[WIDTH];
+        EACH_LANE(lane) {
             const Problem problem = block->problems[lane];
             // A share that has run out repeats the last side, and stores nothing.
             const index_t side = min((first + c) * job->shares + problem.share, job->sides - 1);
-            const GLOBAL scalar *b = job->b + problem.matrix * job->b_step + side * job->b_across;
-            LOOP for (index_t i = 0; i < n; i++)
-                set_lane(block->x + i * COLUMNS + c, lane, b[source_row(block, i, lane) * job->b_down]);
+            b[lane] = job->b + problem.matrix * job->b_step + side * job->b_across;
         }
+        ROLLED for (index_t i = 0; i < n; i++)
+            EACH_LANE(lane)
+                set_lane(block->x + i * COLUMNS + c, lane, b[lane][source_row(block, i, lane) * job->b_down]);
+    }
     note(block, not_finite(block, width), NOT_FINITE);
-    substitute(block, width, false);
+    substitute(block, COLUMNS, false);
     note(block, not_finite(block, width), OVERFLOWED);
-    ROLLED for (int c = 0; c < width; c++)
+    ROLLED for (index_t c = 0; c < width; c++)
         ROLLED for (int lane = 0; lane < block->wanted; lane++) {
             const Problem problem = block->problems[lane];
             const index_t side = (first + c) * job->shares + problem.share;
             if (side >= job->sides) continue;
             GLOBAL scalar *out = job->out + problem.matrix * n * job->sides + side;
-            LOOP for (index_t i = 0; i < n; i++)
+            ROLLED for (index_t i = 0; i < n; i++)
                 out[i * job->sides] = lane_of(block->x + i * COLUMNS + c, lane);
         }
-}
-
-FUNCTION void solve(const Job *job, Block *block, index_t sides_each)
-{
-    if (sides_each == 1) solve_strip(job, block, 0, 1);
-    else ROLLED for (index_t first = 0; first < sides_each; first += COLUMNS)
-        solve_strip(job, block, first, COLUMNS);
 }
 
 FUNCTION void write_order(const Job *job, const Block *block)
 {
     ROLLED for (int lane = 0; lane < block->wanted; lane++)
-        LOOP for (index_t i = 0; i < block->n; i++)
+        ROLLED for (index_t i = 0; i < block->n; i++)
             job->order[block->problems[lane].matrix * block->n + i] = source_row(block, i, lane);
 }
 
-// The product of both norms, by the method of job.cl.
+// The product of both norms by the method of job.cl, from the solution for the probe.
 FUNCTION reals estimate(const Block *block, reals norm)
 {
     const reals size = sqrt(norm);
     const Strip x = strip_of(block->x, COLUMNS, 1);
-    LOOP for (index_t i = 0; i < block->n; i++) AT(x, i, 0) = real_number(size * probe_entry(i));
-    substitute(block, 1, false);
-    LOOP for (index_t i = 0; i < block->n; i++) AT(x, i, 0) = scaled(conjugate_sign(AT(x, i, 0)), size);
+    ROLLED for (index_t i = 0; i < block->n; i++) AT(x, i, 0) = scaled(conjugate_sign(AT(x, i, PROBE)), size);
     substitute(block, 1, true);
     reals largest = 0;
-    LOOP for (index_t i = 0; i < block->n; i++) {
+    ROLLED for (index_t i = 0; i < block->n; i++) {
         largest = LARGER(largest, weight_of(AT(x, i, 0)));
         largest = fmax(largest, weight_of(block->reciprocals[i]) * size * (1.0f / (block->n - i)));
     }
@@ -363,11 +362,10 @@ FUNCTION void deliver_verdicts(const Job *job, const Block *block, reals weights
 
 // The hint says that the kernel is vectorised already, or some compilers try across work-items.
 __attribute__((vec_type_hint(reals)))
-KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace), index_t any_order, index_t run,
+KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace), index_t n, index_t run,
                 index_t estimating)
 {
     const Job job = JOB_ARGUMENTS;
-    const index_t n = FIXED_ORDER ? FIXED_ORDER : any_order;
     const index_t sides_each = (sides + shares - 1) / shares;
     Block block;
     block.n = n;
@@ -384,7 +382,8 @@ KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace), index_t any_order, ind
         EACH_LANE(lane) block.problems[lane] = find_problem(&job, first + lane);
         block.wanted = min((index_t)WIDTH, end - first);
         block.trouble = OK;
-        block.upcoming = (const GLOBAL char *)(job.a + (block.problems[0].matrix + WIDTH) * a_step);
+        block.next_input = (size_t)(job.a + (block.problems[0].matrix + WIDTH) * a_step);
+        block.output = (size_t)(job.out + first * n * n);
         read_matrices(&job, &block);
 
         reals norm = 0, weights = WEIGHT * WEIGHT;
@@ -402,8 +401,11 @@ KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace), index_t any_order, ind
             write_matrices(&job, &block, block.lu);
             write_order(&job, &block);
         }
-        if (HAS_RIGHT_SIDES) solve(&job, &block, sides_each);
-        if ((OPERATION == SOLVE || OPERATION == FACTOR) && estimating) weights = estimate(&block, norm);
+        if (HAS_RIGHT_SIDES)
+            ROLLED for (index_t side = 0; side < sides_each; side += SIDES_IN_PASS)
+                solve_pass(&job, &block, side, min(sides_each - side, (index_t)SIDES_IN_PASS), norm);
+        if (OPERATION == FACTOR && estimating) solve_pass(&job, &block, 0, 0, norm);
+        if (OPERATION == SOLVE || (OPERATION == FACTOR && estimating)) weights = estimate(&block, norm);
         deliver_verdicts(&job, &block, weights);
     }
 }

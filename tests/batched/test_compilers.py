@@ -1,0 +1,46 @@
+"""The GPU kernels without a GPU: races and bad accesses in a simulator, and CUDA's resources."""
+
+import re
+
+import numpy as np
+import pytest
+from batched import harness
+from batched.harness import TYPES
+
+from gausskit.device.info import Limits
+from gausskit.device.tuning import table
+from gausskit.linalg.batched.layout import Operation, Variant, choose
+
+FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n", "k"), [(FLOAT32, 2, 37), (COMPLEX64, 7, 1), (FLOAT64, 33, 2)], ids=str
+)
+def test_no_races_or_bad_accesses(oclgrind, dtype, n, k):
+    rng = np.random.default_rng(0)
+    a, singular = (part[3:5] for part in harness.eleven_types(rng, n, dtype))
+    b = harness.right_sides(rng, a, k)
+    harness.check_invert(oclgrind, a, singular)
+    harness.check_solve(oclgrind, a, b, singular)
+    harness.check_factor(oclgrind, a, b, singular)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n", "operation", "arch"),
+    [
+        (FLOAT32, 32, Operation.INVERT, 90),
+        (FLOAT64, 16, Operation.SOLVE, 90),
+        (FLOAT64, 128, Operation.INVERT, 90),
+        (COMPLEX64, 4, Operation.FACTOR, 75),
+        (FLOAT32, 70, Operation.SOLVE, 75),
+    ],
+    ids=str,
+)
+def test_a_matrix_stays_in_registers_on_cuda(nvrtc, dtype, n, operation, arch):
+    limits = Limits(compute_units=1, max_allocation=1, alignment=1, shuffles=True, nvidia_arch=arch)
+    sizes = {**table("batched")["default"], **table("batched")["nvidia"]}
+    layout = choose(limits, sizes, dtype, n, Variant(operation, estimate=operation > 0))
+    report = nvrtc(layout.source, dtype=dtype, group=layout.group, arch=arch, **layout.defines)
+    # The compiler may spill a few registers by choice. The least of these matrices has 128 bytes.
+    assert int(re.search(r"(\d+) bytes stack frame", report)[1]) < 64

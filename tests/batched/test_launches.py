@@ -1,0 +1,84 @@
+"""Strides, many right-hand sides, long batches, and which matrices the engine takes."""
+
+import numpy as np
+import pytest
+from batched import harness
+from batched.harness import ILL_CONDITIONED, NOT_FINITE, OK, SINGULAR, TYPES
+
+from gausskit.linalg import batched
+from gausskit.linalg.batched import launch
+
+FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
+SIZES = pytest.mark.parametrize(("dtype", "n"), [(FLOAT32, 11), (COMPLEX64, 35)], ids=str)
+
+
+@SIZES
+def test_any_strides_give_the_answer_of_a_copy(device, dtype, n):
+    rng = np.random.default_rng(0)
+    whole = harness.random(rng, (10, n + 1, 2 * n), dtype)
+    sides = harness.random(rng, (5, 6, n), dtype)
+    for a, b in [
+        (whole[::-2, 1:, ::2], sides.transpose(0, 2, 1)),
+        (whole[5:, :0:-1, :n].transpose(0, 2, 1), whole[:5, 1:, 7:1:-1]),
+        (np.broadcast_to(whole[3, 1:, n:], (5, n, n)), sides.transpose(0, 2, 1)[::-1]),
+    ]:
+        strided, packed = harness.solve(device, a, b), harness.solve(device, a.copy(), b.copy())
+        assert harness.solve_ratio(a, b, strided.value).max() < harness.THRESHOLD
+        np.testing.assert_array_equal(strided.value, packed.value)
+        np.testing.assert_array_equal(strided.rcond, packed.rcond)
+
+
+@SIZES
+def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
+    dealt = []
+    shares = launch.Plan.shares
+    monkeypatch.setattr(launch.Plan, "shares", lambda *a: dealt.append(shares(*a)) or dealt[-1])
+    rng = np.random.default_rng(0)
+    a = harness.random(rng, (5, n, n), dtype)
+    b = harness.random(rng, (5, n, 101), dtype)
+    a[1, :, 2] = 0
+    a[2, :, 2], b[2, 0, 50] = 0, np.nan
+    b[3, -1, -1] = np.inf
+    a[4] /= 1000
+    b[4, 0, 1] = np.finfo(dtype).max
+
+    solved = harness.solve(device, a, b)
+    assert solved.status.tolist() == [OK, SINGULAR, NOT_FINITE, NOT_FINITE, ILL_CONDITIONED]
+    np.testing.assert_array_equal(solved.rcond[1:], [0, np.nan, np.nan, 0])
+    assert np.isnan(solved.value[1:4]).all()
+    stored = harness.factor(device, a, b)
+    assert np.isnan(stored.value[1:3]).all()
+    for result in solved, stored:
+        assert harness.solve_ratio(a[:1], b[:1], result.value[:1]) < harness.THRESHOLD
+    assert min(dealt) > 1
+
+
+def test_long_work_is_split_into_launches(device, monkeypatch):
+    monkeypatch.setattr(launch, "_LAUNCH_WORK", 20_000)
+    monkeypatch.setattr(launch, "_CPU_LAUNCH_WORK", 20_000)
+    harness.check_everything(device, FLOAT32, 11, 15)
+    harness.check_everything(device, FLOAT32, 11, 40)
+
+
+@pytest.mark.parametrize("count", [1, 65_535, 65_536, 200_003])
+def test_the_last_matrix_of_a_long_batch(device, count):
+    scales = np.arange(1.0, count + 1)[:, None, None]
+    result = harness.invert(device, scales * [[3, 1, 0], [5, 2, 0], [0, 0, 1]])
+    error = result.value * scales - [[2, -1, 0], [-5, 3, 0], [0, 0, 1]]
+    assert np.abs(error).max() < 1e-13
+    assert not result.status.any()
+
+
+def test_factors_without_an_estimate(device):
+    a, singular = harness.eleven_types(np.random.default_rng(0), 3, FLOAT64)
+    quick, full = harness.factor(device, a, estimate=False), harness.factor(device, a)
+    np.testing.assert_array_equal(quick.lu, full.lu)
+    assert quick.status.tolist() == (SINGULAR * singular).tolist()
+    assert quick.rcond.tolist() == (~singular).tolist()
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_the_supported_orders_have_no_gaps(device, dtype):
+    supported = [n for n in range(1, 140) if batched.supports(device, dtype, n)]
+    assert supported == list(range(1, len(supported) + 1))
+    assert len(supported) == 128 or (dtype == COMPLEX128 and 80 <= len(supported) < 128)
