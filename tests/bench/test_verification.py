@@ -28,7 +28,7 @@ def test_matrices(device, operation, dtype, shape):
     problem, inputs = make(device, f"{operation}/{shape[1]}/{dtype}", shape=shape)
     right = getattr(np.linalg, operation)(*inputs)
     assert 0 < error_of(problem, right) < 0.5
-    slip = np.sqrt(np.finfo(dtype).eps) * (1000 if shape[0] == 1 else 10) * abs(right).max()
+    slip = np.sqrt(np.finfo(dtype).eps) * (1000 if shape[0] == 1 else 10) * abs(right[-1]).max()
     for wrong_value in (right.flat[-1] + slip, np.nan, np.inf):
         wrong = right.copy()
         wrong.flat[-1] = wrong_value
@@ -36,12 +36,12 @@ def test_matrices(device, operation, dtype, shape):
     assert not error_of(problem, np.zeros_like(right)) <= 1
 
 
-def test_a_batch_is_regular_and_still_needs_pivoting(device):
-    _, (a,) = make(device, "inv/8/float32", shape=(2000, 8, 8))
-    assert np.linalg.cond(a).max() < 5
-    assert (abs(a).argmax(axis=1) != np.arange(8)).mean() > 0.8
-    noise = a[abs(a) <= 1]
-    assert (noise.mean(), noise.var()) == pytest.approx((0, 1 / 3), abs=0.01)
+def test_the_data_is_uniform_and_independent(device):
+    _, (a, b) = make(device, "solve/8/float32", shape=(2000, 8, 8))
+    assert -1 <= a.min() < a.max() <= 1
+    assert (a.mean(), a.var()) == pytest.approx((0, 1 / 3), abs=0.01)
+    for other in (a.ravel()[1:], b.ravel()):
+        assert abs(np.corrcoef(a.ravel()[: other.size], other)[0, 1]) < 0.03
 
 
 @pytest.mark.parametrize("name", ["heat/5000/float32", "heat/9x11x13/float64/materials"])
@@ -68,4 +68,6 @@ def test_no_kernel_races_or_strays(oclgrind):
 @pytest.mark.parametrize("path", sorted(KERNELS.glob("*.cl")), ids=lambda path: path.name)
 def test_compiles_for_cuda(nvrtc, path):
     grid = {"NDIM": 3, "SIZE_X": 5, "SIZE_Y": 6, "SIZE_Z": 7, "RUN": 1, "MATERIALS": 2}
-    assert "registers" in nvrtc(path, dtype=np.dtype(np.float32), WORDS=4, ROUNDS=64, **grid)
+    assert "registers" in nvrtc(
+        path, dtype=np.dtype(np.float32), WORDS=4, FILLS=4, ROUNDS=64, **grid
+    )

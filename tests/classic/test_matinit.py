@@ -25,6 +25,11 @@ def test_more_rows_than_one_grid_has(each_runtime):
     assert matinit.fill_and_check(each_runtime, 70000, 2, 1).pitch >= 2
 
 
+def test_the_largest_square_group_runs(each_runtime):
+    side = 32 if each_runtime.limits.nvidia_arch else 16
+    assert matinit.fill_and_check(each_runtime, 70, 70, side).pitch >= 70
+
+
 @pytest.mark.gpu
 @pytest.mark.slow
 def test_more_than_two_to_the_31_elements(each_runtime):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.bench import KERNELS, clock
-from gausskit.classic.launching import groups_for
+from gausskit.classic.launching import groups_for, largest_group
 from gausskit.device.array import Array
 from gausskit.device.contract import Device, Kernel
 from gausskit.errors import DeviceError
@@ -82,12 +82,12 @@ class _Pattern:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._words = 1 if device.limits.cpu_kernels else 4
+        self._words, self._fills = (1, 1) if device.limits.cpu_kernels else (4, 4)
         self._fill, self._copy, self._find_wrong = kernels = [
-            device.kernel(_SOURCE, name, WORDS=self._words)
+            device.kernel(_SOURCE, name, WORDS=self._words, FILLS=self._fills)
             for name in ("fill", "copy", "find_wrong")
         ]
-        self.max_group = min(device.limits.max_group, *(kernel.max_group for kernel in kernels))
+        self.max_group = min(largest_group(device, kernel) for kernel in kernels)
         self.renew()
 
     def renew(self) -> None:
@@ -104,7 +104,8 @@ class _Pattern:
 
     def _launch(self, kernel: Kernel, group: int, arrays: list[Array], *seed: np.uint32) -> None:
         group, matrix = min(group, self.max_group), arrays[-1]
-        grid = groups_for(_COLUMNS // self._words, group), matrix.shape[0]
+        per_item = self._words * (self._fills if kernel is self._fill else 1)
+        grid = groups_for(_COLUMNS, group * per_item), matrix.shape[0]
         kernel(grid, *arrays, _COLUMNS, matrix.strides[0], *seed, group=(group,))
 
     def check(self, array: Array | NDArray[Any], operation: str) -> None:

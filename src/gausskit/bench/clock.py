@@ -9,14 +9,17 @@ from gausskit.device.contract import Device
 
 _MOST_REPEATS = 101
 _FEWEST_REPEATS = 3
+_ROUNDS_ON_A_GPU = 8
 
 
-def wall_time(call: Callable[[], Any], budget: float, *, warm_up: bool = True) -> tuple[float, Any]:
+def wall_time(call: Callable[[], Any], budget: float, *, warm_ups: int = 1) -> tuple[float, Any]:
     """The median seconds of `call`, which must wait for its work, and its last result.
 
     It repeats for `budget` seconds, and three times unless one call alone takes longer than that.
     """
-    result = call() if warm_up else None
+    for _ in range(warm_ups):
+        call()
+    result = None
     samples: list[float] = []
     while _too_few(samples, budget):
         # Otherwise a pool would have to grow by a second result, inside the timed call.
@@ -28,14 +31,19 @@ def wall_time(call: Callable[[], Any], budget: float, *, warm_up: bool = True) -
 
 
 def device_time(device: Device, commands: Callable[[], None], budget: float) -> float:
-    """The median seconds of `commands` by device events, after a warm-up."""
+    """The median seconds of `commands` by device events, after a warm-up.
+
+    A sample is several rounds in a row, which hides the delay before a launch starts.
+    """
     commands()
+    rounds = _ROUNDS_ON_A_GPU if device.info.is_gpu else 1
     samples: list[float] = []
     while _too_few(samples, budget):
         with device.stopwatch() as watch:
-            commands()
+            for _ in range(rounds):
+                commands()
         samples.append(watch.seconds)
-    return median(samples)
+    return median(samples) / rounds
 
 
 def _too_few(samples: list[float], budget: float) -> bool:

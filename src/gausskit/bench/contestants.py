@@ -26,8 +26,8 @@ class Contestant(ABC):
     name: str
     role: str
     pivots = True
-    # Whether a first call costs more than the others, and must not count.
-    warms_up = True
+    # The calls that cost more than later ones, and do not count.
+    warm_ups = 1
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -69,7 +69,7 @@ class Contestant(ABC):
             self.wait(result)
             return result
 
-        seconds, result = clock.wall_time(call, budget, warm_up=self.warms_up)
+        seconds, result = clock.wall_time(call, budget, warm_ups=self.warm_ups)
         viewed = self.view(result)
         expected = problem.inputs[-1]
         if (viewed.shape, viewed.dtype) != (expected.shape, expected.dtype):
@@ -84,6 +84,8 @@ class Gausskit(Contestant):
     """The public functions, with their default checks, on arrays of the device's own kind."""
 
     role = "gausskit"
+    # The first builds kernels, and the second may record their launches.
+    warm_ups = 2
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
@@ -137,7 +139,7 @@ class Textbook(Contestant):
 
     name = role = "textbook"
     pivots = False
-    warms_up = False
+    warm_ups = 0
 
     def routine(self, row: Row) -> Routine | None:
         if row.dtype != "float32" or row.variant:

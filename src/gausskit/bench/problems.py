@@ -5,9 +5,11 @@ Everything here runs in the caller's session.
 
 from abc import ABC, abstractmethod
 from itertools import count
-from math import gcd, sqrt
+from math import sqrt
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gausskit.bench import KERNELS
 from gausskit.bench.rows import Row
@@ -57,11 +59,9 @@ class Problem(ABC):
 
 
 class MatrixProblem(Problem):
-    """Entries are uniform in [-1, 1).
+    """Entries are uniform in [-1, 1), so a large batch holds some ill-conditioned matrices.
 
-    Among millions of such matrices some are singular, so those of a batch get a heavy entry in each
-    row. These are scattered, and rows are swapped as often as before. Without `pivoting` they lie
-    on the diagonal.
+    For a method without `pivoting`, which takes one matrix, the diagonal is made heavy.
     """
 
     def __init__(self, device: Device, row: Row, seed: int, *, pivoting: bool = True) -> None:
@@ -69,12 +69,8 @@ class MatrixProblem(Problem):
         matrices, n, _ = row.shape
         self._a = self._uniform(row.shape)
         self._b = self._uniform((matrices, n, 1))
-        if matrices > 1 or not pivoting:
-            coprime = next(step for step in count(int(0.618 * n)) if gcd(step, n) == 1)
-            scatter = (coprime, n) if pivoting else (1, 1)
-            rows = self._a.reshape(matrices * n, n)[:, 0]
-            weight = self._dtype.type(2 * sqrt(n) + 1)
-            self._run("random.cl", "add_permutation", rows, next(self._seeds), n, *scatter, weight)
+        if not pivoting:
+            self._run("random.cl", "add_to_diagonal", self._a[0, 0], self._dtype.type(2 * sqrt(n)))
         inputs = [self._a] if row.operation == "inv" else [self._a, self._b]
         self.inputs = inputs if matrices > 1 else [array[0] for array in inputs]
 
@@ -83,14 +79,15 @@ class MatrixProblem(Problem):
         n = self.row.shape[1]
         roundoff = float(np.finfo(self._dtype).eps) / 2
         if self.row.operation == "solve":
-            residual = self._residual(self._times(self._a, result), result, 1)
+            residuals = self._residuals(self._times(self._a, result), result, 1)
             # LAPACK's own ratio on such matrices is about n / 250, and five times that passes.
-            return residual / roundoff / max(30, n / 50)
+            return float(residuals.max()) / roundoff / max(30, n / 50)
         # Applied to a random vector, I - A X is about √n times its 1-norm, so this is stricter than
         # LAPACK's test, which a wrong float32 inverse of order 16,384 can pass.
         right = self._times(self._a, self._times(result, self._b))
         left = self._times(self._a, self._times(result, self._b, transposed=True), transposed=True)
-        return min(self._residual(got, result, n) for got in (right, left)) / roundoff / (30 * n)
+        residuals = np.minimum(*(self._residuals(got, result, n) for got in (right, left)))
+        return float(residuals.max()) / roundoff / (30 * n)
 
     def _times(self, matrix: Array, vector: Array, *, transposed: bool = False) -> Array:
         matrices, n, _ = self.row.shape
@@ -98,7 +95,7 @@ class MatrixProblem(Problem):
         product = self._new(matrices, n)
         return self._run("verify.cl", "multiply_vector", product, matrix, vector, n, *steps)
 
-    def _residual(self, got: Array, x: Array, width: int) -> float:
+    def _residuals(self, got: Array, x: Array, width: int) -> NDArray[Any]:
         matrices, n, _ = self.row.shape
         sums = [
             self._run("verify.cl", "column_sums", self._new(matrices, columns), array, n, columns)
@@ -106,7 +103,7 @@ class MatrixProblem(Problem):
         ]
         residuals = self._new(matrices)
         self._run("verify.cl", "scaled_residual", residuals, got, self._b, *sums, n, width)
-        return float(self.device.to_host(residuals).max())
+        return self.device.to_host(residuals)
 
 
 class HeatProblem(Problem):

@@ -13,7 +13,7 @@ _NAME = re.compile(
     r"/(?P<type>float32|float64)(/(?P<variant>numpy|tensor|mixed|materials))?"
 )
 # By the number of dimensions: enough that a call's fixed costs are small beside its steps.
-_HEAT_STEPS = (4096, 1024, 256)
+_HEAT_STEPS = (2048, 1024, 256)
 _SMALL_GRID = 1 << 16
 _SMALL_GRID_STEPS = 20000
 
@@ -78,7 +78,7 @@ def parse(name: str, *, gpu: bool) -> Row:
         if min(sizes) < 3:
             raise ValueError(f"{name}: a grid needs 3 cells or more along each axis")
         steps = _SMALL_GRID_STEPS if prod(sizes) < _SMALL_GRID else _HEAT_STEPS[len(sizes) - 1]
-        return Row(name, task, sizes, dtype, variant, steps)
+        return Row(name, task, sizes, dtype, variant, steps // (2 if variant == "materials" else 1))
     if len(sizes) > 1:
         raise ValueError(f"{name}: a matrix's size is one number, its order")
     elements = 1 << (22 if not gpu else 24 if variant == "numpy" else 26)

@@ -141,7 +141,7 @@ class Benchmark:
                     problems[key] = make_problem(device, row, self._seed, pivoting=key[1])
             if not device.info.is_gpu:
                 time.sleep(min(_SETTLING_SECONDS, self._budget))
-            # Large random matrices are ill conditioned in float32, and several libraries say so.
+            # Some random matrices are ill conditioned, and several libraries say so.
             with warnings.catch_warnings(action="ignore"):
                 seconds, entry.error = contestant.measure(routine, problems[key], self._budget)
         except Exception as error:

@@ -58,11 +58,17 @@ def _named_by_environment() -> str | None:
     return ":".join(["opencl", *(str(int(index or 0)) for index in indices.values())])
 
 
+def largest_group(device: Device, kernel: Kernel) -> int:
+    """For a kernel that needs few registers."""
+    # NVIDIA's OpenCL driver reports 256 for any kernel, and runs a small one with its full 1,024.
+    return device.limits.max_group if device.limits.nvidia_arch else kernel.max_group
+
+
 def check_group(
     device: Device, kernel: Kernel, group: tuple[int, ...], remedy: str, *, most: int = 0
 ) -> None:
     """Refuse a work-group that the device cannot run this kernel with."""
-    most = min(kernel.max_group, most or device.limits.max_group)
+    most = min(largest_group(device, kernel), most or device.limits.max_group)
     if prod(group) > most:
         raise ValueError(
             f"a work-group of {' x '.join(map(str, group))} is too large: {device} runs this "

@@ -18,15 +18,9 @@ KERNEL uniform(ARRAY(real, values), index_t size, index_t seed, real low, real h
         values[i] = fma((real)(scramble(seed, i) >> 11) * 0x1p-53f, high - low, low);
 }
 
-// Add `weight` to one element in each row and column of packed n by n matrices: in row r, column
-// r * stride plus a shift below `shifts` that differs from matrix to matrix.
-KERNEL add_permutation(ARRAY(real, matrices), index_t size, index_t seed, index_t n,
-                       index_t stride, index_t shifts, real weight)
+KERNEL add_to_diagonal(ARRAY(real, matrix), index_t n, real weight)
 {
-    OPEN(matrices);
-    const index_t row = global_id(0);
-    if (row < size) {
-        const index_t shift = scramble(seed, row / n) % shifts;
-        matrices[row * n + (row % n * stride + shift) % n] += weight;
-    }
+    OPEN(matrix);
+    if (global_id(0) < n)
+        matrix[global_id(0) * (n + 1)] += weight;
 }

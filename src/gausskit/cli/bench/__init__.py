@@ -49,7 +49,7 @@ def bench(
     ] = ",".join(_OTHERS),
     seconds: Annotated[
         float, typer.Option(min=0, max=60, metavar="S", help="How long to repeat each call for.")
-    ] = 0.1,
+    ] = 0.05,
     device: DeviceOption = None,
     json: JsonOption = False,
     plot: PlotOption = None,
