@@ -54,6 +54,25 @@ def test_the_estimate_is_within_a_factor_of_two(shape, kind):
     assert 0.5 < estimate(u, **problem) / true < 2
 
 
+@pytest.mark.parametrize("source", [0, 1e-5])
+def test_a_front_sharper_than_a_block_is_not_overrated(source):
+    u = np.zeros((500, 400))
+    u[0] = 1
+    true = np.abs(steady(u, source=source, tol=1e-2, device="host").u - u).max()
+    assert 0.9 < estimate(u, source=source) / true < 1.3
+
+
+@pytest.mark.parametrize(
+    "boundary", ["fixed", "periodic", "insulated", (COOLED, Flux(1)), ("insulated", "fixed")]
+)
+@pytest.mark.parametrize("cells", [1, 2, 3, 200])
+def test_a_rod_is_measured_exactly(boundary, cells):
+    u, problem = random_problem(cells, (cells,), np.float64, boundary, ["capacity"])
+    problem["conductivity"] = np.random.default_rng(0).uniform(0.1, 9, cells)
+    true = np.abs(steady(u, **problem, device="host").u - u).max()
+    assert estimate(u, **problem) == pytest.approx(true, abs=1e-7)
+
+
 def test_an_insulated_grid_is_measured_from_its_mean():
     u = np.cos(np.linspace(0, np.pi, 500))
     capacity = np.repeat([1.0, 9.0], 250)
@@ -70,7 +89,7 @@ def test_a_steady_field_is_at_no_distance():
 
 
 @pytest.mark.parametrize("per_cell", [(), ("conductivity", "capacity", "source")])
-@pytest.mark.parametrize("shape", [(1000,), (70, 95), (21, 30, 19)])
+@pytest.mark.parametrize("shape", [(40_000,), (70, 95), (21, 30, 19)])
 def test_devices_sum_the_blocks_as_the_host_does(device, shape, per_cell):
     boundary = [("fixed", COOLED), "periodic", (Flux(1), "fixed")][: len(shape)]
     u, arguments = random_problem(1, shape, np.float64, boundary, per_cell, source=0.3)

@@ -1,9 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 from heat.reference import random_problem
 from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, label, mean
 from steady.direct import direct_steady
 
 import gausskit as gk
@@ -97,6 +99,32 @@ def test_high_contrast(any_device, kind, dtype):
     u[0] = 10
     boundary = [("fixed", COOLED), "periodic"]
     check_against_direct(u, any_device, conductivity=k, source=1e-3 * (k > 0), boundary=boundary)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_random_mixture_takes_few_iterations_too(any_device, dtype):
+    """A regular coarse grid alone needs over a thousand here."""
+    k = np.where(np.random.default_rng(0).random((60, 60)) < 0.5, 1e6, 1).astype(dtype)
+    u = np.zeros(k.shape, dtype)
+    u[0] = 10
+    rest = check_against_direct(u, any_device, conductivity=k, boundary=PAIRS[:2])
+    assert rest.iterations < 200
+
+
+def test_sealed_grains_of_a_porous_solid_keep_their_heat():
+    rng = np.random.default_rng(0)
+    u, k = rng.random((60, 60)), (rng.random((60, 60)) < 0.62) * 1.0
+    rest = steady(u, conductivity=k, boundary="insulated", device="host")
+    grains, count = label(k)
+    means = np.append(0, mean(u, grains, range(1, count + 1)))
+    assert_allclose(rest.u, np.where(k > 0, means[grains], u), rtol=0, atol=1e-9)
+
+
+def test_a_long_rod_in_float32(any_device):
+    rest = steady(np.zeros(100_001, np.float32), dx=1e-5, source=2.0, device=any_device)
+    x = np.linspace(0, 1, 100_001)
+    assert (rest.converged, rest.u.dtype) == (True, np.float32)
+    assert np.abs(rest.u - x * (1 - x)).max() <= rest.distance < 2.5e-6
 
 
 def test_iterations_do_not_grow_with_the_grid(any_device):
@@ -230,7 +258,7 @@ def test_kernels_keep_in_bounds_and_have_no_races(oclgrind):
 @pytest.mark.parametrize("file", ["balance.cl", "multigrid.cl"])
 def test_kernels_compile_for_cuda_without_spills(nvrtc, file):
     report = nvrtc(KERNELS / file, dtype=np.dtype(np.float64), group=256, RUN=1)
-    assert report.count(" 0 bytes spill stores") == report.count("spill stores") > 0
+    assert not re.search(r"[1-9]\d* bytes spill", report)
 
 
 @pytest.mark.gpu

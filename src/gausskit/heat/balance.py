@@ -23,6 +23,8 @@ class Blocks(NamedTuple):
     gross: Array
     """The magnitudes of the sources."""
     capacity: Array
+    lowest: Array
+    highest: Array
     local_error: Array
     """The most that one cell would have to change, its neighbours staying, to be in balance."""
     conductance: Array
@@ -120,9 +122,9 @@ class HostBalance:
         def reduced(
             values: Array, axes: Sequence[int] = every_axis, by: np.ufunc = np.add
         ) -> Array:
-            for axis in axes:
+            for axis in (a for a in axes if len(edges[a]) <= values.shape[a]):
                 values = by.reduceat(values, edges[axis][:-1] - edges[axis][0], axis, np.float64)
-            return values
+            return values.astype(np.float64, copy=False)
 
         uniform = isinstance(problem.conductivity, float)
         resistivity = np.ones(shape) if uniform else quotient(2, own(problem.conductivity))
@@ -137,6 +139,8 @@ class HostBalance:
             heat=reduced(inflow),
             gross=reduced(np.abs(self._material.sources(rows))),
             capacity=reduced(own(problem.capacity)),
+            lowest=reduced(own(field), by=np.minimum),
+            highest=reduced(own(field), by=np.maximum),
             local_error=reduced(quotient(np.abs(inflow), around), by=np.maximum),
             conductance=np.stack(conductances, axis=-1),
         )

@@ -77,22 +77,23 @@ class DeviceBalance:
         corners = np.stack([*firsts, *sizes], axis=-1).reshape(-1, 6).astype(np.int64)
         lanes = 1 if len(edges) == 1 or self._device.limits.cpu_kernels else _LANES_PER_BLOCK
         table = self._device.to_device(corners)
-        out = self._kernels.empty((len(corners), lanes, 7))
-        self._device.zero(out)
+        out = self._kernels.empty((len(corners), lanes, 9))
         at_once = math.ceil(len(corners) * _CELLS_PER_LAUNCH / field.size)
         for start in range(0, len(corners), at_once):
             some = table[start : start + at_once]
             count = some.shape[0]
             arguments = (count, lanes, some, out[start:], field)
             self._kernels.launch("sum_blocks", count * lanes, *self._problem, *arguments)
-        found = self._device.to_host(out).reshape(*(len(cuts) - 1 for cuts in edges), lanes, 7)
-        sums = found.sum(axis=-2, dtype=np.float64)
+        found = self._device.to_host(out).reshape(*(len(cuts) - 1 for cuts in edges), lanes, 9)
+        sums = found[..., [0, 1, 2, *range(-len(edges), 0)]].sum(axis=-2, dtype=np.float64)
         return Blocks(
             heat=sums[..., 0],
             gross=sums[..., 1],
             capacity=sums[..., 2],
-            local_error=found[..., 3].max(axis=-1),
-            conductance=sums[..., -len(edges) :],
+            lowest=found[..., 3].min(axis=-1),
+            highest=found[..., 4].max(axis=-1),
+            local_error=found[..., 5].max(axis=-1),
+            conductance=sums[..., 3:],
         )
 
     def to_host(self, values: Array) -> NDArray[Any]:

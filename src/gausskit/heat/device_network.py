@@ -88,11 +88,7 @@ class DeviceNetwork:
 
     def exact_solver(self) -> Callable[[Array], Array]:
         kernels = self._kernels
-        links = [
-            widened[tuple(slice(count + (a == axis)) for a, count in enumerate(self.shape))]
-            for axis, widened in enumerate(kernels.device.to_host(self.links))
-        ]
-        inverse = HostNetwork(links, self._periodic).inverse()
+        inverse = self.on_host().inverse()
         matrix = kernels.device.to_device(inverse.astype(kernels.dtype))
 
         def solve(b: Array) -> Array:
@@ -101,6 +97,13 @@ class DeviceNetwork:
             return x
 
         return solve
+
+    def on_host(self) -> HostNetwork:
+        links = [
+            widened[tuple(slice(count + (a == axis)) for a, count in enumerate(self.shape))]
+            for axis, widened in enumerate(self._kernels.device.to_host(self.links))
+        ]
+        return HostNetwork(links, self._periodic)
 
     def dot(self, x: Array, y: Array) -> float:
         return float(self._reduce(x, y)[:, 0].sum(dtype=np.float64))

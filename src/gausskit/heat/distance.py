@@ -8,21 +8,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from gausskit.heat.balance import Blocks, HostBalance
+from gausskit.heat.conjugate import ConjugateGradients
 from gausskit.heat.device_balance import DeviceBalance
-from gausskit.heat.islands import Islands, free_box
+from gausskit.heat.islands import Islands, fluid_temperatures, free_box
 from gausskit.heat.multigrid import Multigrid
-from gausskit.heat.network import Array, HostNetwork, in_series, layers
+from gausskit.heat.network import Array, HostNetwork, in_series, layers, quotient
 from gausskit.heat.problem import Field, Problem
 from gausskit.heat.scheme import make_scheme
 
-_MOST_BLOCKS = (120, 1024, 4096)
-_CELLS_PER_ROD_BLOCK = 4096
-_MOST_ROD_BLOCKS = 16384
+_MOST_BLOCKS = (16384, 1024, 4096)
+_SOLVED_EXACTLY = 16
 # A smaller field is fetched, which is quicker than compiling a kernel for it.
 _SUMMED_ON_DEVICE_FROM = 1 << 16
 _ACCURACY = 0.02
@@ -38,22 +39,21 @@ def distance_from_steady(problem: Problem, field: Field) -> float:
 def block_edges(problem: Problem) -> list[Array]:
     """Cut each axis into blocks that are near cubes. A fixed face is a block of its own."""
     free = free_box(problem.shape, problem.faces)
-    cells = [max(part.stop - part.start, 1) for part in free]
-    counts = [1] * problem.ndim
-    most = _MOST_BLOCKS[problem.ndim - 1]
-    if problem.ndim == 1:
-        # A block of a rod is one work-item's, so a long rod needs many.
-        most = min(max(most, cells[0] // _CELLS_PER_ROD_BLOCK), _MOST_ROD_BLOCKS)
+    cells = [part.stop - part.start for part in free]
+    if min(cells) < 1:
+        return [np.arange(size + 1) if size < 3 else np.array([0, size]) for size in problem.shape]
+    counts = cells if math.prod(cells) <= _MOST_BLOCKS[problem.ndim - 1] else [1] * problem.ndim
     while divisible := [axis for axis, count in enumerate(counts) if count < cells[axis]]:
         axis = max(divisible, key=lambda a: cells[a] * problem.spacing[a] / counts[a])
-        room = most * counts[axis] // math.prod(counts)
+        room = _MOST_BLOCKS[problem.ndim - 1] * counts[axis] // math.prod(counts)
         if room == counts[axis]:
             break
         counts[axis] = min(2 * counts[axis], cells[axis], room)
-    return [
-        np.unique([0, *np.linspace(part.start, part.stop, count + 1).round().astype(int), size])
-        for part, count, size in zip(free, counts, problem.shape, strict=True)
-    ]
+    edges = []
+    for part, width, count, size in zip(free, cells, counts, problem.shape, strict=True):
+        cuts = np.concatenate([[0], part.start + np.arange(count + 1) * width // count, [size]])
+        edges.append(cuts[1 - part.start : count + 2 + (part.start + width < size)])
+    return edges
 
 
 def sum_blocks(problem: Problem, field: Field, edges: Sequence[Array]) -> Blocks:
@@ -74,22 +74,48 @@ def coarse_distance(problem: Problem, edges: Sequence[Array], blocks: Blocks) ->
     islands = Islands(blocks.heat.shape, problem.faces, blocks.conductance[..., 0])
     if islands.net_source(heat, blocks.gross[free], math.sqrt(np.finfo(problem.dtype).eps)):
         return math.inf
-    heat = islands.balanced(heat)
-    # A poor conductor thinner than a block can be further off than the block is.
-    local_error = float(blocks.local_error[free].max())
-    scale = float(np.abs(heat).max())
-    if not scale:
-        return local_error
+    widths = [dx * cuts[-1] / len(cuts) for dx, cuts in zip(problem.spacing, edges, strict=True)]
+    solve = _solver(_coarse_network(problem, edges, blocks), widths)
+    x = solve(islands.balanced(heat) if islands.count else heat)
+    distance = float(np.abs(x - islands.mean(x, blocks.capacity[free])).max())
 
-    widths = [
-        step * cuts[-1] / len(cuts) for step, cuts in zip(problem.spacing, edges, strict=True)
-    ]
-    multigrid = Multigrid(_coarse_network(problem, edges, blocks), widths)
-    for x, correction in itertools.islice(multigrid.iterates(heat / scale), _MOST_ITERATIONS):
-        if correction <= _ACCURACY * multigrid.coverage * np.abs(x).max():
-            break
-    smooth_error = scale * float(np.abs(x - islands.mean(x, blocks.capacity[free])).max())
-    return max(smooth_error, local_error)
+    # A front that is sharper than a block looks like a great flow through the whole block. But no
+    # steady temperature lies further outside today's range than the sources alone could drive it.
+    gross = blocks.gross[free]
+    present = [blocks.lowest.min(), blocks.highest.max(), *fluid_temperatures(problem.faces)]
+    span = float(max(present) - min(present))
+    if distance > span and not islands.sums(gross).any():
+        distance = min(distance, span + (float(solve(gross).max()) if gross.any() else 0))
+    if blocks.heat.shape == problem.shape:
+        return distance
+    # A poor conductor that is thinner than a block can be further off than the block is.
+    return max(distance, float(blocks.local_error[free].max()))
+
+
+def _solver(network: HostNetwork, widths: Sequence[float]) -> Callable[[Array], Array]:
+    if len(widths) == 1 and network.links[0][1:-1].all():
+        return partial(_solve_rod, network.links[0], network.periodic[0])
+    solver = ConjugateGradients(network, Multigrid(network, widths, _SOLVED_EXACTLY).cycle)
+
+    def solve(heat: Array) -> Array:
+        scale = float(np.abs(heat).max()) or 1.0
+        for x, correction in itertools.islice(solver.iterates(heat / scale), _MOST_ITERATIONS):
+            if correction <= _ACCURACY * solver.coverage * np.abs(x).max():
+                break
+        return scale * x
+
+    return solve
+
+
+def _solve_rod(links: Array, periodic: bool, heat: Array) -> Array:
+    """Along a rod the flows are sums of the heat, and the temperatures sums of the flows."""
+    flow, resistance = np.concatenate([[0], np.cumsum(heat)]), quotient(1, links)
+    if periodic:
+        resistance[-1] = 0
+    if links[0]:
+        flow -= flow @ resistance / resistance.sum() if links[-1] else flow[-1]
+    fall = np.cumsum(flow * resistance)
+    return np.asarray(fall[-1] - fall[:-1] if links[-1] else -fall[:-1])
 
 
 def _coarse_network(problem: Problem, edges: Sequence[Array], blocks: Blocks) -> HostNetwork:

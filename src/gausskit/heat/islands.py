@@ -18,6 +18,12 @@ def drains(face: Condition) -> bool:
     return face == "fixed" or (isinstance(face, Convective) and face.h > 0)
 
 
+def fluid_temperatures(faces: Faces) -> list[float]:
+    return [
+        face.ambient for pair in faces for face in pair if isinstance(face, Convective) and face.h
+    ]
+
+
 def free_box(shape: tuple[int, ...], faces: Faces) -> tuple[slice, ...]:
     """The index of the cells that are in no fixed face."""
     return tuple(
@@ -42,6 +48,8 @@ class Islands:
         self._conductivity = conducts[box]
 
     def sums(self, values: Array | float) -> Array:
+        if not self.count:
+            return np.zeros(0)
         values = np.broadcast_to(values, self._shape)
         if self._labels is None:
             return np.full(self.count, values.sum(dtype=np.float64))

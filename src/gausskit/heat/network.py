@@ -34,6 +34,25 @@ def in_series(a: Array | float, b: Array) -> Array:
     return result
 
 
+def grounded_inverse(joined: Array) -> Array:
+    """The dense inverse of a network, with one cell of each ungrounded part held at zero.
+
+    `joined` has the links above its diagonal and those to ground in a last column, and is spoilt.
+    Each pivot is summed from the links that remain, never found by subtraction. So it is accurate
+    at any contrast, and exactly zero at the end of an ungrounded part.
+    """
+    count = len(joined)
+    pivots, eliminator = np.zeros(count), np.eye(count)
+    for cell in range(count):
+        remaining = joined[cell, cell + 1 :]
+        pivots[cell] = remaining.sum()
+        if pivots[cell] > 0:
+            shares = remaining[:-1, None] / pivots[cell]
+            joined[cell + 1 :, cell + 1 :] += shares * remaining
+            eliminator[cell + 1 :, : cell + 1] += shares * eliminator[cell, : cell + 1]
+    return np.asarray(eliminator.T @ (quotient(1, pivots)[:, None] * eliminator))
+
+
 class HostNetwork:
     def __init__(self, links: Sequence[Array], periodic: Sequence[bool]) -> None:
         self.links, self.periodic = list(links), tuple(periodic)
@@ -99,29 +118,30 @@ class HostNetwork:
         inverse = self.inverse().astype(self.links[0].dtype)
         return lambda b: (inverse @ b.ravel()).reshape(b.shape)
 
-    def inverse(self) -> NDArray[np.float64]:
-        """The dense inverse, with one cell of each ungrounded part held at zero.
+    def inverse(self) -> Array:
+        low, high, links = self.joins()
+        count = int(np.prod(self.shape))
+        joined = np.zeros((count, count + 1))
+        np.add.at(joined, (low, high), links)
+        return grounded_inverse(joined)
 
-        Each pivot is summed from the links that remain, never found by subtraction. So it is
-        accurate at any contrast, and exactly zero at the end of an ungrounded part.
-        """
+    def joins(self) -> tuple[Array, Array, Array]:
+        """Each link's lower and higher cell, by number, and its conductance. Ground comes last."""
         cells = np.arange(np.prod(self.shape)).reshape(self.shape)
-        ground = count = cells.size
-        joined = np.zeros((count + 1, count + 1))
+        found = []
         for axis, link in enumerate(self.links):
-            ends = self._beyond_ends(cells, axis, otherwise=np.full_like(cells, ground))
+            ends = self._beyond_ends(cells, axis, otherwise=np.broadcast_to(cells.size, self.shape))
             once = layers(axis, int(self.periodic[axis]), None)
-            low, high = ends[layers(axis, 0, -1)][once], ends[layers(axis, 1, None)][once]
-            np.add.at(joined, (np.minimum(low, high), np.maximum(low, high)), link[once])
-        pivots, eliminator = np.zeros(count), np.eye(count)
-        for cell in range(count):
-            remaining = joined[cell, cell + 1 :]
-            pivots[cell] = remaining.sum()
-            if pivots[cell] > 0:
-                shares = remaining[:-1, None] / pivots[cell]
-                joined[cell + 1 : ground, cell + 1 :] += shares * remaining
-                eliminator[cell + 1 :, : cell + 1] += shares * eliminator[cell, : cell + 1]
-        return eliminator.T @ (quotient(1, pivots)[:, None] * eliminator)
+            pair = (
+                ends[layers(axis, 0, -1)][once].ravel(),
+                ends[layers(axis, 1, None)][once].ravel(),
+            )
+            found.append((np.minimum(*pair), np.maximum(*pair), link[once].ravel()))
+        low, high, links = map(np.concatenate, zip(*found, strict=True))
+        return low, high, links.astype(np.float64)
+
+    def on_host(self) -> Self:
+        return self
 
     def dot(self, x: Array, y: Array) -> float:
         return float(np.sum(x * y))

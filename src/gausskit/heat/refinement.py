@@ -10,15 +10,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from gausskit.device.host_memory import available_memory
 from gausskit.heat.balance import Balance, HostBalance
-from gausskit.heat.boundaries import Convective
-from gausskit.heat.islands import Islands, drains, free_box
-from gausskit.heat.multigrid import Multigrid, V, largest
+from gausskit.heat.conjugate import ConjugateGradients, largest
+from gausskit.heat.islands import Islands, drains, fluid_temperatures, free_box
+from gausskit.heat.multigrid import Multigrid, V
 from gausskit.heat.problem import Problem, check_values
 from gausskit.heat.scheme import make_scheme
 
@@ -29,13 +30,21 @@ _RELATIVE_TOLERANCE = {4: 1e-5, 8: 1e-9}
 _LEAST_EXPECTED_COVERAGE = 1e-6
 # In epsilons: how far one round can reduce its residual before rounding takes over.
 _DEEPEST_REDUCTION = 30
+# The iterations after which `aggregation` takes over: about as many as it costs. A GPU's own
+# iterations are the cheaper beside it the larger the grid is.
+_PATIENCE = 60
+_GPU_CELLS_PER_PATIENCE = 50_000
+_FALLBACK_BYTES_PER_CELL = 700
 
 
 @dataclass(frozen=True)
 class Goal:
+    dtype: np.dtype[Any]
+    """The type of the result, which may be narrower than the problem's."""
     tol: float | None
     max_iterations: int
     progress: Callable[[float], None] | None
+    on_gpu: bool = False
 
 
 class Outcome(NamedTuple):
@@ -73,7 +82,10 @@ class _Refinement(Generic[V]):
         self._islands = None
         if not weakest or not any(drains(face) for pair in problem.faces for face in pair):
             self._islands = self._find_islands()
-        self._multigrid = Multigrid(network, problem.spacing)
+        self._solver = ConjugateGradients(network, Multigrid(network, problem.spacing).cycle)
+        self._patience = _PATIENCE
+        if goal.on_gpu:
+            self._patience *= math.ceil(math.prod(network.shape) / _GPU_CELLS_PER_PATIENCE)
         self._iterations, self._first_error, self._done = 0, 0.0, 0.0
 
     def run(self) -> Outcome:
@@ -94,6 +106,10 @@ class _Refinement(Generic[V]):
             if self._islands:
                 x = self._without_heat(x, self._islands)
             distance = self._finite(scale * largest(self._network, x)) + left
+            if self._goal.dtype != self._problem.dtype:
+                distance += (
+                    largest(self._network, self._u) * float(np.finfo(self._goal.dtype).eps) / 2
+                )
             if distance <= tolerance or not distance < previous / 2:
                 return Outcome(distance <= tolerance, distance, residual, self._iterations)
             balance.correct(self._u, scale, x)
@@ -101,32 +117,50 @@ class _Refinement(Generic[V]):
 
     def _solve(self, r: V, scale: float, tolerance: float) -> tuple[V, float]:
         """The correction in units of `scale`, and an estimate of the error that it leaves."""
-        multigrid, floor = self._multigrid, None
-        for count, (x, correction) in enumerate(multigrid.iterates(r)):
+        solver, floor = self._solver, None
+        for count, (x, correction) in enumerate(solver.iterates(r)):
             self._iterations += count > 0
             correction = self._finite(scale * correction)
             floor = floor or _DEEPEST_REDUCTION * self._eps * correction
             if count == 1:
                 # The first guess may know nothing of the range of temperatures.
                 tolerance = max(tolerance, self._tolerance(scale * largest(self._network, x)) / 4)
-            cautious = min(multigrid.coverage, self._expected_coverage)
+            cautious = min(solver.coverage, self._expected_coverage)
             enough = tolerance / 4 * cautious
             self._report(correction, enough)
             if correction <= max(enough, floor):
                 break
             if self._iterations >= self._goal.max_iterations:
                 return x, correction / cautious
-        return x, correction / multigrid.coverage
+            if count and self._iterations >= self._patience and self._fall_back():
+                return self._solve(r, scale, tolerance)
+        return x, correction / solver.coverage
+
+    def _fall_back(self) -> bool:
+        """Change to the preconditioner that suits any material, if the host has room for it."""
+        self._patience = self._goal.max_iterations
+        if math.prod(self._network.shape) * _FALLBACK_BYTES_PER_CELL > available_memory():
+            return False
+        from gausskit.heat.aggregation import Aggregation
+
+        balance, aggregation = self._balance, Aggregation(self._network.on_host())
+
+        def cycle(b: V) -> V:
+            heat = balance.to_host(b)
+            x = aggregation.cycle(heat.astype(np.float64).ravel())
+            return balance.from_host(x.astype(heat.dtype).reshape(heat.shape))
+
+        self._solver = ConjugateGradients(self._network, cycle)
+        return True
 
     def _tolerance(self, change: float = 0.0) -> float:
         if self._goal.tol is not None:
             return self._goal.tol
         lowest, highest = self._network.extremes(self._u)
-        rounding = 4 * self._eps * max(-lowest, highest)
-        faces = (face for pair in self._problem.faces for face in pair)
-        fluids = [face.ambient for face in faces if isinstance(face, Convective) and face.h]
-        span = max(highest, *fluids, lowest) - min(lowest, *fluids, highest)
-        share = _RELATIVE_TOLERANCE[self._problem.dtype.itemsize]
+        rounding = 4 * float(np.finfo(self._goal.dtype).eps) * max(-lowest, highest)
+        present = [lowest, highest, *fluid_temperatures(self._problem.faces)]
+        span = max(present) - min(present)
+        share = _RELATIVE_TOLERANCE[self._goal.dtype.itemsize]
         return max(share * max(span, change), rounding, self._negligible)
 
     def _report(self, error: float, enough: float) -> None:
@@ -137,9 +171,9 @@ class _Refinement(Generic[V]):
             self._goal.progress(self._done)
 
     def _finite(self, value: float) -> float:
-        if not value <= float(np.finfo(self._problem.dtype).max):
+        if not value <= float(np.finfo(self._goal.dtype).max):
             raise ValueError(
-                f"the steady state overflows {self._problem.dtype}; check the units of the source, "
+                f"the steady state overflows {self._goal.dtype}; check the units of the source, "
                 "the fluxes and the conductivity"
             )
         return value
@@ -148,7 +182,9 @@ class _Refinement(Generic[V]):
         problem = self._problem = self._problem.on_host()
         islands = Islands(problem.shape, problem.faces, np.asarray(problem.conductivity))
         sources = HostBalance(problem).sources()
-        net = islands.net_source(sources, np.abs(sources), max(16 * self._eps, 1e-12))
+        net = islands.net_source(
+            sources, np.abs(sources), max(16 * float(np.finfo(self._goal.dtype).eps), 1e-12)
+        )
         if net:
             power = net * self._source_unit * math.prod(problem.spacing)
             raise LinAlgError(

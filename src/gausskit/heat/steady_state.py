@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from gausskit.device import selection
 from gausskit.device.contract import Device
-from gausskit.device.copying import copy
+from gausskit.device.copying import copy, packed
 from gausskit.device.host_memory import require_host_memory
 from gausskit.heat.arguments import Arguments, read_arguments
 from gausskit.heat.balance import HostBalance
@@ -24,8 +24,10 @@ from gausskit.heat.schedule import whole_number
 
 # How many arrays of the grid's size a solve holds, beside its links and coefficients.
 _FIELDS = 12
+# Along a longer axis the curvature of a smooth field is lost in the rounding of float32.
+_LONGEST_IN_FLOAT32 = 1 << 16
 # Cells from which a device repays starting its driver, and repays a call once it has started.
-_DEVICE_FROM = {False: 200_000, True: 20_000}
+_DEVICE_FROM = {False: 1_000_000, True: 50_000}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -110,11 +112,6 @@ def steady(
     >>> steady([0.0, 0, 8, 0], boundary="insulated").u
     array([2., 2., 2., 2.])
     """
-    goal = Goal(
-        None if tol is None else positive_number("tol", tol),
-        whole_number("max_iterations", max_iterations, least=1),
-        progress,
-    )
     given = read_arguments(
         u,
         dx=dx,
@@ -124,10 +121,18 @@ def steady(
         boundary=boundary,
         device=device,
     )
+    goal = Goal(
+        given.problem.dtype,
+        None if tol is None else positive_number("tol", tol),
+        whole_number("max_iterations", max_iterations, least=1),
+        progress,
+    )
     place = _resolve_device(given)
+    if max(given.problem.shape) > _LONGEST_IN_FLOAT32 and (place is None or place.info.float64):
+        given = replace(given, problem=_in_float64(given.problem))
     result, outcome = _on_host(given, goal) if place is None else _on_device(given, goal, place)
     if not outcome.converged:
-        warnings.warn(_failure(outcome, goal, given.problem), RuntimeWarning, stacklevel=2)
+        warnings.warn(_failure(outcome, goal), RuntimeWarning, stacklevel=2)
     if progress is not None:
         progress(1.0)
     return SteadyState(
@@ -146,6 +151,14 @@ def _resolve_device(given: Arguments) -> Device | None:
     return selection.best_device(float64=problem.dtype.itemsize == 8)
 
 
+def _in_float64(problem: Problem) -> Problem:
+    arrays = problem.per_cell().items()
+    wide: dict[str, Any] = {
+        n: np.asarray(a, np.float64) for n, a in arrays if isinstance(a, np.ndarray)
+    }
+    return replace(problem, dtype=np.dtype(np.float64), **wide)
+
+
 def _memory(problem: Problem) -> tuple[int, str, int]:
     """The bytes needed, what for, and the bytes of the largest array."""
     links = problem.ndim * math.prod(count + 1 for count in problem.shape) * problem.dtype.itemsize
@@ -160,11 +173,12 @@ def _on_host(given: Arguments, goal: Goal) -> tuple[Field, Outcome]:
     # Overflow is reported from the values, as it is for a device.
     with np.errstate(over="ignore", invalid="ignore"):
         start = np.array(given.u, problem.dtype, order="C")
-        return start, refine(problem, HostBalance(problem), start, goal)
+        outcome = refine(problem, HostBalance(problem), start, goal)
+    return start.astype(goal.dtype, copy=False), outcome
 
 
 def _on_device(given: Arguments, goal: Goal, device: Device) -> tuple[Field, Outcome]:
-    problem = given.problem
+    problem, goal = given.problem, replace(goal, on_gpu=device.info.is_gpu)
     with device.session(given.queue):
         nbytes, what, largest_array = _memory(problem)
         device.require(nbytes, what, largest=largest_array)
@@ -175,15 +189,15 @@ def _on_device(given: Arguments, goal: Goal, device: Device) -> tuple[Field, Out
             with np.errstate(over="ignore"):
                 device.upload(start, np.ascontiguousarray(given.u, problem.dtype))
         outcome = refine(problem, DeviceBalance(problem, device), start, goal)
-    return DeviceArray(device, start, given.queue), outcome
+        return DeviceArray(device, packed(device, start, goal.dtype), given.queue), outcome
 
 
-def _failure(result: Outcome, goal: Goal, problem: Problem) -> str:
+def _failure(result: Outcome, goal: Goal) -> str:
     if result.iterations >= goal.max_iterations:
         cause, remedy = f"after {result.iterations} iterations", "Raise max_iterations or tol"
     else:
-        cause = f"when {problem.dtype} ran out of precision"
-        remedy = "Use float64, or a larger tol" if problem.dtype.itemsize == 4 else "Raise tol"
+        cause = f"when {goal.dtype} ran out of precision"
+        remedy = "Use float64, or a larger tol" if goal.dtype.itemsize == 4 else "Raise tol"
     return (
         f"the field was still about {result.distance:.3g} from its steady state {cause}. {remedy}"
     )

@@ -106,7 +106,7 @@ KERNEL correct(PROBLEM, GRID(box), index_t fixed_low, ARRAY(real, u), real facto
         u[offset_in(grid.size, in_grid(p, fixed_low))] += factor * x[offset_in(box.size, p)];
 }
 
-// The seven values of balance.Blocks, for each of `lanes` work-items that share a block's lines of
+// The nine values of balance.Blocks, for each of `lanes` work-items that share a block's lines of
 // cells between them. `corners` holds each block's first cell and then its size.
 KERNEL sum_blocks(PROBLEM, index_t blocks, index_t lanes, ARRAY(const index_t, corners),
                   ARRAY(real, out), ARRAY(const real, u))
@@ -115,9 +115,9 @@ KERNEL sum_blocks(PROBLEM, index_t blocks, index_t lanes, ARRAY(const index_t, c
     const index_t block = global_id(0) / lanes, lane = global_id(0) % lanes;
     if (block >= blocks) return;
     corners += 6 * block;
-    out += 7 * global_id(0);
+    out += 9 * global_id(0);
     const Point size = {{corners[3], corners[4], corners[5]}};
-    real heat = 0, gross = 0, stored = 0, local_error = 0;
+    real heat = 0, gross = 0, stored = 0, local_error = 0, lowest = INFINITY, highest = -INFINITY;
     ROLLED for (int axis = grid.first_axis; axis < 3; axis++) {
         const Point ends = moved(size, axis, 1);
         const index_t length = coordinate(size, axis);
@@ -138,6 +138,8 @@ KERNEL sum_blocks(PROBLEM, index_t blocks, index_t lanes, ARRAY(const index_t, c
                     FOR_EACH_AXIS(a, grid)
                         total += conductance(problem, p, a, 0) + conductance(problem, p, a, 1);
                     heat += inflow;
+                    lowest = fmin(lowest, u[cell]);
+                    highest = fmax(highest, u[cell]);
                     local_error = fmax(local_error, quotient(fabs(inflow), total));
                     gross += fabs(source_at(problem, p));
                     stored += per_cell & HAS_CAPACITY ? capacity[cell] : constants[CAPACITY];
@@ -145,10 +147,12 @@ KERNEL sum_blocks(PROBLEM, index_t blocks, index_t lanes, ARRAY(const index_t, c
             }
             through += quotient(constants[axis * PER_AXIS + WEIGHT], resistance);
         }
-        out[4 + axis] = through;
+        out[6 + axis] = through;
     }
     out[0] = heat;
     out[1] = gross;
     out[2] = stored;
-    out[3] = local_error;
+    out[3] = lowest;
+    out[4] = highest;
+    out[5] = local_error;
 }
