@@ -89,6 +89,14 @@ def test_a_run_that_can_never_meet_tol_gives_up(device):
     assert np.allclose(run.u, run.time)
 
 
+def test_a_run_that_flickers_by_rounding_gives_up(device):
+    u = 1 + np.finfo(np.float64).eps * np.array([0, 1, 0, 1])
+    with pytest.warns(RuntimeWarning) as caught:
+        run = evolve(u, tol=1e-30, dt=0.5, boundary="periodic", device=device)
+    assert any("the size of rounding" in str(warning.message) for warning in caught)
+    assert not run.converged
+
+
 def test_two_layers(any_device):
     u, k = np.linspace(0, 1, 10), np.repeat([1.0, 4.0], 5)
     field = evolve(u, conductivity=k, tol=1e-14, device=any_device).u
@@ -250,7 +258,7 @@ def test_device_arrays_stay_on_their_device(device):
     assert np.array_equal(frames[0].get(), evolve(u, steps=4, device=device, **arguments).u.get())
     assert np.array_equal(given.T.get(), u.T)
 
-    arguments["conductivity"] = -arguments["conductivity"]
+    arguments["conductivity"] = send(-u)
     with pytest.raises(ValueError, match="conductivity must not be negative"):
         evolve(given, steps=1, device=device, **arguments)
 

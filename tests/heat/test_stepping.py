@@ -243,3 +243,22 @@ def test_offsets_are_64_bit(shape):
     run, expected = (evolve(field, steps=20, device="cuda") for field in (u, small))
     assert np.array_equal(run.u[corner].get(), expected.u)
     assert run.max_change == expected.max_change
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(48))
+def test_random_problems(seed, device):
+    rng = np.random.default_rng(seed)
+    ndim = (1, 2, 2, 3, 3)[seed % 5]
+    faces = ["fixed", "insulated", COOL, WARM]
+    boundary = [
+        "periodic" if rng.random() < 0.3 else tuple(faces[i] for i in rng.integers(0, 4, 2))
+        for _ in range(ndim)
+    ]
+    per_cell = [name for name in COEFFICIENTS if rng.random() < 0.35]
+    dtype, longest = (F32, F64)[seed % 2], (40000, 700, 130)[ndim - 1]
+    for _ in range(4):
+        sizes = rng.integers(1, np.where(rng.random(ndim) < 0.2, 6, longest))
+        steps = int(rng.integers(1, 300 if ndim == 1 else 20))
+        check_against_reference(device, tuple(sizes.tolist()), dtype, boundary, per_cell, steps)

@@ -19,6 +19,7 @@ from gausskit.heat.scheme import make_scheme
 from gausskit.heat.stepper import Stepper, Survey
 
 _QUEUE_LENGTH = 128
+_WORTH_RETURNING = 1 << 26
 _LONGEST_AXIS = 2**31 - 2**20
 
 
@@ -39,7 +40,7 @@ class DeviceStepper(Stepper):
         self._defines = grid_defines(problem, self._scheme)
         plan = self._plan = make_plan(device, problem, self._defines)
         self.depth = plan.depth
-        self.thorough = device.limits.cpu_kernels
+        self.thorough = plan.thorough
         self._width = problem.shape[-1] if problem.ndim > 1 else 1
         self._padded_shape = (
             (*problem.shape[:-1], plan.pitch) if problem.ndim > 1 else problem.shape
@@ -146,6 +147,16 @@ class DeviceStepper(Stepper):
         with self._session():
             copy(self.device, result, self._unpadded(self._current))
         return DeviceArray(self.device, result, self.queue)
+
+    def result(self) -> Field:
+        if self._padded_shape != self.problem.shape:
+            return self.field()
+        with self._session():
+            del self._spare
+            # A CPU's memory is the host's, where the caller's copy is about to be made.
+            if not self.device.info.is_gpu and self._current.nbytes > _WORTH_RETURNING:
+                self.device.release_memory()
+        return DeviceArray(self.device, self._current, self.queue)
 
     def synchronize(self) -> None:
         with self._session():

@@ -28,12 +28,9 @@ def at_rounding_level(survey: Survey, dtype: np.dtype[Any]) -> bool:
 def temperature_range(problem: Problem, *surveys: Survey) -> float:
     """The span of all temperatures in the run, those of surrounding fluids included."""
     values = [value for survey in surveys for value in (survey.lowest, survey.highest)]
-    values += [face.ambient for pair in problem.faces for face in pair if _cools(face)]  # type: ignore[union-attr]
+    faces = (face for pair in problem.faces for face in pair)
+    values += [face.ambient for face in faces if isinstance(face, Convective) and face.h]
     return max(values) - min(values)
-
-
-def _cools(face: object) -> bool:
-    return isinstance(face, Convective) and face.h > 0
 
 
 def _is_heated(problem: Problem) -> bool:

@@ -215,3 +215,6 @@ class HostStepper(Stepper):
     def field(self) -> Field:
         self._spare[...] = self._current
         return self._spare
+
+    def result(self) -> Field:
+        return self._current

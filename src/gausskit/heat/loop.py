@@ -23,6 +23,8 @@ from gausskit.heat.stepper import Stepper, Survey
 from gausskit.resume import Rows, Session
 
 _SLICE_SECONDS = 0.1
+# Cells times steps that any device does well within that.
+_FIRST_SLICE_WORK = 1 << 25
 # Looking at the whole field costs a pass or two; it may take this share of the time.
 _SURVEY_SHARE = 0.05
 # A run that only tol can end checks that it is getting there: at this step, then at each doubling.
@@ -110,7 +112,7 @@ class Loop:
         for message in filter(None, messages):
             warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
         return Run(
-            u=self.export(stepper.field(), False),
+            u=self.export(stepper.result(), False),
             steps=state.steps,
             time=self._time(),
             dt=state.dt,
@@ -122,7 +124,8 @@ class Loop:
 
     def _take_steps(self) -> None:
         stepper, state = self.stepper, self._state
-        passes = 1
+        pass_work = max(self.longest_axis**stepper.problem.ndim, 1 << 12) * stepper.depth
+        passes = max(1, min(16, _FIRST_SLICE_WORK // pass_work))
         unobserved_seconds, patience = 0.0, _SLICE_SECONDS
         while not state.finished:
             # The step before a stop is taken alone, so that its change can be measured.
@@ -224,6 +227,6 @@ class Loop:
             cause = "that is the size of rounding" if rounding else "no steady state exists"
             return (
                 f"stopped after {state.steps} steps without reaching tol = {tol:g}: the change per "
-                f"step stays at {state.max_change:.3g}, as {cause}. Give a larger tol, steps or time"
+                f"step stays at {state.max_change:.3g}, as {cause}. Give a larger tol, or steps"
             )
         return None

@@ -26,8 +26,9 @@ Built = TypeVar("Built")
 Launch = tuple[int, tuple[Argument, ...]]
 """The number of groups, and the arguments that follow those of every pass."""
 
-# Steps in a pass over a grid that needs no halos: about a millisecond's work, or a few on a CPU.
-_WHOLE_GRID_DEPTH = 2048
+# Steps in a pass over a grid that needs no halos: enough to hide the cost of a launch.
+_WHOLE_GRID_DEPTH = 1024
+_MOST_RESIDENT_CELLS = 8  # of one work-item, to stay in its registers
 _WHOLE_GRID_CPU_CELLS = 1 << 14
 _CPU_VECTOR_BYTES = 64
 
@@ -54,6 +55,8 @@ class Plan(ABC):
     depth: int
     defines: dict[str, int]
     scratch_cells = 0
+    thorough = False
+    """Whether the kernel always watches every cell."""
 
     def __init__(self, device: Device, problem: Problem, grid: Mapping[str, int]) -> None:
         self.limits = device.limits
@@ -87,11 +90,13 @@ class Plan(ABC):
 
 class Resident(Plan):
     file, kernel = "resident.cl", "step_resident"
+    thorough = True
 
     def _choose_sizes(self) -> None:
         # Rounded, so that grids of about one size share a build.
         capacity = max(_power_of_two(math.prod(self.sizes)), 64)
-        self.group = min(capacity, self._table["resident_threads"], self.limits.max_group)
+        threads = max(self._table["resident_threads"], capacity // _MOST_RESIDENT_CELLS)
+        self.group = min(capacity, threads, self.limits.max_group)
         self.group = 1 << self.group.bit_length() - 1
         self.depth = _WHOLE_GRID_DEPTH
         self.defines = {"CAPACITY": capacity}
@@ -134,23 +139,24 @@ class March(Plan):
         cells_y = self.tuned("rows") if self.ndim == 3 else 1
         self.pitch = _round_up(self.sizes[2], cells_x)
         halo_x = _round_up(depth, cells_x)
-        self.group = min(self.tuned("threads"), self.limits.max_group)
-        # A grid that is narrower than the usual tile gets a narrower one.
-        enough = _power_of_two(_ceil_div(self._extent(2, halo_x), cells_x))
-        if self.ndim == 3:
-            threads_x = min(self.tuned("threads_across"), enough)
-        else:
-            threads_x = self.group = min(self.group, max(enough, 32))
-        self._tiles_x = self._count_tiles(2, threads_x * cells_x, halo_x)
-        self._tiles_y = self._count_tiles(1, self.group // threads_x * cells_y, depth)
-        self._resident_groups = self.tuned("groups") * self.tuned("threads") // self.group
+        threads = min(self.tuned("threads"), self.limits.max_group)
+        # A grid that is smaller than the usual tile gets a smaller one.
+        enough_x = _power_of_two(_ceil_div(self._extent(2, halo_x), cells_x))
+        enough_y = _power_of_two(_ceil_div(self._extent(1, depth), cells_y))
+        threads_x = min(self.tuned("threads_across") if self.ndim == 3 else threads, enough_x)
+        self.group = min(threads, max(threads_x * enough_y, 32))
+        if self.ndim == 2:
+            threads_x = self.group
 
         shuffle = self.limits.shuffles and threads_x <= 32 and self.group % 32 == 0
         rim = (cells_x if self.ndim == 3 else 0) + (0 if shuffle else cells_y)
-        level_bytes = max(2 * rim * self.group * self.itemsize, 1)
-        fitting = (self.limits.local_memory - 16) // (2 * level_bytes)
-        if not fitting:
-            raise DeviceError("the tuned heat tile does not fit in the device's local memory")
+        # Two sides of each patch, in two halves that take turns; and a word for the marks.
+        level_bytes = max(4 * rim * self.itemsize, 1)
+        while not (fitting := (self.limits.local_memory - 16) // (level_bytes * self.group)):
+            self.group //= 2
+        self._tiles_x = self._count_tiles(2, threads_x * cells_x, halo_x)
+        self._tiles_y = self._count_tiles(1, self.group // threads_x * cells_y, depth)
+        self._resident_groups = self.tuned("groups") * self.tuned("threads") // self.group
         traded = depth + self.grid["PER_CELL_K"]
         self.defines = {
             "THREADS_X": threads_x,
@@ -200,6 +206,7 @@ class March(Plan):
 class CacheBlocks(Plan):
     file, kernel = "cache_blocks.cl", "step_blocks"
     group = 1
+    thorough = True
 
     def _choose_sizes(self) -> None:
         self.defines = {}
@@ -208,11 +215,12 @@ class CacheBlocks(Plan):
         width = self.tuned("cells")
         self._most = ((width, 1, 1), (rows, 1, width), (rows, rows, width))[self.ndim - 1]
         halo = self.depth
-        if math.prod(self.sizes) <= _WHOLE_GRID_CPU_CELLS and not self.grid["WRAPPED_AXES"]:
+        lanes = _CPU_VECTOR_BYTES // self.itemsize
+        vector_cells = math.prod(self.sizes[:2]) * (max(self.pitch, lanes) if self.ndim > 1 else 1)
+        if vector_cells <= _WHOLE_GRID_CPU_CELLS and not self.grid["WRAPPED_AXES"]:
             self.depth, self._most, halo = _WHOLE_GRID_DEPTH, self.sizes, 1
 
         # The layout is lay_out's, in the kernel.
-        lanes = _CPU_VECTOR_BYTES // self.itemsize
         z, y, x = (min(size, most) for size, most in zip(self.sizes, self._most, strict=True))
         line = _round_up((z if self.ndim == 1 else x) + 2 * halo, lanes) + lanes
         plane = line * (y + 2 * halo if self.ndim == 3 else 1)

@@ -93,6 +93,10 @@ class Stepper(ABC):
     def field(self) -> Field:
         """The current field where it lives, in the spare one's memory: valid until a `sweep`."""
 
+    def result(self) -> Field:
+        """`field`, when the stepper is not needed afterwards and may let go of its memory."""
+        return self.field()
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the queued work."""
 

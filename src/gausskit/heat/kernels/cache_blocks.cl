@@ -62,13 +62,15 @@ FUNCTION void copy_cells(GLOBAL real *target, GLOBAL const real *origin, const i
 }
 
 // Lines are too short for the processor to notice a stream in time, so ask for a later one.
+// OpenCL's own prefetch does nothing on these runtimes.
 FUNCTION void prefetch_line(const Grid *grid, const Block *block, GLOBAL const real *array,
                             const coord z, const coord y) {
-#if NDIM > 1
+#if NDIM > 1 && (defined(cl_intel_vec_len_hint) || defined(__x86_64__) || defined(__aarch64__))
     const coord later_z = stored(grid, Z, HAS_Y ? z : z + LINES_AHEAD);
     const coord later_y = stored(grid, Y, HAS_Y ? y + LINES_AHEAD : y);
     GLOBAL const real *line = array + offset_of(grid, later_z, later_y, max(block->from[X], 0));
-    ROLLED for (int v = 0; v <= block->vectors; v++) prefetch(line + v * WIDTH, 1);
+    ROLLED for (int v = 0; v <= block->vectors; v++)
+        __builtin_prefetch((const void *)(size_t)(line + v * WIDTH));
 #endif
 }
 
@@ -210,7 +212,8 @@ FUNCTION bool step_block(const Grid *grid, const Block *block, const int reach, 
             }
         }
         if (LINES_ALONG(Y) && y == low[Y])
-            ROLLED for (int v = 0; v < block->vectors; v++) block->rise_line[v] = u[v] - u[v - beside];
+            ROLLED for (int v = 0; v < block->vectors; v++)
+                block->rise_line[v] = u[v] - u[v - beside];
         const bool owned = NDIM == 1 || (z >= block->first[Z] && z < block->end[Z] &&
                                          y >= block->first[Y] && y < block->end[Y]);
         if (owned && !moved) moved = step_line(grid, block, z, y, true);
@@ -291,5 +294,6 @@ KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_c
                        cells + (block.first[V] - block.from[V]), block.end[V] - block.first[V]);
         }
     }
-    ROLLED for (int word = 0; word < MARK_WORDS; word++) atomic_or(&marks[mark + word], moved[word]);
+    ROLLED for (int word = 0; word < MARK_WORDS; word++)
+        atomic_or(&marks[mark + word], moved[word]);
 }

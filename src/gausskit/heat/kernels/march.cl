@@ -10,9 +10,9 @@
 // along X by shuffles instead if USE_SHUFFLE. Nothing crosses a tile's edge, so tiles overlap by
 // DEPTH cells, and chunks by DEPTH rows, except at a face where no ghost matters.
 //
-// Faces of X and Y cost nothing, being part of each patch's constants. Rows near a face of Z, passes
-// of fewer than DEPTH steps and watching for movement take the slower `careful` form of the loop
-// body. Unless `thorough`, one row in SAMPLE_PERIOD is watched.
+// Faces of X and Y cost nothing, being part of each patch's constants. Rows near a face of Z,
+// passes of fewer than DEPTH steps and watching for movement take the slower `careful` form of the
+// loop body. Unless `thorough`, one row in SAMPLE_PERIOD is watched.
 
 #include "grid.cl"
 
@@ -103,7 +103,8 @@ FUNCTION Patch load_patch(const Grid *grid, const Place *place, GLOBAL const rea
     if (RAGGED_WRAP && (place->x < 0 || place->x + CELLS_X > (int)grid->size[X])) {
         FOR_CELLS AT(patch, j, i) = plane[place->offset[j] + stored(grid, X, place->x + i)];
     } else {
-        FOR_ROWS patch.row[j] = *(GLOBAL const Row *)(plane + place->offset[j] + (RAGGED_WRAP ? place->x : 0));
+        GLOBAL const real *start = RAGGED_WRAP ? plane + place->x : plane;
+        FOR_ROWS patch.row[j] = *(GLOBAL const Row *)(start + place->offset[j]);
     }
     prefetch_patch(grid, place, array, stored_row);
     return patch;
@@ -237,8 +238,9 @@ FUNCTION void march_row(const Grid *grid, const Place *place, Pipeline *state, L
     request_row(grid, place, &state->arrival, z + 1, field, resistivity, lightness, heating);
     Patch passing;
     FOR_CELLS {
-        const real u = or_ambient(grid, X, place->x + i, AT(arrived.u, j, i));
-        AT(passing, j, i) = or_ambient(grid, Y, place->y + j, careful ? or_ambient(grid, Z, z, u) : u);
+        real u = or_ambient(grid, X, place->x + i, AT(arrived.u, j, i));
+        if (careful) u = or_ambient(grid, Z, z, u);
+        AT(passing, j, i) = or_ambient(grid, Y, place->y + j, u);
     }
     UNROLL for (int level = DEPTH - 1; level > 0; level--)
         state->material[level] = state->material[level - 1];
@@ -252,7 +254,8 @@ FUNCTION void march_row(const Grid *grid, const Place *place, Pipeline *state, L
         LOCAL Edges *slots = edges + state->half_in_use;
         UNROLL for (int slot = 0; slot < LEVELS_AT_ONCE; slot++) {
             const int level = first + slot - PER_CELL_K;
-            if (level < DEPTH) publish(slots + slot, level < 0 ? &state->resistivity : &state->u[level]);
+            if (level < 0) publish(slots + slot, &state->resistivity);
+            else if (level < DEPTH) publish(slots + slot, &state->u[level]);
         }
         if (HAS_Y || !USE_SHUFFLE) BARRIER();
         UNROLL for (int slot = 0; slot < LEVELS_AT_ONCE; slot++) {
@@ -265,7 +268,8 @@ FUNCTION void march_row(const Grid *grid, const Place *place, Pipeline *state, L
                 state->resistivity = arrived.resistivity;
             } else if (level < DEPTH) {
                 const Rim rim = collect(slots + slot, &state->u[level]);
-                step_level(grid, place, state, level, &rim, &passing, z - 1 - level, steps, careful);
+                const int row = z - 1 - level;
+                step_level(grid, place, state, level, &rim, &passing, row, steps, careful);
             }
         }
     }
@@ -281,15 +285,16 @@ typedef struct {
     int start, first_owned, end_owned;
 } Span;
 
-FUNCTION Span span_of(const int axis, const int tile, const int tiles, const int width, const int halo,
-                    const int within, const int size) {
+FUNCTION Span span_of(const int axis, const int tile, const int tiles, const int width,
+                      const int halo, const int within, const int size) {
     const int origin = tile * (width - 2 * halo) - (WRAPS(axis) || IS_COOLED(axis) ? halo : 0);
     const Span span = {origin + within, tile == 0 ? 0 : origin + halo,
                        tile == tiles - 1 ? size : min(size, origin + width - halo)};
     return span;
 }
 
-RESIDENT_KERNEL(MIN_GROUPS) step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk) {
+RESIDENT_KERNEL(MIN_GROUPS)
+step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk) {
     SHARED Edges edges[2 * LEVELS_AT_ONCE];
     SHARED uint group_marks;
     OPEN_PASS_ARGUMENTS;
@@ -307,7 +312,7 @@ RESIDENT_KERNEL(MIN_GROUPS) step_march(PASS_ARGUMENTS, const int tiles_x, const 
     place.y = HAS_Y ? down.start : 0;
     place.first_row = (int)first_row + group / (tiles_x * tiles_y) * chunk;
     place.end_row = (int)min((index_t)place.first_row + chunk, end_row);
-    // A ragged wrap finds its columns cell by cell.
+    // RAGGED_WRAP: X is periodic and its images are not aligned, so columns are found at each use.
     const int column = WRAPS(X) ? stored(&grid, X, place.x) : min(max(place.x, 0), pitch - CELLS_X);
     FOR_ROWS {
         const int y = place.y + j;

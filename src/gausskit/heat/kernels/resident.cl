@@ -11,6 +11,12 @@
 #define THREADS GROUP_X
 #define CELLS (CAPACITY / THREADS)
 #define COPY (CAPACITY + 6)
+// A step of few cells is so short that the loop's own branch counts.
+#if NVIDIA_ARCH && CELLS * NDIM <= 8
+#define UNROLL_PAIRS _Pragma("unroll 4")
+#else
+#define UNROLL_PAIRS ROLLED
+#endif
 
 typedef struct {
     real u, gain, source, g[3][2];
@@ -53,8 +59,10 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
     const int item = local_id(0);
     for (int word = item; word < MARK_WORDS; word += THREADS) group_marks[word] = 0;
     if (item == 0) {
-        UNROLL for (int face = 0; face < 6; face++)
-            copies[0][CAPACITY + face] = copies[1][CAPACITY + face] = grid.ambient[face / 2][face % 2];
+        UNROLL for (int face = 0; face < 6; face++) {
+            const real ambient = grid.ambient[face / 2][face % 2];
+            copies[0][CAPACITY + face] = copies[1][CAPACITY + face] = ambient;
+        }
     }
 
     const int stride[3] = {(int)(grid.size[Y] * grid.size[X]), (int)grid.size[X], 1};
@@ -64,7 +72,8 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
     UNROLL for (int c = 0; c < CELLS; c++) {
         Cell *cell = cells + c;
         const int slot = item + c * THREADS, number = min(slot, cell_count - 1);
-        const coord at[3] = {number / stride[Z], number % stride[Z] / stride[Y], number % stride[Y]};
+        const int in_row = number % stride[Z];
+        const coord at[3] = {number / stride[Z], in_row / stride[Y], in_row % stride[Y]};
         const index_t here = offset_of(&grid, at[Z], at[Y], at[X]);
         copies[0][slot] = cell->u = field[here];
         const bool may_change =
@@ -93,10 +102,11 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
     for (int done = 0; done < steps; done += 32) {
         const int count = min(32, steps - done);
         uint moved = 0;
-        ROLLED for (int s = 0; s < count; s += 2) {
+        UNROLL_PAIRS for (int s = 0; s + 1 < count; s += 2) {
             moved |= (uint)take_step(cells, copies[0], copies[1]) << s;
-            if (s + 1 < count) moved |= (uint)take_step(cells, copies[1], copies[0]) << (s + 1);
+            moved |= (uint)take_step(cells, copies[1], copies[0]) << (s + 1);
         }
+        if (count % 2) moved |= (uint)take_step(cells, copies[0], copies[1]) << (count - 1);
         if (moved) atomic_or(&group_marks[done / 32], moved);
     }
 

@@ -1,9 +1,9 @@
 // Up to DEPTH steps of a 1-D grid in one pass over memory.
 //
-// A work-item keeps CELLS (up to 32) neighbouring cells and their material in registers, and a group so holds
-// one tile of the rod. In each step neighbouring work-items trade their end cells through local
-// memory. The tile's own ends have no neighbours, so the valid part shrinks by a cell a step: tiles
-// overlap by DEPTH cells at each end, and compute those twice.
+// A work-item keeps CELLS (up to 32) neighbouring cells and their material in registers, and a
+// group so holds one tile of the rod. In each step neighbouring work-items trade their end cells
+// through local memory. The tile's own ends have no neighbours, so the valid part shrinks by a cell
+// a step: tiles overlap by DEPTH cells at each end, and compute those twice.
 //
 // A tile that holds an end of the rod or of the rows to be written takes the slower `careful` form
 // of a step. The others watch two cells of each work-item for movement, or all if `thorough`.
@@ -31,6 +31,11 @@ FUNCTION Run load_run(const Grid *grid, GLOBAL const real *array, const index_t 
         else i = stored(grid, Z, start + c + 1);
     }
     return run;
+}
+
+// How many of the cells from `start` on that a work-item holds lie before `row`.
+FUNCTION int cells_before(const index_t row, const index_t start) {
+    return (int)min(max(row - start, (index_t)0), (index_t)CELLS);
 }
 
 // One step. Returns the largest change among the cells whose bits are set in `watched`.
@@ -62,7 +67,8 @@ FUNCTION real take_step(const Grid *grid, Cells *cells, LOCAL real *ends, const 
 
 // All the steps of a pass. Only the work-items for which `counts` holds leave marks.
 FUNCTION void take_steps(const Grid *grid, Cells *cells, LOCAL real *ends, LOCAL uint *group_marks,
-                         const int steps, const uint watched, const bool counts, const bool careful) {
+                         const int steps, const uint watched, const bool counts,
+                         const bool careful) {
     ROLLED for (int done = 0; done < steps; done += 32) {
         const int count = min(32, steps - done);
         uint moved = 0;
@@ -77,7 +83,7 @@ FUNCTION void take_steps(const Grid *grid, Cells *cells, LOCAL real *ends, LOCAL
 }
 
 RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS) {
-    SHARED real ends[4 * THREADS];  // steps alternate between the halves, so one barrier a step is enough
+    SHARED real ends[4 * THREADS];  // its halves take turns, so one barrier a step is enough
     SHARED uint group_marks[MARK_WORDS];
     OPEN_PASS_ARGUMENTS;
     if (run_has_halted(marks, mark)) return;
@@ -87,8 +93,8 @@ RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS) {
     const index_t tile = first_row / CELLS * CELLS + group_id(0) * (TILE - 2 * HALO) - HALO;
     const index_t start = tile + item * CELLS;
     const bool in_halo = item * CELLS < HALO || item * CELLS >= TILE - HALO;
-    const int first_owned = in_halo ? 0 : (int)min(max(first_row - start, (index_t)0), (index_t)CELLS);
-    const int end_owned = in_halo ? 0 : (int)min(max(end_row - start, (index_t)0), (index_t)CELLS);
+    const int first_owned = cells_before(first_row, start);
+    const int end_owned = in_halo ? 0 : cells_before(end_row, start);
     const int owned_count = end_owned - first_owned;
     const uint owned = owned_count > 0 ? ~0u >> (32 - owned_count) << first_owned : 0;
 

@@ -30,7 +30,10 @@ KERNEL fastest_rate(const Grid grid, ARRAY(const real, resistivity), ARRAY(const
 
         UNROLL for (int axis = X; axis >= Z; axis--) {
             at[axis] += stride[axis];
-            if (axis > Z && at[axis] >= grid.size[axis]) at[axis] -= grid.size[axis], at[axis - 1]++;
+            if (axis > Z && at[axis] >= grid.size[axis]) {
+                at[axis] -= grid.size[axis];
+                at[axis - 1]++;
+            }
         }
     }
     store_group_maximum(keys, fastest, found + group_id(0));

@@ -3,7 +3,7 @@
 
 #include "reduction.cl"
 
-// For each group: the keys of minus the lowest value, the highest, and the largest |field - before|.
+// For each group: the keys of minus the lowest value, the highest, and the most |field - before|.
 KERNEL survey(ARRAY(const real, field), ARRAY(const real, before), const index_t count,
               const index_t width, const index_t pitch, ARRAY(key, found)) {
     SHARED key keys[3][GROUP_X];
