@@ -1,8 +1,7 @@
 """Convert many lines of plainly written numbers at once.
 
-The text is checked as a whole by looking only at its *marks*, the characters that are not digits.
-Each number is then put together as an integer and a power of ten, and rounded. The rare ones that
-cannot be settled so go to Python's `float`. This is faster than `numpy.loadtxt`, and as exact.
+Each number is put together as an integer and a power of ten, and rounded. The rare ones that cannot
+be settled so go to Python's `float`. This is faster than `numpy.loadtxt`, and as exact.
 """
 
 import re
@@ -28,7 +27,6 @@ _KIND_OF = {"\n": _END, ",": _END, "+": _SIGN, "-": _SIGN, ".": _POINT, "e": _E}
 _KINDS = bytes(_KIND_OF.get(chr(code), _OTHER) for code in range(256))
 _NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
 
-_SCIENTIFIC = re.compile(rb"-?(\d([.,])\d{1,18}([EeDd])[-+]\d\d)(?!\d)")
 _PADDING = 24
 _LAST_DIGITS = np.array(
     [0x0F0F0F0F0F0F0F0F >> 8 * (8 - count) << 8 * (8 - count) for count in range(9)], np.uint64
@@ -54,40 +52,60 @@ def parse_block(
 def _parse_aligned(
     raw: bytes, width: int, delimiter: str, decimal: str
 ) -> NDArray[np.float64] | None:
-    """The case of C's ``%e``, where each digit lies at a known distance from its number's end."""
-    first = _SCIENTIFIC.match(raw)
-    if not first or first[2] != decimal.encode():
+    """The case of ``%d``, ``%f`` and ``%e``, where a digit's place tells its weight.
+
+    The numbers are copied side by side, flush right, and worked on one position at a time.
+    """
+    first = re.match(rb"-?\d++(([%b]\d++)([EeDd][-+]\d\d)?)?" % decimal.encode(), raw)
+    if not first:
         return None
-    size = len(first[1])
-    characters = np.frombuffer(b"\n" + raw, np.uint8)
+    tail, fraction, exponent = (len(part) for part in first.groups(b""))
+    characters = np.frombuffer(b"\n" * _PADDING + raw, np.uint8)
     bounds = np.flatnonzero((characters == ord(delimiter)) | (characters == ord("\n")))
-    signed = np.diff(bounds) - (size + 1)
-    if signed.min() < 0 or signed.max() > 1:
+    starts, ends = bounds[_PADDING - 1 : -1] + 1, bounds[_PADDING:]
+    negative = characters.take(starts) == ord("-")
+    whole_digits = ends - starts - negative - tail
+    whole, decimals = int(whole_digits.max()), max(fraction - 1, 0)
+    if whole_digits.min() < 1 or whole + decimals > 19:
         return None
-    windows = np.ndarray(len(characters) - size - 1, f"V{size + 2}", characters, strides=1)
-    # One row for each position: what precedes the number, its characters, and what ends it.
-    positions = windows[bounds[1:] - size - 1].view(np.uint8).reshape(-1, size + 2).T.copy()
-    sign, _, point, *_, letter, exponent_sign, _, _, end = positions
-    digits = positions[[1, *range(3, size - 3), -3, -2]] - np.uint8(ord("0"))
-    negative, small = sign == ord("-"), exponent_sign == ord("-")
-    fitting = (point == ord(decimal)) & (letter == ord(first[3])) & (negative == signed)
-    fitting &= small | (exponent_sign == ord("+"))
-    if not fitting.all() or digits.max() > 9 or not _are_full_rows(end, width):
+    if fraction and not (characters.take(ends - tail) == ord(decimal)).all():
         return None
-    mantissas = np.zeros(len(end), np.uint64)
-    for start in range(0, len(digits) - 2, 4):
-        group = digits[:-2][start : start + 4]
+
+    size = whole + tail
+    windows = np.ndarray(len(characters) - size, f"V{size + 1}", characters, strides=1)
+    positions = windows[ends - size].view(np.uint8).reshape(-1, size + 1).T.copy()
+    digits = positions[[*range(whole), *range(whole + 1, whole + fraction)]] - np.uint8(ord("0"))
+    digits[:whole] *= whole_digits.astype(np.uint8) >= np.arange(whole, 0, -1, np.uint8)[:, None]
+    if digits.max() > 9 or not _are_full_rows(positions[-1], width):
+        return None
+    shifts = np.full(len(ends), decimals)
+    if exponent:
+        letter, sign = positions[-5:-3]
+        tens, units = positions[-3:-1] - np.uint8(ord("0"))
+        small = sign == ord("-")
+        is_exponent = (letter == first[3][0]) & (small | (sign == ord("+")))
+        if not is_exponent.all() or max(tens.max(), units.max()) > 9:
+            return None
+        shifts += (tens * 10 + units).view(np.int8) * (2 * small.view(np.int8) - 1)
+    return _with_signs(to_floats(_join_digits(digits), shifts), negative)
+
+
+def _join_digits(digits: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    """The integers that the columns spell. Going by fours keeps most of the work in 16 bits."""
+    integers = np.zeros(digits.shape[1], np.uint64)
+    for start in range(0, len(digits), 4):
+        group = digits[start : start + 4]
         part = group[0].astype(np.uint16)
         for digit in group[1:]:
             part *= 10
             part += digit
-        mantissas *= 10 ** len(group)
-        mantissas += part
-    exponents = (digits[-2] * 10 + digits[-1]).view(np.int8) * (1 - 2 * small.view(np.int8))
-    return _with_signs(to_floats(mantissas, len(digits) - 3 - exponents.astype(np.intp)), negative)
+        integers *= 10 ** len(group)
+        integers += part
+    return integers
 
 
 def _parse_free(raw: bytes, width: int, delimiter: str, decimal: str) -> NDArray[np.float64] | None:
+    """Any mix of spellings, checked by looking only at the marks: whatever is not a digit."""
     characters = np.frombuffer(raw, np.uint8)
     places = np.flatnonzero(characters - np.uint8(ord("0")) > 9)
     spelled = characters.take(places).tobytes().translate(_standard_spelling(delimiter, decimal))
