@@ -26,6 +26,8 @@ def measure(options):
     if hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [cores[comm.rank % len(cores)]])
+    # PoCL starts a thread for every core of the machine, whatever the affinity.
+    os.environ.update(POCL_CPU_MAX_CU_COUNT="1", POCL_MAX_PTHREAD_COUNT="1")
 
     import numpy as np
     import psutil

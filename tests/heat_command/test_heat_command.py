@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -178,6 +179,19 @@ def test_an_interrupted_run_resumes_with_its_history(heat, monkeypatch):
         assert "resuming" in heat(line, problem=ROD)[1]
         assert {name: Path(name).read_bytes() for name in expected} == expected
     assert "c.ckpt" in heat(f"{line} --source 1", problem=ROD, status=2)[1]
+
+
+@pytest.mark.parametrize("stop", ["--steps 900", "--tol 1e-6", "--steady"])
+def test_the_progress_bar_fills(heat, monkeypatch, stop):
+    seen = []
+    monkeypatch.setattr(
+        "gausskit.cli.heat.run.progress_bar", lambda *_, **__: nullcontext(seen.append)
+    )
+    history = "" if stop == "--steady" else "-o run.pvd --frames 3"
+    heat(f"--shape 15,15 --source 1 {stop} {history}")
+    assert seen == sorted(seen)
+    assert seen[0] < 0.5
+    assert seen[-1] == 1
 
 
 def test_no_answer_exits_with_one(heat):

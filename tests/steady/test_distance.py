@@ -101,6 +101,17 @@ def test_devices_sum_the_blocks_as_the_host_does(device, shape, per_cell):
         assert_allclose(ours, expected, rtol=1e-12, atol=1e-12)
 
 
+def test_the_block_kernel_keeps_in_bounds(oclgrind):
+    u, arguments = random_problem(
+        2, (5, 4, 6), np.float32, ["periodic", COOLED, "fixed"], ["conductivity"]
+    )
+    problem = make_problem(u.shape, u.dtype, **arguments)
+    edges = [np.array([0, 2, 5]), np.array([0, 4]), np.array([0, 1, 5, 6])]
+    with oclgrind.session():
+        found = DeviceBalance(problem, oclgrind).blocks(oclgrind.to_device(u), edges)
+    assert_allclose(found.heat, HostBalance(problem).blocks(u, edges).heat, atol=1e-4)
+
+
 def test_a_large_field_is_summed_on_its_device(device):
     u = np.zeros((300, 300), np.float32)
     with pytest.warns(RuntimeWarning, match="from its steady state"):

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from gausskit.heat.multigrid import JACOBI_WEIGHTS
-from gausskit.heat.network import Array, HostNetwork, grounded_inverse, quotient
+from gausskit.heat.network import HostArray, HostNetwork, grounded_inverse, quotient
 
 _SOLVED_EXACTLY = 200
 _MATCHING_ROUNDS = 3
@@ -31,7 +31,7 @@ _AFFORDABLE_SHRINKAGE = 2.5
 
 class _Level(NamedTuple):
     matrix: Any
-    resistance: Array
+    resistance: HostArray
     clusters: Any
     """A one for each cell (row) in the column of its cluster."""
 
@@ -59,11 +59,11 @@ class Aggregation:
             ground = ground @ self._levels[-1].clusters
         self._inverse = grounded_inverse(np.column_stack([between.toarray(), ground]))
 
-    def cycle(self, b: Array, depth: int = 0) -> Array:
+    def cycle(self, b: HostArray, depth: int = 0) -> HostArray:
         if depth == len(self._levels):
             return np.asarray(self._inverse @ b)
         matrix, resistance, clusters = self._levels[depth]
-        x: Array = JACOBI_WEIGHTS[0] * resistance * b
+        x: HostArray = JACOBI_WEIGHTS[0] * resistance * b
         x += JACOBI_WEIGHTS[1] * resistance * (b - matrix @ x)
         heat = clusters.T @ (b - matrix @ x)
         coarse = self.cycle(heat, depth + 1)
@@ -83,7 +83,7 @@ def _without_loops(links: Any) -> Any:
     return links
 
 
-def _match(links: Any, least: Array, random: np.random.Generator, kept: Array) -> Any:
+def _match(links: Any, least: HostArray, random: np.random.Generator, kept: HostArray) -> Any:
     """Pair cells that are each other's best link; a cell left over joins its best neighbour's pair.
 
     A link counts if it reaches the `least` of one of its ends. Only `kept` cells get a cluster.
@@ -94,7 +94,7 @@ def _match(links: Any, least: Array, random: np.random.Generator, kept: Array) -
     strength = links.data * (1 + 0.2 * ((chance[near] + chance[far]) % 1))
     strength[links.data < np.minimum(least[near], least[far])] = 0
 
-    def best_links() -> tuple[Array, Array]:
+    def best_links() -> tuple[HostArray, HostArray]:
         strongest, partner = np.zeros(len(cells)), cells.copy()
         strongest[degrees > 0] = np.maximum.reduceat(strength, links.indptr[:-1][degrees > 0])
         chosen = (strength == strongest[near]) & (strength > 0)

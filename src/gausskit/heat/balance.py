@@ -11,23 +11,23 @@ import numpy as np
 from gausskit.heat.host import Material, with_ghosts
 from gausskit.heat.islands import free_box
 from gausskit.heat.multigrid import Network, V
-from gausskit.heat.network import Array, HostNetwork, layers, quotient
+from gausskit.heat.network import HostArray, HostNetwork, layers, quotient
 from gausskit.heat.problem import Problem
 
 
 class Blocks(NamedTuple):
     """Sums over each block of a coarse grid, and how well the block conducts."""
 
-    heat: Array
+    heat: HostArray
     """The net inflow."""
-    gross: Array
+    gross: HostArray
     """The magnitudes of the sources."""
-    capacity: Array
-    lowest: Array
-    highest: Array
-    local_error: Array
+    capacity: HostArray
+    lowest: HostArray
+    highest: HostArray
+    local_error: HostArray
     """The most that one cell would have to change, its neighbours staying, to be in balance."""
-    conductance: Array
+    conductance: HostArray
     """For each axis, the sum of the conductances of the block's lines of cells, end to end.
 
     That lets no heat pass between lines, so it errs low. Perfect insulators count as absent.
@@ -50,12 +50,12 @@ class Balance(Protocol[V]):
     def correct(self, field: V, scale: float, x: V) -> None:
         """Add ``scale * x`` to the free cells."""
 
-    def blocks(self, field: V, edges: Sequence[Array]) -> Blocks:
+    def blocks(self, field: V, edges: Sequence[HostArray]) -> Blocks:
         """Sum over the blocks between the `edges` given for each axis."""
 
-    def to_host(self, values: V) -> Array: ...
+    def to_host(self, values: V) -> HostArray: ...
 
-    def from_host(self, values: Array) -> V: ...
+    def from_host(self, values: HostArray) -> V: ...
 
 
 class HostBalance:
@@ -75,17 +75,17 @@ class HostBalance:
             links.append(np.broadcast_to(conductances, shape)[tuple(box)])
         return HostNetwork(links, [axis.periodic for axis in self._material.scheme.axes])
 
-    def sources(self) -> Array:
+    def sources(self) -> HostArray:
         return self._material.sources(range(self._problem.shape[0]))[self._free]
 
-    def imbalance(self, field: Array) -> Array:
+    def imbalance(self, field: HostArray) -> HostArray:
         flows = [self._inflow(field, rows) for rows in self._material.blocks()]
         return np.concatenate(flows)[self._free]
 
-    def correct(self, field: Array, scale: float, x: Array) -> None:
+    def correct(self, field: HostArray, scale: float, x: HostArray) -> None:
         field[self._free] += scale * x
 
-    def blocks(self, field: Array, edges: Sequence[Array]) -> Blocks:
+    def blocks(self, field: HostArray, edges: Sequence[HostArray]) -> Blocks:
         # In some dozens of pieces, so that no temporary is as large as the field.
         height = max(1, (1 << 16) * self._problem.shape[0] // field.size)
         picks = np.flatnonzero(np.diff(edges[0][:-1] // height, prepend=-1))
@@ -95,13 +95,13 @@ class HostBalance:
         ]
         return join_blocks(parts)
 
-    def to_host(self, values: Array) -> Array:
+    def to_host(self, values: HostArray) -> HostArray:
         return values
 
-    def from_host(self, values: Array) -> Array:
+    def from_host(self, values: HostArray) -> HostArray:
         return values
 
-    def _inflow(self, field: Array, rows: range) -> Array:
+    def _inflow(self, field: HostArray, rows: range) -> HostArray:
         flow = self._material.sources(rows)
         for axis, links in enumerate(self._material.scheme.axes):
             u = with_ghosts(
@@ -111,17 +111,17 @@ class HostBalance:
             flow += np.diff(flux, axis=axis)
         return flow
 
-    def _blocks_of_rows(self, field: Array, edges: Sequence[Array]) -> Blocks:
+    def _blocks_of_rows(self, field: HostArray, edges: Sequence[HostArray]) -> Blocks:
         problem, rows = self._problem, range(edges[0][0], edges[0][-1])
         shape, every_axis = (len(rows), *problem.shape[1:]), range(problem.ndim)
 
-        def own(values: object) -> Array:
+        def own(values: object) -> HostArray:
             whole = np.broadcast_to(np.asarray(values), problem.shape)
             return whole[rows.start : rows.stop]
 
         def reduced(
-            values: Array, axes: Sequence[int] = every_axis, by: np.ufunc = np.add
-        ) -> Array:
+            values: HostArray, axes: Sequence[int] = every_axis, by: np.ufunc = np.add
+        ) -> HostArray:
             for axis in (a for a in axes if len(edges[a]) <= values.shape[a]):
                 values = by.reduceat(values, edges[axis][:-1] - edges[axis][0], axis, np.float64)
             return values.astype(np.float64, copy=False)

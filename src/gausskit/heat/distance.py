@@ -18,7 +18,7 @@ from gausskit.heat.conjugate import ConjugateGradients
 from gausskit.heat.device_balance import DeviceBalance
 from gausskit.heat.islands import Islands, fluid_temperatures, free_box
 from gausskit.heat.multigrid import Multigrid
-from gausskit.heat.network import Array, HostNetwork, in_series, layers, quotient
+from gausskit.heat.network import HostArray, HostNetwork, in_series, layers, quotient
 from gausskit.heat.problem import Field, Problem
 from gausskit.heat.scheme import make_scheme
 
@@ -36,7 +36,7 @@ def distance_from_steady(problem: Problem, field: Field) -> float:
     return coarse_distance(problem, edges, sum_blocks(problem, field, edges))
 
 
-def block_edges(problem: Problem) -> list[Array]:
+def block_edges(problem: Problem) -> list[HostArray]:
     """Cut each axis into blocks that are near cubes. A fixed face is a block of its own."""
     free = free_box(problem.shape, problem.faces)
     cells = [part.stop - part.start for part in free]
@@ -56,7 +56,7 @@ def block_edges(problem: Problem) -> list[Array]:
     return edges
 
 
-def sum_blocks(problem: Problem, field: Field, edges: Sequence[Array]) -> Blocks:
+def sum_blocks(problem: Problem, field: Field, edges: Sequence[HostArray]) -> Blocks:
     if isinstance(field, np.ndarray):
         return HostBalance(problem).blocks(field, edges)
     if field.size < _SUMMED_ON_DEVICE_FROM:
@@ -65,7 +65,7 @@ def sum_blocks(problem: Problem, field: Field, edges: Sequence[Array]) -> Blocks
         return DeviceBalance(problem, field.device).blocks(field.array, edges)
 
 
-def coarse_distance(problem: Problem, edges: Sequence[Array], blocks: Blocks) -> float:
+def coarse_distance(problem: Problem, edges: Sequence[HostArray], blocks: Blocks) -> float:
     """Solve on the blocks. Of `problem`, only the faces and the uniform values are read."""
     free = free_box(blocks.heat.shape, problem.faces)
     heat = blocks.heat[free]
@@ -92,22 +92,22 @@ def coarse_distance(problem: Problem, edges: Sequence[Array], blocks: Blocks) ->
     return max(distance, float(blocks.local_error[free].max()))
 
 
-def _solver(network: HostNetwork, widths: Sequence[float]) -> Callable[[Array], Array]:
+def _solver(network: HostNetwork, widths: Sequence[float]) -> Callable[[HostArray], HostArray]:
     if len(widths) == 1 and network.links[0][1:-1].all():
         return partial(_solve_rod, network.links[0], network.periodic[0])
     solver = ConjugateGradients(network, Multigrid(network, widths, _SOLVED_EXACTLY).cycle)
 
-    def solve(heat: Array) -> Array:
+    def solve(heat: HostArray) -> HostArray:
         scale = float(np.abs(heat).max()) or 1.0
         for x, correction in itertools.islice(solver.iterates(heat / scale), _MOST_ITERATIONS):
             if correction <= _ACCURACY * solver.coverage * np.abs(x).max():
                 break
-        return scale * x
+        return np.asarray(scale * x)
 
     return solve
 
 
-def _solve_rod(links: Array, periodic: bool, heat: Array) -> Array:
+def _solve_rod(links: HostArray, periodic: bool, heat: HostArray) -> HostArray:
     """Along a rod the flows are sums of the heat, and the temperatures sums of the flows."""
     flow, resistance = np.concatenate([[0], np.cumsum(heat)]), quotient(1, links)
     if periodic:
@@ -118,7 +118,7 @@ def _solve_rod(links: Array, periodic: bool, heat: Array) -> Array:
     return np.asarray(fall[-1] - fall[:-1] if links[-1] else -fall[:-1])
 
 
-def _coarse_network(problem: Problem, edges: Sequence[Array], blocks: Blocks) -> HostNetwork:
+def _coarse_network(problem: Problem, edges: Sequence[HostArray], blocks: Blocks) -> HostNetwork:
     scheme, links = make_scheme(problem), []
     free = free_box(blocks.heat.shape, problem.faces)
     sides = np.meshgrid(*map(np.diff, edges), indexing="ij")

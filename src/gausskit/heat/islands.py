@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gausskit.heat.boundaries import Condition, Convective, Faces
-from gausskit.heat.network import Array, layers
+from gausskit.heat.network import HostArray, layers
 
 
 def drains(face: Condition) -> bool:
@@ -35,11 +35,13 @@ def free_box(shape: tuple[int, ...], faces: Faces) -> tuple[slice, ...]:
 class Islands:
     """Sums over each island, and the reverse. Arrays cover the free box."""
 
-    def __init__(self, shape: tuple[int, ...], faces: Faces, conductivity: Array | float) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], faces: Faces, conductivity: HostArray | float
+    ) -> None:
         box = free_box(shape, faces)
         self._shape = tuple(part.stop - part.start for part in box)
         conducts = np.broadcast_to(conductivity, shape)
-        self._labels: Array | None = None
+        self._labels: HostArray | None = None
         if np.min(conductivity) > 0:
             self.count = 0 if any(drains(face) for pair in faces for face in pair) else 1
         else:
@@ -47,7 +49,7 @@ class Islands:
             self._labels = labels[box]
         self._conductivity = conducts[box]
 
-    def sums(self, values: Array | float) -> Array:
+    def sums(self, values: HostArray | float) -> HostArray:
         if not self.count:
             return np.zeros(0)
         values = np.broadcast_to(values, self._shape)
@@ -55,11 +57,11 @@ class Islands:
             return np.full(self.count, values.sum(dtype=np.float64))
         return np.bincount(self._labels.ravel(), values.ravel(), self.count + 1)[1:]
 
-    def spread(self, values: Array) -> Any:
+    def spread(self, values: HostArray) -> Any:
         """Each island's value in all of its cells, and zero elsewhere."""
         return values.sum() if self._labels is None else np.append(0.0, values)[self._labels]
 
-    def net_source(self, heat: Array, gross: Array, tolerance: float) -> float:
+    def net_source(self, heat: HostArray, gross: HostArray, tolerance: float) -> float:
         """The largest total of `heat` in an island, unless it is only the rounding of `gross`."""
         if self._labels is not None:
             # A perfect insulator with a source warms for ever, too.
@@ -70,12 +72,12 @@ class Islands:
         net = net[(np.abs(net) > tolerance * total) & (total > 0)]
         return float(net[np.abs(net).argmax()]) if net.size else 0.0
 
-    def balanced(self, heat: Array) -> Array:
+    def balanced(self, heat: HostArray) -> HostArray:
         """`heat` with each island's total, which rounding left, taken out where it shows least."""
         surplus = self.spread(self.sums(heat) / self.sums(self._conductivity))
         return np.asarray(heat - surplus * self._conductivity, heat.dtype)
 
-    def mean(self, values: Array, capacity: Array | float) -> Any:
+    def mean(self, values: HostArray, capacity: HostArray | float) -> Any:
         """In each island's cells its mean by capacity, and zero where heat can drain.
 
         A perfect insulator is an island to itself.
@@ -85,7 +87,7 @@ class Islands:
         return means if self._labels is None else np.where(self._conductivity > 0, means, values)
 
 
-def _label(conducts: Array, faces: Faces) -> tuple[Array, int]:
+def _label(conducts: HostArray, faces: Faces) -> tuple[HostArray, int]:
     """Number the islands from 1. Insulators, and cells that can drain, get 0."""
     from scipy import ndimage, sparse
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gausskit.heat.host import along
 
-Array: TypeAlias = NDArray[Any]
+HostArray: TypeAlias = NDArray[Any]
 
 
 def layers(axis: int, start: int | None, stop: int | None, step: int = 1) -> tuple[slice, ...]:
@@ -23,18 +23,18 @@ def layers(axis: int, start: int | None, stop: int | None, step: int = 1) -> tup
     return along(axis, slice(start, stop, step))
 
 
-def quotient(a: Array | float, b: Array) -> Array:
+def quotient(a: HostArray | float, b: HostArray) -> HostArray:
     """``a / b``, or zero where nothing conducts."""
-    result: Array = np.divide(a, b, out=np.zeros(b.shape, b.dtype), where=b > 0)
+    result: HostArray = np.divide(a, b, out=np.zeros(b.shape, b.dtype), where=b > 0)
     return result
 
 
-def in_series(a: Array | float, b: Array) -> Array:
-    result: Array = a * quotient(b, a + b)
+def in_series(a: HostArray | float, b: HostArray) -> HostArray:
+    result: HostArray = a * quotient(b, a + b)
     return result
 
 
-def grounded_inverse(joined: Array) -> Array:
+def grounded_inverse(joined: HostArray) -> HostArray:
     """The dense inverse of a network, with one cell of each ungrounded part held at zero.
 
     `joined` has the links above its diagonal and those to ground in a last column, and is spoilt.
@@ -54,15 +54,15 @@ def grounded_inverse(joined: Array) -> Array:
 
 
 class HostNetwork:
-    def __init__(self, links: Sequence[Array], periodic: Sequence[bool]) -> None:
+    def __init__(self, links: Sequence[HostArray], periodic: Sequence[bool]) -> None:
         self.links, self.periodic = list(links), tuple(periodic)
         self.shape = tuple(link.shape[axis] - 1 for axis, link in enumerate(links))
         for axis, count in enumerate(self.shape):
             if periodic[axis] and count == 1:
                 self.links[axis] = np.zeros_like(links[axis])
-        self._weights: dict[int, tuple[Array, Array]] = {}
+        self._weights: dict[int, tuple[HostArray, HostArray]] = {}
 
-    def outflow(self, x: Array) -> Array:
+    def outflow(self, x: HostArray) -> HostArray:
         # Differences come first, so that a large common temperature costs no digits.
         total = np.zeros_like(x)
         for axis, link in enumerate(self.links):
@@ -75,12 +75,12 @@ class HostNetwork:
             total += np.diff(flow, axis=axis)
         return total
 
-    def residual(self, b: Array, x: Array) -> Array:
+    def residual(self, b: HostArray, x: HostArray) -> HostArray:
         flow = self.outflow(x)
         return np.subtract(b, flow, out=flow)
 
-    def relax(self, b: Array, x: Array | None, weight: float) -> Array:
-        result: Array = self._resistance * (b if x is None else self.residual(b, x))
+    def relax(self, b: HostArray, x: HostArray | None, weight: float) -> HostArray:
+        result: HostArray = self._resistance * (b if x is None else self.residual(b, x))
         result *= weight
         if x is not None:
             result += x
@@ -102,10 +102,10 @@ class HostNetwork:
                 links.append(self._share_out(link, axis, *shares))
         return type(self)(links, self.periodic)
 
-    def restrict(self, fine: Array, axis: int) -> Array:
+    def restrict(self, fine: HostArray, axis: int) -> HostArray:
         return self._share_out(fine, axis, *self._odd_weights(axis))
 
-    def add_interpolated(self, coarse: Array, fine: Array, axis: int) -> None:
+    def add_interpolated(self, coarse: HostArray, fine: HostArray, axis: int) -> None:
         below, above = self._odd_weights(axis)
         following = np.roll(coarse, -1, axis)
         if not self.periodic[axis]:
@@ -114,18 +114,18 @@ class HostNetwork:
         fine[layers(axis, 0, None, 2)] += coarse
         fine[layers(axis, 1, None, 2)] += below * coarse[odd] + above * following[odd]
 
-    def exact_solver(self) -> Callable[[Array], Array]:
+    def exact_solver(self) -> Callable[[HostArray], HostArray]:
         inverse = self.inverse().astype(self.links[0].dtype)
         return lambda b: (inverse @ b.ravel()).reshape(b.shape)
 
-    def inverse(self) -> Array:
+    def inverse(self) -> HostArray:
         low, high, links = self.joins()
         count = int(np.prod(self.shape))
         joined = np.zeros((count, count + 1))
         np.add.at(joined, (low, high), links)
         return grounded_inverse(joined)
 
-    def joins(self) -> tuple[Array, Array, Array]:
+    def joins(self) -> tuple[HostArray, HostArray, HostArray]:
         """Each link's lower and higher cell, by number, and its conductance. Ground comes last."""
         cells = np.arange(np.prod(self.shape)).reshape(self.shape)
         found = []
@@ -143,23 +143,23 @@ class HostNetwork:
     def on_host(self) -> Self:
         return self
 
-    def dot(self, x: Array, y: Array) -> float:
+    def dot(self, x: HostArray, y: HostArray) -> float:
         return float(np.sum(x * y))
 
-    def extremes(self, x: Array) -> tuple[float, float]:
+    def extremes(self, x: HostArray) -> tuple[float, float]:
         return float(x.min()), float(x.max())
 
-    def combine(self, a: float, x: Array, b: float, y: Array) -> Array:
+    def combine(self, a: float, x: HostArray, b: float, y: HostArray) -> HostArray:
         return a * x + b * y
 
     @cached_property
-    def _resistance(self) -> Array:
+    def _resistance(self) -> HostArray:
         total = np.zeros(self.shape, self.links[0].dtype)
         for axis, link in enumerate(self.links):
             total += link[layers(axis, 0, -1)] + link[layers(axis, 1, None)]
         return quotient(1, total)
 
-    def _odd_weights(self, axis: int) -> tuple[Array, Array]:
+    def _odd_weights(self, axis: int) -> tuple[HostArray, HostArray]:
         """How much each odd cell follows its neighbour below, and its neighbour above."""
         if axis not in self._weights:
             link = self.links[axis]
@@ -167,7 +167,9 @@ class HostNetwork:
             self._weights[axis] = quotient(below, below + above), quotient(above, below + above)
         return self._weights[axis]
 
-    def _share_out(self, fine: Array, axis: int, below: Array, above: Array) -> Array:
+    def _share_out(
+        self, fine: HostArray, axis: int, below: HostArray, above: HostArray
+    ) -> HostArray:
         coarse, odd = fine[layers(axis, 0, None, 2)].copy(), fine[layers(axis, 1, None, 2)]
         coarse[layers(axis, 0, odd.shape[axis])] += below * odd
         upward = above * odd
@@ -176,13 +178,13 @@ class HostNetwork:
             coarse[layers(axis, 0, 1)] += upward[layers(axis, -1, None)]
         return coarse
 
-    def _at_links(self, values: Array, axis: int) -> Array:
+    def _at_links(self, values: HostArray, axis: int) -> HostArray:
         """The mean of the values at each link's two ends."""
         ends = self._beyond_ends(values, axis, otherwise=values)
-        means: Array = (ends[layers(axis, 0, -1)] + ends[layers(axis, 1, None)]) / 2
+        means: HostArray = (ends[layers(axis, 0, -1)] + ends[layers(axis, 1, None)]) / 2
         return means
 
-    def _beyond_ends(self, values: Array, axis: int, *, otherwise: Array) -> Array:
+    def _beyond_ends(self, values: HostArray, axis: int, *, otherwise: HostArray) -> HostArray:
         """`values` with a layer added at each end: wrapped round, or else `otherwise`'s own end."""
         first, last = layers(axis, 0, 1), layers(axis, -1, None)
         if self.periodic[axis]:

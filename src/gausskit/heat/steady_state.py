@@ -23,7 +23,7 @@ from gausskit.heat.refinement import Goal, Outcome, refine
 from gausskit.heat.schedule import whole_number
 
 # How many arrays of the grid's size a solve holds, beside its links and coefficients.
-_FIELDS = 12
+_FIELDS = 14
 # Along a longer axis the curvature of a smooth field is lost in the rounding of float32.
 _LONGEST_IN_FLOAT32 = 1 << 16
 # Cells from which a device repays starting its driver, and repays a call once it has started.

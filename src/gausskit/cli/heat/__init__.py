@@ -50,7 +50,7 @@ class _OnceForAllRanks(TyperCommand):
 def heat(
     problem: Annotated[
         Path | None,
-        typer.Argument(metavar="[PROBLEM.toml]", help="A problem file. Flags override it."),
+        typer.Argument(metavar="PROBLEM.toml", help="A problem file. Flags override it."),
     ] = None,
     initial: Annotated[
         str | None,
