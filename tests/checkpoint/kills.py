@@ -78,6 +78,7 @@ def run(work, place, *, saving=True, kill_after=None):
             # A kill must never leave damage that the next run has to fall back from.
             warnings.filterwarnings("error", module="gausskit.checkpoint")
             np.save(place / "result", work(Announcing(place / "c", writer) if saving else None))
+            os.close(writer)  # now, for a driver may take long to let the process end
         except BaseException:
             traceback.print_exc()
             os._exit(1)
@@ -88,10 +89,12 @@ def run(work, place, *, saving=True, kill_after=None):
     if kill_after is not None:
         time.sleep(kill_after)
         os.kill(child, signal.SIGKILL)
+    os.read(reader, 1)
+    seconds = time.monotonic() - began
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     os.close(reader)
     assert status in (0, -signal.SIGKILL)
-    return status != 0, resumed, time.monotonic() - began
+    return status != 0, resumed, seconds
 
 
 def torment(work, tally, quota):

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and 
         ("host", 1),
         ("opencl", 10),
         pytest.param("opencl", 1, marks=pytest.mark.slow),
-        pytest.param("cuda", 10, marks=pytest.mark.gpu),
+        pytest.param("cuda", 10, marks=[pytest.mark.gpu, pytest.mark.slow]),
     ],
 )
 def test_fifty_kills(backend, kills_per_run, tmp_path):
