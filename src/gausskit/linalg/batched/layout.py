@@ -19,7 +19,7 @@ _WARP = 32
 _REGISTER_FILE = 65536
 _WIDEST_VECTOR = 16
 # Work-items down and across, smallest first.
-_GRIDS = ((8, 4), (8, 8), (16, 8), (16, 16))
+_GRIDS = ((8, 8), (16, 8), (16, 16))
 
 
 class Operation(IntEnum):

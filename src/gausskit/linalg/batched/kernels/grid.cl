@@ -3,8 +3,9 @@
 // The work-items form a grid of DOWN by ACROSS <= DOWN, over which the matrix is dealt cyclically both ways,
 // so each holds a tile of HEIGHT by WIDTH entries. An inverse is Gauss-Jordan elimination in place,
 // and everything else is LU. A step has two barriers: the owners of the pivot column publish it with
-// their best keys (pivoting.cl), then the owners of the pivot row publish that, and then everybody
-// updates its tile. Local memory never holds more than a panel of a few lines, through which
+// their best keys (pivoting.cl), and then the owners of the pivot row publish that. Only the pivot
+// column is brought up to date first; the rest of the last step's update hides the wait for the
+// pivot and its reciprocal. Local memory never holds more than a panel of a few lines, through which
 // substitution.cl sees the factors.
 
 // Vectors belong to a team. With shuffles each warp is one, and only the first one's work counts.
@@ -23,15 +24,14 @@
 #define PANEL ACROSS
 
 
-// A work-item's part of a line, in an odd number of packets to spread parts over the banks.
-#define PART(length) ((CEILING(length, PACKET) | 1) * PACKET)
+// A work-item's part of the pivot row, in an odd number of packets to spread parts over the banks.
+#define PART ((CEILING(WIDTH, PACKET) | 1) * PACKET)
 #define PITCH (N | 1)
 
 typedef struct {
-    scalar column[2][DOWN][PART(HEIGHT)] ALIGNED;  // Steps take turns with the two.
-    scalar row[ACROSS][PART(WIDTH)] ALIGNED;
+    scalar row[ACROSS][PART] ALIGNED;
     uint keys[DOWN] ALIGNED;
-    Divisor divisor;
+    scalar column[HEIGHT * DOWN];
     scalar pivots[N];
     scalar panel[DOWN * PITCH];
     unsigned char order[N];  // the row that was the pivot row of each step
@@ -137,75 +137,86 @@ FUNCTION uint best_key(const LOCAL Board *board)
 #endif
 }
 
+// The update that a step leaves for the next one to finish.
+typedef struct {
+    scalar multipliers[HEIGHT];
+    scalar row[ROUND_UP(WIDTH, PACKET)];
+} Update;
+
+FUNCTION void update_column(Factors *own, const Update *update, const int c)
+{
+    EACH_ROW(r) own->tile[r][c] = minus_product(own->tile[r][c], update->multipliers[r], update->row[c]);
+}
+
+FUNCTION void publish_column(Factors *own, const uint *tags, const int c)
+{
+    uint key = 0;
+    EACH_ROW(r) {
+        const scalar entry = own->tile[r][c];
+        key = max(key, pivot_key(entry, tags[r]));
+        // LU leaves retired rows alone. An inverse grows in the pivot column's place, starting
+        // from a column of the identity.
+        own->board->column[row_number(own, r)] =
+            OPERATION == INVERT || tags[r] != RETIRED ? entry : from_real(0);
+        if (OPERATION == INVERT) own->tile[r][c] = from_real(0);
+    }
+    own->board->keys[own->down] = key;
+}
+
 // Step k, whose column is column `stage` of its owners' tiles.
-FUNCTION void eliminate(Factors *own, uint *tags, const int stage, int k)
+FUNCTION void eliminate(Factors *own, uint *tags, Update *update, const int stage, int k)
 {
     LOCAL Board *board = own->board;
-    LOCAL scalar *column_part = board->column[k % 2][own->down];
     LOCAL packet *row_part = (LOCAL packet *)board->row[own->across];
-    const bool owns_column = own->across == k - stage * ACROSS;
+    const bool owns_column = column_number(own, stage) == k;
     // LU has finished with the columns to the left.
     const int first = OPERATION == INVERT ? 0 : stage;
-    scalar column[ROUND_UP(HEIGHT, PACKET)], row[ROUND_UP(WIDTH, PACKET)] = {0};
 
-    if (owns_column) {
-        uint key = 0;
-        EACH_ROW(r) {
-            const scalar entry = own->tile[r][stage];
-            key = max(key, pivot_key(entry, tags[r]));
-            // LU leaves retired rows alone.
-            column_part[r] = OPERATION == INVERT || tags[r] != RETIRED ? entry : from_real(0);
-            if (OPERATION == INVERT) own->tile[r][stage] = from_real(0);
-        }
-        board->keys[own->down] = key;
-    }
+    if (OPERATION != INVERT && column_number(own, stage) < k) update->row[stage] = from_real(0);
+    update_column(own, update, stage);
+    if (owns_column) publish_column(own, tags, stage);
     BARRIER();
 
     const uint chosen = row_of_key(best_key(board));
-    const uint chosen_down = chosen % DOWN, chosen_r = chosen / DOWN;
-    if (own->down == chosen_down) {
-#ifndef NEST
-#define NEST 2
-#endif
-        UNROLL for (int pair = 0; pair < CEILING(HEIGHT, NEST); pair++) if (is(pair, chosen_r / NEST))
+    const scalar pivot = board->column[chosen];
+    const Divisor divisor = divisor_of(pivot);
+    EACH_BETWEEN(c, first, WIDTH, WIDTH) if (c != stage) update_column(own, update, c);
+    EACH_ROW(r) update->multipliers[r] = divided(board->column[row_number(own, r)], divisor);
+
+    if (own->down == chosen % DOWN) {
         EACH_ROW(r) {
-            if (r / NEST != pair || !is(r % NEST, chosen_r % NEST)) continue;
+            if (!is(r, chosen / DOWN)) continue;
             tags[r] = RETIRED;
-            // An inverse grows in place of the pivot column, starting from that of the identity.
+            update->multipliers[r] = from_real(0);
             if (OPERATION == INVERT) own->tile[r][stage] = add(own->tile[r][stage], from_real(owns_column));
+            scalar row[ROUND_UP(WIDTH, PACKET)] = {0};
             EACH_COLUMN(c) row[c] = own->tile[r][c];
             EACH_BETWEEN(i, first / PACKET, WIDTH, CEILING(WIDTH, PACKET))
                 row_part[i] = pack(row + i * PACKET);
         }
-    } else if (local_id(0) == (chosen_down ^ DOWN / 2) * ACROSS) {
-        // Far from the pivot row's owners, so that another warp does this meanwhile.
-        LOCAL scalar *pivot = &board->column[k % 2][chosen_down][chosen_r];
-        board->divisor = divisor_of(*pivot);
-        board->pivots[k] = *pivot;
-        *pivot = from_real(0);
+    }
+    if (local_id(0) == 0) {
+        board->pivots[k] = pivot;
         board->order[k] = chosen;
         board->step[chosen] = k;
     }
     BARRIER();
 
-    const Divisor divisor = board->divisor;
-    LOAD_PACKETS(column, LOCAL, column_part, ROUND_UP(HEIGHT, PACKET));
-    EACH_BETWEEN(i, first / PACKET, WIDTH, CEILING(WIDTH, PACKET)) unpack(row + i * PACKET, row_part[i]);
-    if (OPERATION != INVERT && column_number(own, stage) <= k) row[stage] = from_real(0);
-    EACH_ROW(r) {
-        const scalar multiplier = divided(column[r], divisor);
-        EACH_BETWEEN(c, first, WIDTH, WIDTH)
-            own->tile[r][c] = minus_product(own->tile[r][c], multiplier, row[c]);
-    }
+    EACH_BETWEEN(i, first / PACKET, WIDTH, CEILING(WIDTH, PACKET))
+        unpack(update->row + i * PACKET, row_part[i]);
 }
 
 FUNCTION void eliminate_all(Factors *own)
 {
     uint tags[HEIGHT];
     EACH_ROW(r) tags[r] = has_row(own, r) ? row_tag(row_number(own, r)) : RETIRED;
+    Update update;
+    EACH_ROW(r) update.multipliers[r] = from_real(0);
+    EACH_COLUMN(c) update.row[c] = from_real(0);
     EACH_COLUMN(stage)
         ROLLED for (int k = stage * ACROSS; k < min((stage + 1) * ACROSS, N); k++)
-            eliminate(own, tags, stage, k);
+            eliminate(own, tags, &update, stage, k);
+    if (OPERATION == INVERT) EACH_COLUMN(c) update_column(own, &update, c);
 }
 
 // The steps leave the columns of L undivided by their pivots.
@@ -270,8 +281,10 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
     problem.wanted = local_id(0) < TEAM;
     Team team = join_team(mailboxes);
     Factors own;
-    own.down = (uint)local_id(0) / ACROSS;
-    own.across = (uint)local_id(0) % ACROSS;
+    // A warp is 4 by 8, and lanes pair up both ways: paired lanes read local memory twice as fast.
+    const uint item = local_id(0), warp = item / 32;
+    own.down = warp % (DOWN / 4) * 4 + (item >> 3 & 2) + (item & 1);
+    own.across = warp / (DOWN / 4) * 8 + (item >> 1 & 7);
     own.board = &board;
     read_tile(&job, problem, &own);
 
