@@ -21,12 +21,11 @@ from gausskit.linalg.blocked.launching import (
     stack,
 )
 from gausskit.linalg.blocked.products import Pacer
-from gausskit.linalg.blocked.triangles import SWEEP_SIDES
 from gausskit.linalg.engine import Verdicts
 
 _VERDICT_SOURCE = KERNELS / "verdict.cl"
 
-_PROBES = SWEEP_SIDES
+_PROBES = 4  # as in verdict.cl
 # A recording can neither report progress nor be interrupted, so only short work is recorded.
 _SURELY_SHORT_MULTIPLY_ADDS = 3e10
 _LONGEST_RECORDING_SECONDS = 0.8

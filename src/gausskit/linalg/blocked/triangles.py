@@ -1,11 +1,12 @@
 """Row swaps and triangular solves."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gausskit.device.array import Array
-from gausskit.device.contract import Device
+from gausskit.device.contract import Device, Kernel
 from gausskit.linalg.blocked.launching import (
     KERNELS,
     UNIT,
@@ -20,9 +21,7 @@ from gausskit.linalg.blocked.products import Products
 _BAND_SOURCES = KERNELS / "substitute.cl", KERNELS / "substitute_cpu.cl"
 _SWEEP_SOURCES = KERNELS / "sweep.cl", KERNELS / "sweep_cpu.cl"
 
-# Right-hand sides that one group of a sweep takes.
-SWEEP_SIDES = 4
-# With more than this, products beat sweeps.
+# With more right-hand sides than this, products beat sweeps.
 _MOST_SWEPT_SIDES = 16
 
 
@@ -35,6 +34,7 @@ class Triangles:
         most = power_of_two_within(device.limits.max_group)
         self._on_cpu = device.limits.cpu_kernels
         self._sweep_group = min(sizes["sweep_group"], most)
+        self._sweep_sides = sizes["sweep_sides"]
         self.band = UNIT if self._on_cpu else min(sizes["band"], most // 2)
 
     def swap_and_solve(
@@ -88,9 +88,10 @@ class Triangles:
     def sweep(self, lu: Array, x: Array, sides: int, *, upper: bool, adjoint: bool = False) -> None:
         count, size, _ = x.shape
         step = size if self._on_cpu else self._sweep_group
-        kernel = self._kernel(_SWEEP_SOURCES, "sweep", self._sweep_group)
+        each = self._sweep_sides
+        kernel = self._kernel(_SWEEP_SOURCES, "sweep", self._sweep_group, SIDES=each)
         for start in range(0, size, step):
-            groups = groups_for(size - start, step), groups_for(sides, SWEEP_SIDES), count
+            groups = groups_for(size - start, step), groups_for(sides, each), count
             kernel(groups, *stack(x), *stack(lu), size, upper, adjoint, start)
 
     def _launch(
@@ -115,8 +116,8 @@ class Triangles:
             *(*stack(triangle), upper, solved.start, solved.stop),
         )
 
-    def _kernel(self, sources: tuple[Any, Any], name: str, group: int, **defines: Any) -> Any:
+    def _kernel(self, sources: tuple[Path, Path], name: str, group: int, **defines: Any) -> Kernel:
         if self._on_cpu:
-            group, defines = 1, {"VECTOR_REALS": cpu_vector_reals(self._device, self._dtype)}
+            group, defines["VECTOR_REALS"] = 1, cpu_vector_reals(self._device, self._dtype)
         source = sources[self._on_cpu]
         return self._device.kernel(source, name, dtype=self._dtype, group=group, **defines)

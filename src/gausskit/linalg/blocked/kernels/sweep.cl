@@ -9,7 +9,6 @@
 //
 // Groups: (block from `start` on, set of SIDES columns, matrix). `size` is a multiple of RUN.
 
-#define SIDES 4
 #define RUN 32
 
 FUNCTION void load_run(scalar *run, const GLOBAL scalar *lu, index_t pitch, index_t size,
@@ -28,7 +27,7 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
              ARRAY(const scalar, lu), index_t pitch, index_t stride, index_t size,
              index_t is_upper, index_t is_adjoint, index_t start)
 {
-    SHARED scalar known[2 * GROUP_X][SIDES] ALIGNED;
+    SHARED scalar known[SIDES][2 * GROUP_X] ALIGNED;
     const int item = local_id(0);
     const bool is_backwards = is_upper != is_adjoint, is_solving = group_id(0) == 0;
     const index_t row = start + global_id(0), previous = start - GROUP_X;
@@ -42,11 +41,11 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
     load_run(next_run, lu, pitch, size, is_adjoint, is_backwards, stored_row, begin);
     UNROLL for (int s = 0; s < SIDES; s++) values[s] = from_real(0);
     if (row < size) {
-        LOAD_PACKETS(values, GLOBAL, x + stored_row * x_pitch, SIDES);
+        UNROLL for (int s = 0; s < SIDES; s++) values[s] = x[stored_row * x_pitch + s];
     }
     if (start) {
         const index_t solved_row = is_backwards ? size - 1 - previous - item : previous + item;
-        UNROLL for (int s = 0; s < SIDES; s++) known[item][s] = x[solved_row * x_pitch + s];
+        UNROLL for (int s = 0; s < SIDES; s++) known[s][item] = x[solved_row * x_pitch + s];
     }
     scalar inverse = from_real(1);
     if (is_solving && is_upper) {
@@ -70,36 +69,36 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
                     if (place > j) values[s] = minus_product(values[s], run[j], answer);
                 }
             UNROLL for (int s = 0; s < SIDES; s++)
-                known[slot + place][s] = values[s] = multiply(values[s], inverse);
+                known[s][slot + place] = values[s] = multiply(values[s], inverse);
         }
 #else
         ROLLED for (int j = 0; j < (first >= start ? RUN : 0); j++) {
             if (place == j)
                 for (int s = 0; s < SIDES; s++)
-                    known[slot + j][s] = values[s] = multiply(values[s], inverse);
+                    known[s][slot + j] = values[s] = multiply(values[s], inverse);
             BARRIER();
             scalar factor = run[0];
             UNROLL for (int other = 1; other < RUN; other++)
                 factor = other == j ? run[other] : factor;
             if (holds_run && place > j)
                 for (int s = 0; s < SIDES; s++)
-                    values[s] = minus_product(values[s], factor, known[slot + j][s]);
+                    values[s] = minus_product(values[s], factor, known[s][slot + j]);
         }
 #endif
         BARRIER();
         if (place >= RUN) {
-            scalar sums[SIDES];
-            UNROLL for (int s = 0; s < SIDES; s++) sums[s] = from_real(0);
-            UNROLL for (int j = 0; j < RUN; j++) {
-                scalar answers[SIDES];
-                LOAD_PACKETS(answers, LOCAL, known[slot + j], SIDES);
-                UNROLL for (int s = 0; s < SIDES; s++)
-                    sums[s] = minus_product(sums[s], run[j], answers[s]);
+            UNROLL for (int s = 0; s < SIDES; s++) {
+                // Two sums, since each addition waits for the one before.
+                scalar answers[RUN], sums[2];
+                sums[0] = sums[1] = from_real(0);
+                LOAD_PACKETS(answers, LOCAL, known[s] + slot, RUN);
+                UNROLL for (int j = 0; j < RUN; j++)
+                    sums[j % 2] = minus_product(sums[j % 2], run[j], answers[j]);
+                values[s] = add(values[s], add(sums[0], sums[1]));
             }
-            UNROLL for (int s = 0; s < SIDES; s++) values[s] = add(values[s], sums[s]);
         }
     }
     if (row < size) {
-        STORE_PACKETS(GLOBAL, x + stored_row * x_pitch, values, SIDES);
+        UNROLL for (int s = 0; s < SIDES; s++) x[stored_row * x_pitch + s] = values[s];
     }
 }

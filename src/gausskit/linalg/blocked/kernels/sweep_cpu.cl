@@ -5,8 +5,6 @@
 
 #include "cpu.cl"
 
-#define SIDES 4
-
 KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
              ARRAY(const scalar, lu), index_t pitch, index_t stride, index_t size,
              index_t is_upper, index_t is_adjoint, index_t start)
@@ -28,8 +26,8 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
             UNROLL for (int s = 0; s < SIDES; s++) sums[s] = from_real(0);
             for (index_t j = 0; j < terms; j++, factor += direction)
                 UNROLL for (int s = 0; s < SIDES; s++)
-                    sums[s] =
-                        minus_product(sums[s], is_adjoint ? conjugate(*factor) : *factor, known[j][s]);
+                    sums[s] = minus_product(sums[s], is_adjoint ? conjugate(*factor) : *factor,
+                                            known[j][s]);
             UNROLL for (int s = 0; s < SIDES; s++) sums[s] = add(sums[s], x[row * x_pitch + s]);
             if (terms < WIDTH) {
                 const scalar inverse = reciprocal(is_adjoint ? conjugate(*factor) : *factor);
