@@ -36,8 +36,15 @@ Job: TypeAlias = Mapping[str, Any]
 
 Values are None, numbers, strings, NumPy arrays, `Rows`, and lists, tuples or dicts of those. The
 ranks' `Rows` of an array count as that array, however it is cut. Leave out the device, tuning and
-the number of ranks. Arrays are read only when first needed, so they must not change meanwhile.
+the number of ranks.
 """
+
+
+class ConstantJob(dict[str, Any]):
+    """A job whose arrays do not change during the run, so that they need not be read at its start.
+
+    A batch that ends before its first save then never reads itself twice.
+    """
 
 
 class Ranks(Protocol):
@@ -115,7 +122,10 @@ class _Unsaved:
 def open_session(
     checkpoint: Checkpointer | None, job: Job, *, ranks: Ranks | None = None
 ) -> AbstractContextManager[Session]:
-    """Open `checkpoint` for `job`; for None, a session that restores and saves nothing."""
+    """Open `checkpoint` for `job`, whose arrays must not change meanwhile.
+
+    For None, the session restores and saves nothing.
+    """
     if checkpoint is None:
         return nullcontext(_Unsaved())
     if not hasattr(checkpoint, "open") or hasattr(checkpoint, "__fspath__"):
@@ -123,4 +133,4 @@ def open_session(
             f"checkpoint must be a gausskit.Checkpoint, not {type(checkpoint).__name__}; "
             "write checkpoint=gausskit.Checkpoint(path)"
         )
-    return checkpoint.open(job, ranks=ranks)
+    return checkpoint.open(ConstantJob(job), ranks=ranks)

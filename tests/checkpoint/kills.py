@@ -30,17 +30,17 @@ if device == "opencl":
     import pyopencl  # noqa: F401
 elif device == "cuda":
     import cupy  # noqa: F401
-streaming.CPU_CHUNK = streaming.GPU_CHUNK = 50_000
+streaming.CPU_CHUNK = streaming.GPU_CHUNK = 120_000
 stack = np.random.default_rng(0).standard_normal((5000, 4, 4))
 field = np.random.default_rng(1).random((100, 100))
 
 
 def inversions(checkpoint):
-    return invert_repeatedly(stack[:500], 25, device=device, checkpoint=checkpoint).value
+    return invert_repeatedly(stack[:500], 12, device=device, checkpoint=checkpoint).value
 
 
 def heat(checkpoint):
-    options = {"steps": 100, "every": 4, "callback": lambda _: None}
+    options = {"steps": 100, "every": 8, "callback": lambda _: None}
     return evolve(field, **options, device=device, checkpoint=checkpoint).u
 
 

@@ -145,6 +145,28 @@ def test_another_jobs_checkpoint_is_refused_and_kept(path, change, named):
     assert snapshot(path.parent) == before
 
 
+def test_a_loop_may_change_its_start_in_place(path):
+    for expected in (1, 2):
+        u = np.zeros(3)
+        with gk.Checkpoint(path).open({"start": u, 1: "a name that is no string"}) as run:
+            if run.restored:
+                u = run.restored.read("u")
+            u += 1
+            run.save({}, {"u": u}, note="")
+        assert u.tolist() == [expected] * 3
+
+
+def test_a_job_that_cannot_be_stored_is_refused_before_any_work(path):
+    with pytest.raises(TypeError, match="numbers, strings and arrays"):
+        restored_step(path, {"input": path})
+
+
+def test_the_librarys_runs_read_their_input_only_to_save_or_resume(path, monkeypatch):
+    monkeypatch.setattr("gausskit.checkpoint.store.fingerprint", lambda *_: pytest.fail("read"))
+    result = gk.inv(np.full((3, 1, 1), 2.0), device="host", checkpoint=gk.Checkpoint(path))
+    assert result.ravel().tolist() == [0.5] * 3
+
+
 def test_a_newer_format_is_refused_rather_than_taken_for_damage(path):
     save_steps(path, 1, 2)
     data = path.read_bytes()

@@ -15,7 +15,7 @@ _CRC_POLYNOMIAL = 0xEDB88320  # with its bits reversed, as are zlib's checksums:
 
 def fingerprint(job: Job, ranks: Ranks, cancel: Event) -> dict[str, Any]:
     """Describe `job` in a way that is the same on any machine and any number of ranks."""
-    return {name: _describe(job[name], ranks, cancel) for name in sorted(job)}
+    return {str(name): _describe(job[name], ranks, cancel) for name in sorted(job, key=str)}
 
 
 def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
@@ -40,7 +40,7 @@ def _describe(value: Any, ranks: Ranks, cancel: Event) -> Any:
             checksum = _joined_checksum(checksum, slab_checksum, size)
         return _spell_array(slab, rows, checksum)
     if isinstance(value, Mapping):
-        return fingerprint({str(name): item for name, item in value.items()}, ranks, cancel)
+        return fingerprint(value, ranks, cancel)
     if isinstance(value, list | tuple):
         return [_describe(item, ranks, cancel) for item in value]
     if isinstance(value, complex) or value != value:  # JSON has no complex, and NaN equals nothing

@@ -47,7 +47,10 @@ class Checkpoint:
 
     Examples
     --------
-    >>> run = gk.heat.evolve(u, steps=10**7, checkpoint=gk.Checkpoint("plate.ckpt", every=300))
+    >>> rod = np.array([1.0, 0, 0, 0, 0, 10])
+    >>> checkpoint = gk.Checkpoint("rod.ckpt", every=300)
+    >>> gk.heat.evolve(rod, steps=2, dt=0.5, checkpoint=checkpoint).u.tolist()
+    [1.0, 0.5, 0.25, 2.5, 5.0, 10.0]
     """
 
     # Whether to start again, rather than refuse, when no saved state is sound.

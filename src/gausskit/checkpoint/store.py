@@ -25,7 +25,7 @@ from gausskit.checkpoint.fingerprint import differences, fingerprint
 from gausskit.checkpoint.lock import LockHeldError, locked
 from gausskit.checkpoint.ranks import on_each, on_first
 from gausskit.errors import CheckpointError
-from gausskit.resume import Job, Ranks, Rows
+from gausskit.resume import ConstantJob, Job, Ranks, Rows
 
 _PART_SUFFIX = ".part"
 
@@ -65,7 +65,9 @@ class Store:
             _beside(path, end) for end in ("previous", "new", "lock", "parts")
         )
         self._job = job
-        self._described: dict[str, Any] | None = None
+        self._described = (
+            None if isinstance(job, ConstantJob) else fingerprint(job, ranks, self.cancel)
+        )
         self._ranks = ranks
         self._rank_count = len(ranks.allgather(None))
         self._parts: dict[str, int] = {}  # those of the latest sound state, with their checksums
@@ -73,7 +75,6 @@ class Store:
 
     @property
     def _fingerprint(self) -> dict[str, Any]:
-        # Not taken at the start: a batch that ends before its first save never reads itself twice.
         if self._described is None:
             self._described = fingerprint(self._job, self._ranks, self.cancel)
         return self._described
