@@ -81,14 +81,15 @@ def main():
 
         command("--task", PROJECT, "long", "suspend")
         wait_for("long", lambda fields: fields["active_task_state"] == "SUSPENDED")
-        seen["suspended"] = []
-        for seconds in (5, 3):  # first for the inversion under way, and for its report to arrive
-            time.sleep(seconds)
-            seen["suspended"].append(fraction(task("long")))
+        time.sleep(4)  # as long as four inversions take
+        seen["suspended"] = fraction(task("long"))
         command("--task", PROJECT, "long", "resume")
-        seen["resumed"] = progress_beyond(seen["suspended"][-1])
+        seen["resumed"] = progress_beyond(seen["suspended"])
         seen["checkpoint_cpu_time"] = float(task("long")["CPU time at last checkpoint"])
         seen["doomed"] = wait_for("doomed", lambda fields: fields["state"] == "aborted")
+    # The task was slow only so that it could be watched.
+    state = folder / "client_state.xml"
+    state.write_text(state.read_text().replace("-run_slow", ""))
     with client():
         for name in ("long", "heat"):
             seen[name] = wait_for(name, lambda fields: fields["state"] == "uploaded")

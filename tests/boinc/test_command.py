@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +88,7 @@ def test_each_method_inverts_and_reports(options, capsys):
         (SWAP, ["--batch"], 2, "needs a stack"),
         (SWAP, ["--heat"], 2, "not a TOML"),
         (SWAP, ["-cpu_time", "inf"], 2, "seconds"),
+        (SWAP, ["--textbook", "--device", "host"], 2, "needs an OpenCL or CUDA device"),
         (SWAP, ["--device", "0"], 2, "cuda:0"),
         (SWAP, ["--device", "cuda:99"], 3, "cuda"),
     ],
@@ -98,6 +98,14 @@ def test_bad_input_writes_nothing(text, options, status, message, capsys):
     assert boinc(*options) == status
     assert message in capsys.readouterr().err
     assert not {"output", "boinc_finish_called"} & set(os.listdir())
+
+
+@pytest.mark.filterwarnings("default:the result's largest")
+@pytest.mark.parametrize(("entry", "warned"), [(1e3, False), (1e5, True)])
+def test_a_result_that_six_decimals_cannot_hold_gets_a_warning(entry, warned, capsys):
+    Path("input").write_text(f"{entry} 0\n0 {entry}\n")
+    assert boinc("--iterations", 1) == 0
+    assert ("under three digits" in capsys.readouterr().err) == warned
 
 
 def test_early_exit(capsys):
@@ -177,6 +185,7 @@ def test_cpu_time_is_the_second_half_and_outlasts_a_quit(slot, monkeypatch, caps
     assert not slot.finished
     assert {0.25, 0.5} <= set(fractions)
     assert os.environ["OPENBLAS_NUM_THREADS"] == "2"
+    assert Path(os.environ["XDG_CACHE_HOME"]).parent.samefile(slot.path)
     fractions.clear()
     monkeypatch.setattr(inversion.App, "progress", lambda _, fraction: fractions.append(fraction))
     assert boinc(*arguments) == 0
@@ -189,9 +198,8 @@ def test_cpu_time_is_the_second_half_and_outlasts_a_quit(slot, monkeypatch, caps
 
 def test_abort_and_a_missing_gpu(slot):
     slot.link("input").write_text(SWAP)
-    with ThreadPoolExecutor() as pool:
-        pool.submit(slot.post, "<abort/>")
-        assert boinc("-early_sleep") == 194
+    slot.leave("<abort/>")
+    assert boinc("-early_sleep") == 194
     slot.describe(gpu_type="ATI", gpu_device_num=9, gpu_opencl_dev_index=9)
     assert boinc() == 0
     assert "ATI GPU 9" in (slot.path / "boinc_temporary_exit").read_text()

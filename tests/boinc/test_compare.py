@@ -1,5 +1,6 @@
 """The validator's comparison accepts another device's rounding and nothing else."""
 
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,9 @@ def test_inversions():
     inverse = np.linalg.inv(A)
     good = write("good", inverse)
     assert compare(good, write("near", inverse * 1.0002)) == 0
+    from_cuda_sample = Path("near").read_text().replace("#501 -", "#501-")
+    Path("near").write_text(from_cuda_sample)
+    assert compare(good, "near") == 0
     assert compare(good, "near", "--tolerance", "1e-5") == 1
     assert compare(good, write("far", inverse + 0.002 * np.eye(4))) == 1
     assert compare(good, write("fewer", inverse, 499)) == 1
@@ -54,11 +58,23 @@ def test_files_that_are_no_results(capsys):
     whole = Path(write("good", A)).read_bytes()
     np.save("words.npy", ["a"])
     np.savez("other.npz", x=A)
-    for data in (b"", whole[:-30], whole[:-77], b"PK\3\4", b"\x93NUMPY", bytes(range(256))):
+    np.save("field.npy", np.ones(4))
+    field = Path("field.npy").read_bytes()
+    np.savez_compressed("packed.npz", value=A)
+    packed = Path("packed.npz").read_bytes()
+    with zipfile.ZipFile("text.npz", "w") as archive:
+        for name in ("value", "status", "rcond"):
+            archive.writestr(name, "text")
+    for data in (
+        *(b"", whole[:-30], whole[:-77], b"PK\3\4", b"\x93NUMPY", bytes(range(256))),
+        field.replace(b"'<f8'", b"((f8'"),
+        field.replace(b"(4,), }" + b" " * 15, b"(4" + b"0" * 15 + b",), }"),
+        packed[:60] + b"\xff" * 20 + packed[80:],
+    ):
         Path("bad").write_bytes(data)
         assert compare("good", "bad") == 2
         assert "bad is not a result" in capsys.readouterr().err
-    for name in ("words.npy", "other.npz", "absent"):
+    for name in ("words.npy", "other.npz", "text.npz", "absent"):
         assert compare("good", name) == 2
 
 

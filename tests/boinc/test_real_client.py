@@ -24,7 +24,7 @@ from gausskit.boinc import samples
 KIT = Path(__file__).parents[2] / "packaging" / "boinc"
 ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 ACCOUNT_KEY = "c0ffee-account-key"
-ITERATIONS = 21
+ITERATIONS = 201
 MATRIX = "0 2 0\n4 0 0\n1 0 8\n"  # with no pivoting, its first step divides by zero
 ROD = """version = 1
 [grid]
@@ -143,8 +143,9 @@ def test_tasks_under_the_real_client(client_root, tmp_path):
     seen = json.loads(printed)
 
     first, second, third = seen["rising"]
-    assert 0 < first < second < third <= seen["suspended"][0]
-    assert seen["suspended"][0] == seen["suspended"][1] < seen["resumed"] < 1
+    assert 0 < first < second < third <= seen["suspended"] < seen["resumed"] < 1
+    while_suspended = re.search("<suspend/>(.*)<resume/>", logs["long"], re.DOTALL)[1]
+    assert while_suspended.count("inversion") <= 1  # the one under way
     assert seen["checkpoint_cpu_time"] > 0
     assert re.findall(r"<(\w+)/>", logs["long"].partition("<stderr_txt>")[2])[:3] == [
         "suspend",

@@ -50,9 +50,9 @@ class App:
 
     Examples
     --------
-    >>> with gausskit.boinc.App() as app:
-    ...     u = np.load(app.resolve("input"))
-    ...     run = gk.heat.evolve(u, steps=10**6, device=app.device(), checkpoint=app.checkpoint())
+    >>> with gk.boinc.App() as app:
+    ...     x = gk.solve([[2.0]], [1.0], device=app.device())
+    ...     np.savetxt(app.resolve("output"), x)
     """
 
     def __init__(self) -> None:

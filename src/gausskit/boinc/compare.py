@@ -3,7 +3,6 @@
 A result comes from a stranger's computer, so nothing in one of the two may widen the allowance.
 """
 
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.boinc import samples
+from gausskit.linalg.results import Status
 
 # By the bits of a real number.
 _TOLERANCES = {32: 1e-3, 64: 1e-9}
@@ -58,13 +58,13 @@ def _read(path: Path) -> Arrays:
                 raise ValueError("it is not a field of temperatures")
             return {"field": loaded}
         with loaded:
-            value, status, rcond = (loaded[name] for name in ("value", "status", "rcond"))
+            value, status, rcond = (np.asarray(loaded[key]) for key in ("value", "status", "rcond"))
         if value.dtype.char not in "fdFD" or (status.dtype.kind, rcond.dtype.kind) != ("i", "f"):
             raise ValueError("its arrays are not of a batch's types")
         if value.ndim < 3 or not value.shape[:-2] == status.shape == rcond.shape:
             raise ValueError("it does not have a status and an rcond for each matrix")
         return {"value": value, "status": status, "rcond": rcond}
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # the decoders under np.load have many ways to fail on a bad file
         raise ValueError(f"{path} is not a result: {error}") from error
 
 
@@ -92,10 +92,10 @@ def _compare_batches(a: Arrays, b: Arrays, tolerance: float | None) -> Compariso
     tolerance = _TOLERANCES[precision.bits] if tolerance is None else tolerance
     best, worst = (pick(a["rcond"], b["rcond"]) for pick in (np.maximum, np.minimum))
     rounding = _EPSILONS * precision.eps / best
+    statuses = np.stack([a["status"], b["status"]])
     # Where both say that no digit is right, one device may find singular what another does not.
-    no_digits = (worst >= 0) & (rounding >= 1) & (a["status"] < 3) & (b["status"] < 3)
-    not_finite = (a["status"] == 3) & (b["status"] == 3)
-    judged = ~(no_digits | not_finite)
+    no_digits = (worst >= 0) & (rounding >= 1) & (statuses < Status.NOT_FINITE).all(axis=0)
+    judged = ~(no_digits | (statuses == Status.NOT_FINITE).all(axis=0))
     same_verdict = (a["status"] == b["status"]) & (best <= _ESTIMATE_SPREAD * worst)
     if (disputed := np.flatnonzero(judged & ~same_verdict)).size:
         return Comparison(False, f"the status or rcond of matrix {disputed[0]} differs")

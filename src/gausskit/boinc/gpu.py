@@ -29,7 +29,8 @@ def assigned_device(task: Task, backend: str | None, client_version: tuple[int, 
 
 def cpu_device(backend: str) -> str:
     """The id of the best device of `backend` that is no GPU."""
-    listed = [d for d in selection.devices() if d.backend == backend and not d.is_gpu]
+    real = filter(selection.is_real, selection.devices())
+    listed = [d for d in real if d.backend == backend and not d.is_gpu]
     if not listed:
         raise DeviceError(f"the client assigned no GPU, and {backend} has no CPU device")
     return listed[0].id

@@ -31,6 +31,8 @@ _EARLY_END_AFTER = 30
 _EARLY_EXIT_STATUS = -10
 # Six decimals and no pivoting leave the samples' state only roughly right.
 _LOOSE_MATCH = 0.1
+# Of the output's last decimal, in a number that keeps three digits.
+_FEWEST_UNITS = 100
 
 log = logging.getLogger("gausskit.boinc")
 
@@ -68,6 +70,13 @@ def run(app: App, device: str | None, settings: Settings) -> None:
         progress=lambda fraction: app.progress(share * fraction),
     )
     complain(result.status, result.rcond)
+    if (largest := abs(result.value).max()) < _FEWEST_UNITS * samples.RESOLUTION:
+        warnings.warn(
+            f"the result's largest entry is {largest:.1e}, so the output's six decimals keep under "
+            "three digits of it; scale the input, or use `gausskit inv --repeat`",
+            RuntimeWarning,
+            stacklevel=1,
+        )
     samples.write_output(output, a, result.value, count, pause=lambda: app.progress(share))
     if settings.cpu_time:
         _burn(app, settings.cpu_time)

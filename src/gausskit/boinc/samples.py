@@ -13,10 +13,11 @@ from gausskit.formats.atomic import atomic_output
 
 _FIRST_BANNER = "\n----------------- Before being inversed ----------------\n\n"
 _LAST_BANNER = "\n\n----------------- Final inversion #{} ----------------\n\n"
+# We write the OpenCL sample's banners. The CUDA sample has no blank after the number.
 _OUTPUT = re.compile(
     re.escape(_FIRST_BANNER)
     + "(.*)"
-    + re.escape(_LAST_BANNER).replace(re.escape("{}"), r"(\d+)")
+    + re.escape(_LAST_BANNER).replace(re.escape("{} "), r"(\d+) ?")
     + "(.*\n)",
     re.DOTALL,
 )

@@ -112,10 +112,14 @@ def work(
         )
     if not math.isfinite(cpu_time):
         raise ValueError(f"-cpu_time must be a number of seconds, not {cpu_time}")
+    if textbook and device == "host":
+        raise ValueError("--textbook runs kernels, so it needs an OpenCL or CUDA device, not host")
     with App() as boinc:
         _limit_threads(nthreads or (boinc.task.ncpus and max(int(boinc.task.ncpus), 1)))
         check_writable(boinc.resolve("output"))
         if not boinc.standalone:
+            # Compiled kernels go here: the client's user may have no home that it can write to.
+            os.environ["XDG_CACHE_HOME"] = str(boinc.resolve("cache"))
             boinc.share_graphics("matrix_inversion")
         chosen = _choose_device(boinc, device)
         try:
