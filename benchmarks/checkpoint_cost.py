@@ -4,8 +4,9 @@
 
 Each kind of run is made without a checkpoint and with one, and the results must be identical.
 "held up" is the share of the second run that was spent in checkpoint calls and in fetching the
-state for them. The two wall times give the same figure with more noise, and also show what a
-batch's background writing takes from the cores.
+state for them. "slower" compares the two wall times. It needs a quiet machine, but it alone sees
+what a batch's background writing takes from the cores. The verdict goes by the larger of the two,
+and there is none for a run that ended within its first period, as a batch that fits in memory may.
 """
 
 import argparse
@@ -20,12 +21,14 @@ import gausskit as gk
 from gausskit.checkpoint.repeat import invert_repeatedly
 from gausskit.device.host_memory import available_memory
 
+TARGET = 0.02
+
 
 class Metered(gk.Checkpoint):
     """Stands between a run and its session, with a clock."""
 
     seconds = 0.0
-    saves = 0
+    saves = periods = 0
 
     @contextmanager
     def open(self, job, *, ranks=None):
@@ -43,6 +46,7 @@ class Metered(gk.Checkpoint):
         due = self._session.due()
         self.seconds += perf_counter() - began
         self._became_due = perf_counter() if due else None
+        self.periods += due
         return due
 
     def save(self, *state, **options):
@@ -95,7 +99,9 @@ def main():
     parser.add_argument("--folder", default=".", help="on the disk to be measured")
     args = parser.parse_args()
 
-    print("kind       state MB  plain s  checkpointed s  saves  s per save  held up")
+    print(
+        "kind       state MB  plain s  checkpointed s  saves  s per save  held up   slower  verdict"
+    )
     for name in args.kinds:
         run = kinds[name](args.size, np.random.default_rng())
         amount = amount_for(run, args.seconds, args.device)
@@ -105,11 +111,14 @@ def main():
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             meter = Metered(Path(folder, "run.ckpt"), every=args.every)
             result, total = timed(run, amount, device=args.device, checkpoint=meter)
-        if not all(map(np.array_equal, result, expected)):
+        if not np.array_equal(result, expected):
             raise SystemExit(f"{name}: the checkpointed run gave another result")
+        held_up, slower = meter.seconds / total, total / plain - 1
+        verdict = f"{'under' if max(held_up, slower) < TARGET else 'OVER'} {TARGET:.0%}"
         print(
             f"{name:10} {result.nbytes / 1e6:8.0f} {plain:8.2f} {total:15.2f} {meter.saves:6} "
-            f"{meter.seconds / max(meter.saves, 1):11.3f} {meter.seconds / total:8.2%}",
+            f"{meter.seconds / max(meter.saves, 1):11.3f} {held_up:8.2%} {slower:8.2%} ",
+            verdict if meter.periods else "none: shorter than a period",
             flush=True,
         )
         del result, expected
