@@ -129,6 +129,16 @@ def test_nothing_is_unpickled(tmp_path):
     assert not (tmp_path / "created").exists()
 
 
+@pytest.mark.parametrize(
+    ("member", "remedy"), [("a.csv", "unpack it"), ("xl/workbook.bin", "save it as .xlsx")]
+)
+def test_other_zip_files_are_named(tmp_path, member, remedy):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr(member, "1,2\n3,4\n")
+    with pytest.raises(gk.FormatError, match=remedy):
+        gk.load(tmp_path / "a.zip")
+
+
 def test_npy(tmp_path):
     path = tmp_path / "a:b.NPY"
     with path.open("wb") as file:

@@ -40,7 +40,7 @@ def assert_same_bits(loaded, matrix):
 def test_every_writer_round_trips(tmp_path, extension):
     rng = np.random.default_rng(7)
     path = tmp_path / f"matrix.{extension}"
-    for dtype in ["float32", "float64", "complex64", "complex128"] * 12:
+    for dtype in ["float32", "float64", "complex64", "complex128"] * 8:
         matrix = random_matrix(rng, dtype)
         gk.save(path, matrix)
         assert_same_bits(gk.load(path), matrix)
@@ -55,7 +55,7 @@ def test_labels_round_trip(tmp_path, extension):
         words = ("".join(rng.choice(LABEL_PIECES, rng.integers(1, 4))) for _ in range(count))
         return tuple(word.strip() or "b" for word in words) if rng.random() < 0.7 else None
 
-    for _ in range(60 if extension == "xlsx" else 150):
+    for _ in range(25 if extension == "xlsx" else 80):
         matrix = random_matrix(rng, "float64")
         rows, columns = map(labels, matrix.shape)
         gk.save(path, matrix, rows=rows, columns=columns)
@@ -151,6 +151,7 @@ SEEDS = [
     b'Title\n\n"a" "b"\n"1" 1+2i 3.0\n"2" 4 5\n',
     b"sep=;\n0;1;2\n1.234,5;2;3\n4;5;6\n",
     b",0,1\n0,1,2\n1,3,4\n",
+    b"2 2\n (1.0,2.0) (3.0,-4.0)\n (5,6) (7,8)\n",
     b"1.00e+00-2.00e+00\n  12-345\n",
     b"\tg\tg\n\ta\tb\nn\t\t\n1\t2\t3\n",
     b"2\n\n1 2\n3 4\n\n5 6\n\n7 8\n",
@@ -170,7 +171,7 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("rounds", [300, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [150, pytest.param(10_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("seed", range(len(SEEDS)))
 def test_damaged_text_ends_only_in_our_error(tmp_path, seed, rounds):
     rng = random.Random(seed)

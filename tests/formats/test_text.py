@@ -11,6 +11,7 @@ import gausskit as gk
 from gausskit.formats import source
 
 A = [[4.5, -1200.25], [1, 0.002]]
+EYE = np.eye(3).tolist()
 ROWS, COLUMNS = ("r1", "r2"), ("a", "b")
 
 
@@ -125,7 +126,13 @@ def test_labels(load, content, rows, columns):
         ("  12-345\n12345678\n   1   2\n", [[12, -345], [1234, 5678], [1, 2]]),
         ("1.234;2\n3,5;4\n", [[1234, 2], [3.5, 4]]),
         ("1,234;2\n3.5;4\n", [[1234, 2], [3.5, 4]]),
-        ("1.234,2\n3,4\n", [[1.234, 2], [3, 4]]),
+        ("1.234,2\n3,-4\n", [[1.234, 2], [3, -4]]),
+        ("1,5 200,5\n3,5 400,5\n", [[1.5, 200.5], [3.5, 400.5]]),
+        ("2 2\n" + " (1.0,2.0E+00) (  3.00, -4.00)\n" * 2, [[1 + 2j, 3 - 4j]] * 2),
+        ("1 2\n1.5 2.5\n", [[1, 2], [1.5, 2.5]]),
+        ("# type: complex matrix\n (1,2)\n (-3,-0.5)\n", [1 + 2j, -3 - 0.5j]),
+        ('"x"\n"1",7\n"2",5\n', [7, 5]),
+        ("x,y,b\n1,2,3\n2,5,7\n", [[1, 2, 3], [2, 5, 7]]),
         ("100,200\n300,400\n", [[100, 200], [300, 400]]),
         ("1 2\t3\n4 5\t6\n", [[1, 2, 3], [4, 5, 6]]),
         ("0,1\n1,0\n", [[0, 1], [1, 0]]),
@@ -151,6 +158,14 @@ def test_values(load, content, expected):
         ("1\t2\n3.500\t4\n", "line 2.*--decimal", {"decimal": "."}, [[1, 2], [3.5, 4]]),
         ("1,5\n2\n", "line 2.*--decimal", {"decimal": ","}, [1.5, 2]),
         ("1,5\n2,05\n", "line 2.*--delimiter", {"delimiter": "space"}, [1.5, 2.05]),
+        ("1.234,2\n3,4\n", "line 1.*--delimiter", {"delimiter": "space"}, [1234.2, 3.4]),
+        ("1,5\n-0,5\n", "line 2.*--delimiter", {"delimiter": "space"}, [1.5, -0.5]),
+        ("b\n1,5\n2,25\n", "line 2.*--delimiter", {"delimiter": "space"}, [1.5, 2.25]),
+        ("b c\n7,5\n2,25\n4,5\n", "line 2.*--delimiter", {"delimiter": "space"}, [7.5, 2.25, 4.5]),
+        ("1|2\n3|4\n", "line 2.*--delimiter", {"delimiter": "|"}, [[1, 2], [3, 4]]),
+        ("k,a,b,c\n1,1,0,0\n2,0,1,0\n3,0,0,1\n", "--label-columns 1", {"label_columns": 1}, EYE),
+        ("k,1,2,3\na,1,0,0\nb,0,1,0\nc,0,0,1\n", "line 1.*--header", {"header": True}, EYE),
+        ("a,1,2\nb,3,4\nAll,4,6\n", "--last-line 2", {"last_line": 2}, [[1, 2], [3, 4]]),
         ("1,\n3,4\n", "line 1, column 2.*--empty-as", {"empty_as_zero": True}, [[1, 0], [3, 4]]),
         (",2\n3,4\n", "line 1, column 1.*--empty-as", {"empty_as_zero": True}, [[0, 2], [3, 4]]),
         ("1\t\t2\n3\t4\t\n", "line 1.*--delimiter", {"delimiter": "space"}, [[1, 2], [3, 4]]),
@@ -186,6 +201,16 @@ def test_a_bad_cell_is_an_error_wherever_it_is(load, bad, delimiter, header):
 
 
 @pytest.mark.parametrize(
+    "cell",
+    ["$ 1,200.00", "($5.00)", "CHF 1.50", "'1", "2*0.5", "1+j2", "1,23,456", "1.5×10^3", "-1.#IND"],
+)
+def test_numbers_in_other_spellings_never_pass_for_labels(load, cell):
+    for content in (f"{cell};1\n{cell};2\n", f"{cell};{cell}\n1;2\n"):
+        with pytest.raises(gk.FormatError, match=r"line 1, column 1.*not a plain number"):
+            load(content)
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "it is empty"),
@@ -201,6 +226,12 @@ def test_a_bad_cell_is_an_error_wherever_it_is(load, bad, delimiter, header):
         ("3\n1 2 3\n4 5 6\n", "calls for 9 numbers"),
         ("1,2\n\nb,c,d\n1,2,3\n", "line 1 has numbers above the header"),
         ("a,1,2\n% change,3,4\nc,5,6\n", "line 2 may be a comment"),
+        (",a,b\n#1,1,2\nc,5,6\n", "line 2 may be a comment"),
+        ("1;2\n#ДЕЛ/0!;3\n4;5\n", "line 2, column 1"),
+        ("1;2\n#YOK;3\n4;5\n", "line 2, column 1"),
+        ("(1,200)\n300\n", "line 1"),
+        ("Common scale factor is 1000\n\n1.2 0.1\n0.3 4.5\n", "line 1.*as MATLAB or Octave"),
+        ("A =\n\n   1.0e+03 *\n\n1.2 0.1\n0.3 4.5\n", "line 3.*as MATLAB or Octave"),
         ("# name: A\n1 2\n# name: B\n3 4\n", "Octave"),
         ('1\n""\n3\n', "line 2, column 1 is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0", "neither text"),
@@ -259,7 +290,14 @@ def test_standard_input(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [{"decimal": ";"}, {"delimiter": "ab"}, {"first_line": 0}, {"label_columns": -1}]
+    "options",
+    [
+        {"decimal": ";"},
+        {"delimiter": "ab"},
+        {"first_line": 0},
+        {"first_line": 2, "last_line": 1},
+        {"label_columns": -1},
+    ],
 )
 def test_bad_options(load, options):
     with pytest.raises(ValueError, match=r"must be|cannot be|no line"):

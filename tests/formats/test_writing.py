@@ -42,7 +42,9 @@ def test_labels_never_become_formulas(tmp_path):
     assert sheet["A2"].value == "=1+1"
 
 
-@pytest.mark.parametrize("extension", ["npy", "npz:stack", "mat:stack", "h5:runs/stack"])
+@pytest.mark.parametrize(
+    "extension", ["npy", "npz:file", "npz:allow_pickle", "mat:stack", "h5:runs/stack"]
+)
 def test_stacks(tmp_path, extension):
     stack = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     gk.save(f"{tmp_path}/a.{extension}", stack)

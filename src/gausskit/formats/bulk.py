@@ -75,7 +75,8 @@ def _parse_aligned(
     windows = np.ndarray(len(characters) - size, f"V{size + 1}", characters, strides=1)
     positions = windows[ends - size].view(np.uint8).reshape(-1, size + 1).T.copy()
     digits = positions[[*range(whole), *range(whole + 1, whole + fraction)]] - np.uint8(ord("0"))
-    digits[:whole] *= whole_digits.astype(np.uint8) >= np.arange(whole, 0, -1, np.uint8)[:, None]
+    places = np.arange(whole, 0, -1, dtype=np.uint8)
+    digits[:whole] *= whole_digits.astype(np.uint8) >= places[:, None]
     if digits.max() > 9 or not _are_full_rows(positions[-1], width):
         return None
     shifts = np.full(len(ends), decimals)

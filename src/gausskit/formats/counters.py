@@ -1,7 +1,8 @@
 """Tell labels that are numbers, with nothing in the corner to mark them, from values.
 
 pandas writes a header of 0, 1, 2 with ``index=False`` and such a first column with
-``header=False``. Both look like values, so this waits until the table's shape is known.
+``header=False``, and a named index of years or codes fills the corner. All look like values, so
+this waits until the table's shape is known.
 """
 
 import re
@@ -26,12 +27,14 @@ def has_counting_header(layout: Layout, shape: tuple[int, int], hints: Hints) ->
     others = [cell for row in rest for cell in row]
     # 1, 2, 3 is too common a row of values to doubt, unless fractions below it make a square.
     numbered = shape[0] - 1 == shape[1] > 2 and not any(map(is_integer, others))
-    if not counts_from(first, int(first[0]) if years else int(numbered and first[0] == "1")):
-        return False
-    verdict = _are_labels(others, shape, (1, 0), hints)
+    if counts_from(first, int(first[0]) if years else int(numbered and first[0] == "1")):
+        verdict = _are_labels(others, shape, (1, 0), hints)
+    else:
+        is_labelled = layout.start > layout.margin
+        verdict = None if _may_be_codes(first, others, shape, (1, 0), hints, is_labelled) else False
     if verdict is None:
         raise FormatError(
-            f"line {layout.rows[0].line} counts up from {first[0]}, so it may be a header or "
+            f"line {layout.rows[0].line}, which starts {', '.join(first[:3])}, may be a header or "
             f"values; pass {option('header', True)} or {option('header', False)}"
         )
     return verdict
@@ -45,20 +48,42 @@ def has_counting_labels(layout: Layout, shape: tuple[int, int], hints: Hints) ->
     first, rest = [row[0] for row in rows], [cell for row in rows for cell in row[1:]]
     if layout.header and _INDEX_NAME.fullmatch(layout.header[0]):
         return all(map(is_integer, first))
-    if counts_from(first, 1):
-        is_r = all(isinstance(cell, Quoted) for cell in first)
-        if is_r and not any(isinstance(cell, Quoted) for cell in rest):
-            return True
-    elif len(first) > 1 and counts_from(first, 0):
+    is_r = counts_from(first, 1) and all(isinstance(cell, Quoted) for cell in first)
+    if is_r and not any(isinstance(cell, Quoted) for cell in rest):
+        return True
+    if len(first) > 1 and counts_from(first, 0):
         verdict = _are_labels(rest, shape, (0, 1), hints)
-        if verdict is None:
-            raise FormatError(
-                f"from line {layout.rows[0].line} the first column counts up from 0, so it may be "
-                f"labels or values; pass {option('label_columns', 1)} or "
-                f"{option('label_columns', 0)}"
-            )
-        return verdict
-    return False
+    else:
+        is_named = layout.header is not None
+        verdict = None if _may_be_codes(first, rest, shape, (0, 1), hints, is_named) else False
+    if verdict is None:
+        raise FormatError(
+            f"from line {layout.rows[0].line} the first column, which starts "
+            f"{', '.join(first[:3])}, may be labels or values; pass "
+            f"{option('label_columns', 1)} or {option('label_columns', 0)}"
+        )
+    return verdict
+
+
+def _may_be_codes(
+    cells: Sequence[str],
+    others: Sequence[str],
+    shape: tuple[int, int],
+    cut: tuple[int, int],
+    hints: Hints,
+    is_named: bool,
+) -> bool:
+    """Whether a first row or column, with a word at its head if `is_named`, must be asked about.
+
+    It takes two signs of three: that word, counting up, and fractions in all the other cells.
+    """
+    if len(cells) < 2 or len(set(cells)) < len(cells) or not all(map(is_integer, cells)):
+        return False
+    signs = is_named + counts_from(cells, int(cells[0])) + (not any(map(is_integer, others)))
+    rest = (shape[0] - cut[0], shape[1] - cut[1])
+    fits = hints.fits or int.__eq__
+    is_forced = hints.fits is not None and not fits(*shape)
+    return signs > 1 and fits(*rest) and (len(cells) > 2 or is_forced)
 
 
 def _are_labels(
@@ -67,9 +92,12 @@ def _are_labels(
     """Whether to `cut` a counting row (1, 0) or column (0, 1) off; None if nobody could tell."""
     rest = (shape[0] - cut[0], shape[1] - cut[1])
     count = shape[cut[0]]
-    if hints.fits and hints.fits(*shape):
-        return False
     fractions = not any(map(is_integer, others))
+    if hints.fits and hints.fits(*shape):
+        if not hints.fits(*rest) or not (fractions or count > 2):
+            return False
+        # Right-hand sides fit with any number of columns.
+        return True if fractions and count > 2 else None
     square, leaves_square = shape[0] == shape[1], rest[0] == rest[1]
     if fractions and hints.fits and hints.fits(*rest):
         return True

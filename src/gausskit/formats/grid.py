@@ -15,7 +15,7 @@ from gausskit.formats.numerals import Kind, Quoted, classify, is_number, parse_n
 from gausskit.formats.splitting import Row
 from gausskit.formats.table import Contents, FormatError, Hints, option, quote
 
-_TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|totaal|totale", re.IGNORECASE)
+_TOTAL = re.compile(r"^$|\b(totaa?l[es]?|sum|summ?[ae]|somme|all|(ins)?gesamt)\b", re.IGNORECASE)
 
 
 def value_cells(rows: Iterable[Row], layout: Layout) -> Iterator[tuple[int, str]]:
@@ -100,6 +100,7 @@ class Grid:
             np.ascontiguousarray(values),
             None if rows is None else tuple(map(self._plain, rows)),
             None if columns is None else tuple(map(self._plain, columns)),
+            delimiter=self.delimiter,
             decimal=self.decimal,
         )
 
@@ -210,7 +211,11 @@ class Grid:
     def _refuse_totals(self, values: NDArray[Any]) -> None:
         if self.hints.last_line is None and len(self._labels) > 2:
             label = self._labels[-1]
-            if _TOTAL.fullmatch(label) and np.allclose(values[:-1].sum(0), values[-1], rtol=0.01):
+            with np.errstate(all="ignore"):
+                is_total = _TOTAL.search(label) and np.allclose(
+                    values[:-1].sum(0), values[-1], rtol=0.01, atol=0
+                )
+            if is_total:
                 above, last = self._lines
                 raise FormatError(
                     f"line {last}, {quote(label)}, adds up the rows above it; pass "

@@ -69,7 +69,8 @@ class _Survey:
             first = self.rows and self.rows[-1]
             raise FormatError(
                 f"it holds no row of numbers; line {first.line} has "
-                f"{quote(next(filter(None, first.cells)))}"
+                f"{quote(next(filter(None, first.cells)))}; write the numbers plainly, or name "
+                "the sign between them with --delimiter (delimiter=)"
                 if first
                 else "it holds no numbers"
             )
@@ -240,10 +241,15 @@ class _Survey:
         return is_note or is_prose or is_narrow or (is_apart and count < values)
 
     def _size_line(self, at: int) -> int | None:
-        """The number of rows, from a line ``m n`` or ``n`` above a wider table."""
-        cells = self.rows[at].cells
-        if len(cells) > 2 or len(cells) >= self.stop or not all(map(is_integer, cells)):
+        """The number of rows, from a line ``m n`` or ``n`` above the table."""
+        cells, below = self.rows[at].cells, self.rows[at + 1 :]
+        if len(cells) > 2 or not all(map(is_integer, cells)):
             return None
+        if len(cells) >= self.stop:
+            # As wide as the table, it must count the rows and be the only whole numbers.
+            fractions = not any(is_integer(cell) for row in below for cell in row.cells)
+            if not (fractions and len(below) > 1 and cells == [str(len(below)), "2"]):
+                return None
         columns = self.stop - self.start
         matches = int(cells[-1]) == columns or cells == [str(columns - 1)]
         return int(cells[0]) if matches and self.hints.header is None else None

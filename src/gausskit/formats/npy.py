@@ -43,6 +43,8 @@ def read_archive(source: Source, hints: Hints) -> Contents:
             if member.endswith(".npy"):
                 with archive.open(member) as entry:
                     headers[member.removesuffix(".npy")] = _read_header(entry)
+        if not headers and archive.namelist():
+            raise FormatError("it is a zip archive but no .npz or .xlsx; unpack it, or use gzip")
         if source.name is None and {"format", "shape", "data"} <= headers.keys():
             from scipy.sparse import load_npz
 

@@ -50,11 +50,22 @@ _STYLES = {
     for point, group in ((".", ","), (",", "."))
 }
 
-SPREADSHEET_ERROR = r"#(?:N/A|N/D|NV|NA\b|#+(?![^,;\t])|[A-ZÄÖÜ¡¿][A-ZÄÖÜ/0_]+[!?])"
-_AMOUNT = r"[-+]?\d[\d.,]*+(?:e[-+]?\d++)?"
+# Every language has its own, in capitals: #DIV/0!, #N/B, #ДЕЛ/0!, #YOK.
+_CAPITAL = r"[^\W\d_a-z]"
+SPREADSHEET_ERROR = (
+    rf"#(?:N/[A-Z]|NV|NA\b|#+(?![^,;\t])|[¡¿]?{_CAPITAL}(?:{_CAPITAL}|[/0_.])++"
+    r"(?:[!?]|(?=[,;\t]-?\d)))"
+)
+_AMOUNT = r"[-+−]?\d[\d.,]*+(?:e[-+]?\d++)?"
+_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|(?-i:USD|EUR|GBP|CHF|JPY))"
 _SPOILT = re.compile(
     rf"(?-i:{SPREADSHEET_ERROR})|n/?a|n\.a\.|<na>|null|none|missing|true|false|[-—?.*]++"
-    rf"|-?[($€£¥<>~≈=] ?{_AMOUNT}\)?|{_AMOUNT}\s?[-%$€£¥*]|{_AMOUNT}/\d++",
+    rf"|(?:[-+('<>~≈=]\s*+|{_CURRENCY}\s*+){{1,3}}{_AMOUNT}\)?"
+    rf"|{_AMOUNT}\s?(?:[-%*]|{_CURRENCY})|{_AMOUNT}/\d++"
+    # Other programs' numbers: Fortran's 2*0.5, 1+j2, 1+2*I, 1,23,456, 1.5×10^3 and 1.#INF.
+    rf"|\d++\*{_AMOUNT}|{_AMOUNT}[-+](?:[ij]\*?{_AMOUNT}|{_AMOUNT}\*[ij])"
+    rf"|-?\d\d?(?:,\d\d)+,\d{{3}}(?:\.\d++)?|{_AMOUNT} ?(?:[×x*] ?10|\*)\^{_AMOUNT}"
+    r"|-?1\.#\w++|Err:\d{3}",
     re.IGNORECASE,
 )
 _LEADING_CELLS = 4

@@ -86,7 +86,7 @@ def load_table(path: str | os.PathLike[str], **options: Any) -> Table:
 
     Only text and worksheets have labels. A set that the file lacks is None.
     """
-    contents = read(path, Hints(**options, fits=None))
+    contents = read(path, Hints(**options, fits=None, doubt_commas=False))
     return Table(contents.values, contents.rows, contents.columns)
 
 

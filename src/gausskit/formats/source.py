@@ -154,6 +154,8 @@ def open_source(spec: str | os.PathLike[str]) -> Iterator[Source]:
     path, name = split_name(os.fspath(spec))
     with ExitStack() as stack:
         stored = Path(path)
+        if path == "-" and sys.stdin is None:
+            raise FormatError("standard input is closed; pipe the table in, or name its file")
         if path == "-" or not stored.is_file():
             # A pipe can be read only once, and readers look ahead and seek.
             pipe = sys.stdin.buffer if path == "-" else stack.enter_context(stored.open("rb"))

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from gausskit.formats.numerals import SPREADSHEET_ERROR, Kind, Quoted, classify, is_number
+from gausskit.formats.numerals import (
+    SPREADSHEET_ERROR,
+    Kind,
+    Quoted,
+    classify,
+    is_integer,
+    is_number,
+)
 
 
 class Row(NamedTuple):
@@ -22,6 +29,8 @@ _ODD_SPACE = re.compile(r"(?<!\d)[^\S ]|[^\S ](?!\d{3}(?!\d))|[\t\f\v]")
 _SPACED_COMPLEX = re.compile(r"(?<=[\d.]) ++([-+−]) ++(?=[\d.]++(?:[eE][-+]?\d++)?[ij])", re.ASCII)
 _SIGN_AFTER_DIGIT = re.compile(r"(?<=[\d.])(?=[-+])")
 _LAST_FIELD = re.compile(r"\.(\d*+)([EeDd][-+]\d\d)?$")
+_PAIR = re.compile(r"\( *+([^\s(),]++) *+, *+([-+]?+)([^\s(),]++) *+\)")
+_ONLY_PAIRS = re.compile(rf"(?: *+{_PAIR.pattern})++ *+")
 _JUDGED_CHARACTERS = 600
 
 
@@ -50,8 +59,11 @@ class Splitter:
 
     delimiter: str
     field_width: int | None = None
+    pairs: bool = False  # complex numbers are (real, imaginary), as Fortran and Octave write them
 
     def __call__(self, line: str) -> list[str]:
+        if self.pairs:
+            line = _PAIR.sub(lambda pair: f" ({pair[1]}{pair[2] or '+'}{pair[3]}j) ", line)
         if ("#" in line or "!" in line) and '"' not in line:
             comment = _END_COMMENT.search(line)
             cells = self._split(line[: comment.start()]) if comment else []
@@ -125,6 +137,8 @@ def _fixed_fields(line: str, width: int) -> list[str] | None:
 
 def find_splitter(lines: Sequence[str], delimiter: str | None, decimal: str | None) -> Splitter:
     """The way of cutting that makes rows of numbers of most of these lines."""
+    if delimiter in (None, " ") and decimal != "," and _holds_pairs(lines):
+        return Splitter(" ", pairs=True)
     if delimiter is None:
         candidates = [mark for mark in "\t;," if any(mark in line for line in lines)]
         if decimal == "," and not any('",' in line or ',"' in line for line in lines):
@@ -134,9 +148,18 @@ def find_splitter(lines: Sequence[str], delimiter: str | None, decimal: str | No
     return Splitter(delimiter, _field_width(lines) if delimiter == " " else None)
 
 
-def _score(lines: Sequence[str], delimiter: str) -> tuple[int, int, bool, int]:
+def _holds_pairs(lines: Sequence[str]) -> bool:
+    """Whether there are only pairs. Among plain numbers, ``(1,200)`` is an accountant's -1200."""
+    rows = [line for line in lines if not line.lstrip()[0].isalpha()]
+    if rows and all(map(is_integer, rows[0].split())) and len(rows[0].split()) == 2:
+        rows = rows[1:]  # the size
+    return bool(rows) and all(map(_ONLY_PAIRS.fullmatch, rows))
+
+
+def _score(lines: Sequence[str], delimiter: str) -> tuple[int, int, int, int]:
     splitter = Splitter(delimiter)
     whole_rows = spoilt_rows = numbers = 0
+    has_spaced_number = False
     for line in lines:
         cells = splitter(line[:_JUDGED_CHARACTERS])
         if len(line) > _JUDGED_CHARACTERS:
@@ -150,9 +173,11 @@ def _score(lines: Sequence[str], delimiter: str) -> tuple[int, int, bool, int]:
         else:
             whole_rows += len(cells) > 1
             numbers += kinds.count(Kind.NUMBER)
-    # Commas and spaces also occur inside numbers and labels, so they lose a tie.
-    is_explicit = whole_rows > 0 and delimiter in "\t;"
-    return whole_rows, spoilt_rows > 0 and not numbers, is_explicit, numbers
+            has_spaced_number |= any(re.search(r"\d \d", cell) for cell in cells[first:])
+    # Commas and spaces also occur inside numbers and labels, so they lose a tie. Between the two,
+    # "1,5 200,5" is two numbers with decimal commas, not three around a 5200.
+    rank = (whole_rows > 0) if delimiter in "\t;" else -has_spaced_number
+    return whole_rows, spoilt_rows > 0 and not numbers, rank, numbers
 
 
 def _hides_numbers(label: str) -> bool:

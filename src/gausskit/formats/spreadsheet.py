@@ -37,6 +37,8 @@ def recognise(source: Source) -> bool:
         members = archive.infolist()
     if not any(member.filename.startswith("xl/") for member in members):
         return False
+    if any(member.filename == "xl/workbook.bin" for member in members):
+        raise FormatError("it is a binary Excel workbook; save it as .xlsx or CSV")
     require_memory(_GROWTH * sum(member.file_size for member in members), "unpacking the workbook")
     return True
 

@@ -1,42 +1,72 @@
 """Read the square matrices and linear systems that the commands work on."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from gausskit.formats.reading import read, read_source
+from gausskit.formats.reading import read_source
 from gausskit.formats.source import Source, open_source, split_name
 from gausskit.formats.table import Contents, FormatError, Hints, Table, option, spell_shape
 
 _LOG = logging.getLogger("gausskit.formats")
+_Read = TypeVar("_Read")
 
 
 def read_square(path: str, hints: Hints) -> Table:
     """A square matrix, or a stack of them. A .npy file is mapped, not read."""
-    return _as_square(path, _read_matrix(path, replace(hints, fits=int.__eq__)))
+    with open_source(path) as source:
+        a = _read_square(source, hints)
+    return Table(a.values, a.rows, a.columns)
 
 
 def read_system(a_path: str, b_path: str | None, hints: Hints) -> tuple[Table, Table]:
     """A and b, where b is a vector or has as many axes as a matrix, with its rows in A's order."""
     if b_path is None:
-        return _read_single_file(a_path, hints)
+        with open_source(a_path) as source:
+            return _read_single_file(source, hints)
     if split_name(a_path)[0] == split_name(b_path)[0] == "-":
         raise FormatError("standard input can supply A or B, but not both; pipe in [A | b] instead")
-    contents = _read_matrix(a_path, replace(hints, fits=int.__eq__))
-    a = _as_square(a_path, contents)
+    # Options are given once for both files, so those that do not suit one are for the other.
+    plain = Hints(empty_as_zero=hints.empty_as_zero)
+    attempts = list(dict.fromkeys([hints, replace(plain, decimal=hints.decimal), plain]))
+    with open_source(a_path) as source:
+        used, a = _first_success(attempts, partial(_read_square, source))
     with open_source(b_path) as source:
-        b = _read_right_side(source, hints, a, contents.decimal)
-    return a, _in_order_of(a, b)
+        b_attempts = attempts if used is hints else [hints]
+        b_used, b = _first_success(b_attempts, partial(_read_right_side, source, a))
+    if used is not b_used:
+        _LOG.info("the reading options suit only %s", a_path if used is hints else b_path)
+    table = Table(a.values, a.rows, a.columns)
+    return table, _in_order_of(table, b)
 
 
-def _read_matrix(path: str, hints: Hints) -> Contents:
-    contents = read(path, replace(hints, mmap=True))
+def _first_success(attempts: list[Hints], read: Callable[[Hints], _Read]) -> tuple[Hints, _Read]:
+    try:
+        return attempts[0], read(attempts[0])
+    except FormatError:
+        for hints in attempts[1:]:
+            with suppress(FormatError):
+                return hints, read(hints)
+        raise
+
+
+def _read_square(source: Source, hints: Hints) -> Contents:
+    contents = _read_matrix(source, replace(hints, fits=int.__eq__))
+    _require_square(contents)
+    return contents
+
+
+def _read_matrix(source: Source, hints: Hints) -> Contents:
+    contents = read_source(source, replace(hints, mmap=True))
     shape = contents.values.shape
     if contents.from_matlab and len(shape) > 2 and shape[0] == shape[1]:
         raise FormatError(
-            f"{path}: a {spell_shape(shape)} array from MATLAB counts its matrices on the last "
+            f"a {spell_shape(shape)} array from MATLAB counts its matrices on the last "
             "axis, but a stack counts them on the first; move that axis and save it as .npy"
         )
     if contents.values.size == 1 and len(shape) < 2:
@@ -44,7 +74,7 @@ def _read_matrix(path: str, hints: Hints) -> Contents:
     return contents
 
 
-def _as_square(path: str, contents: Contents) -> Table:
+def _require_square(contents: Contents) -> None:
     shape = contents.values.shape
     if len(shape) < 2 or shape[-1] != shape[-2]:
         advice = "check that the file is whole"
@@ -53,66 +83,63 @@ def _as_square(path: str, contents: Contents) -> Table:
         elif len(shape) == 2 and shape[0] + 1 == shape[1] and contents.rows is None:
             advice = f"if its first column holds labels, pass {option('label_columns', 1)}"
         what = f"a vector of {shape[0]}" if len(shape) == 1 else spell_shape(shape)
-        raise FormatError(f"{path}: the matrix must be square, but it is {what}; {advice}")
-    return Table(contents.values, contents.rows, contents.columns)
+        raise FormatError(f"the matrix must be square, but it is {what}; {advice}")
 
 
-def _read_single_file(path: str, hints: Hints) -> tuple[Table, Table]:
-    contents = _read_matrix(path, replace(hints, fits=lambda rows, columns: columns == rows + 1))
+def _read_single_file(source: Source, hints: Hints) -> tuple[Table, Table]:
+    contents = _read_matrix(source, replace(hints, fits=lambda rows, columns: columns == rows + 1))
     values, names = contents.values, contents.columns
     if contents.right_side is not None:
-        a = _as_square(path, contents)
-        return a, _as_right_side(Contents(contents.right_side), a)
+        _require_square(contents)
+        return Table(values), _as_right_side(Contents(contents.right_side), values.shape)
     if values.ndim < 2 or values.shape[-1] <= values.shape[-2]:
-        _as_square(path, contents)
+        _require_square(contents)
         raise FormatError(
-            f"{path}: it is {spell_shape(values.shape)}, so it has no right-hand side; name the "
+            f"it is {spell_shape(values.shape)}, so it has no right-hand side; name the "
             "file that holds b after it, or add b as a last column"
         )
     n, k = values.shape[-2], values.shape[-1] - values.shape[-2]
-    _LOG.info(
-        "reading %s as [A | b], with b in its last %s", path, f"{k} columns" if k > 1 else "column"
-    )
+    last = f"{k} columns" if k > 1 else "column"
+    _LOG.info("reading %s as [A | b], with b in its last %s", source.shown, last)
     b = values[..., n] if values.shape == (n, n + 1) else values[..., n:]
     return Table(values[..., :n], contents.rows, names and names[:n]), Table(
         b, None, names and names[n:]
     )
 
 
-def _read_right_side(source: Source, hints: Hints, a: Table, a_decimal: str | None) -> Table:
-    """Options are given once for both files, so those that do not suit b are taken to be for A."""
+def _read_right_side(source: Source, a: Contents, hints: Hints) -> Table:
+    """One column of decimal commas has no semicolon to give it away, so A's spelling is asked."""
     n = a.values.shape[-1]
     hints = replace(
-        hints, mmap=True, fits=lambda rows, columns: rows == n or (rows, columns) == (1, n)
+        hints,
+        mmap=True,
+        fits=lambda rows, columns: rows == n or (rows, columns) == (1, n),
+        doubt_commas=a.decimal != "." and a.delimiter != ",",
     )
-    plain = Hints(empty_as_zero=hints.empty_as_zero, mmap=True, fits=hints.fits)
-    errors = []
-    for attempt in dict.fromkeys([hints, replace(plain, decimal=hints.decimal), plain]):
-        # One column of decimal commas has no semicolon to give it away, but A had.
-        european = None
-        if a_decimal == "," and attempt.decimal is None:
-            with suppress(FormatError):
-                european = _as_right_side(read_source(source, replace(attempt, decimal=",")), a)
-        try:
-            b = _as_right_side(read_source(source, attempt), a)
-        except FormatError as error:
-            if european is not None:
-                return european
-            errors.append(error)
-            continue
-        if european is not None and european.values.shape != b.values.shape:
-            return european
-        if european is not None and not np.array_equal(european.values, b.values, equal_nan=True):
-            raise FormatError(
-                "A has decimal commas, so the points here may group thousands; pass "
-                f"{option('decimal', ',')} if they do, or else write them as commas"
-            )
-        return b
-    raise errors[0]
+    european = None
+    may_be_european = a.decimal == "," or (a.decimal is None and a.delimiter == ";")
+    if may_be_european and hints.decimal is None:
+        with suppress(FormatError):
+            contents = read_source(source, replace(hints, decimal=","))
+            european = _as_right_side(contents, a.values.shape)
+    try:
+        b = _as_right_side(read_source(source, hints), a.values.shape)
+    except FormatError:
+        if european is None:
+            raise
+        return european
+    if european is not None and european.values.shape != b.values.shape:
+        return european
+    if european is not None and not np.array_equal(european.values, b.values, equal_nan=True):
+        raise FormatError(
+            "A has decimal commas or semicolons, so the points here may group thousands; pass "
+            f"{option('decimal', ',')} if they do, or else {option('decimal', '.')}"
+        )
+    return b
 
 
-def _as_right_side(contents: Contents, a: Table) -> Table:
-    *batch, _, n = a.values.shape
+def _as_right_side(contents: Contents, a_shape: tuple[int, ...]) -> Table:
+    *batch, _, n = a_shape
     b = Table(np.atleast_1d(contents.values), contents.rows, contents.columns)
     shape = b.values.shape
     if shape == (1, n) and n != 1:
@@ -120,7 +147,7 @@ def _as_right_side(contents: Contents, a: Table) -> Table:
     if batch and shape == (*batch, n):
         if shape[-2] == n and n > 1:
             raise FormatError(
-                f"with {spell_shape(a.values.shape)} matrices, {spell_shape(shape)} may be a "
+                f"with {spell_shape(a_shape)} matrices, {spell_shape(shape)} may be a "
                 f"vector for each or one matrix for all; save it as {spell_shape((*shape, 1))} or "
                 f"{spell_shape((1, *shape))}"
             )

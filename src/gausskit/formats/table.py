@@ -45,6 +45,8 @@ class Hints:
     mmap: bool = False
     # The shapes that a command can use, which tell a header of 0, 1, 2 from a row of values.
     fits: Callable[[int, int], bool] | None = None
+    # Whether lines such as "1,5" may be one column. For a right-hand side, both readings fit.
+    doubt_commas: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -59,6 +61,8 @@ class Hints:
         for line in (self.first_line, self.last_line):
             if line is not None and line < 1:
                 raise ValueError(f"lines count from 1, so there is no line {line}")
+        if self.first_line and self.last_line and self.first_line > self.last_line:
+            raise ValueError(f"the first line cannot be below the last, line {self.last_line}")
 
     @property
     def separator(self) -> str | None:
@@ -74,6 +78,7 @@ class Contents:
     rows: Labels = None
     columns: Labels = None
     right_side: NDArray[Any] | None = None
+    delimiter: str | None = None
     decimal: str | None = None
     from_matlab: bool = False
 

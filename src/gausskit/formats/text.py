@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TextIO
 
 import numpy as np
@@ -12,7 +13,7 @@ from gausskit.formats.grid import Grid, value_cells
 from gausskit.formats.labels import guard, label_cells
 from gausskit.formats.layout import Layout, filled_width, find_layout
 from gausskit.formats.memory import require_memory
-from gausskit.formats.numerals import find_decimal, is_number
+from gausskit.formats.numerals import Quoted, find_decimal, is_number
 from gausskit.formats.source import Source
 from gausskit.formats.splitting import Row, Splitter, find_splitter, is_comment, numbered_lines
 from gausskit.formats.table import Contents, FormatError, Hints, Table, option, quote
@@ -22,6 +23,13 @@ from gausskit.formats.table import Contents, FormatError, Hints, Table, option, 
 _FEWEST_LINES, _ENOUGH_CHARACTERS = 5, 10_000
 _MOST_LINES, _MOST_CHARACTERS = 500, 10_000_000
 _OCTAVE_NOTE = re.compile(r"# (name|type|ndims): (.*)")
+# What MATLAB and Octave print above a matrix whose digits are not its values, or not its rows.
+_DISPLAY_NOTE = re.compile(
+    r"\s*(1\.0*e[-+]\d+ +\*|Common scale factor is .*|Columns \d+ (through|and) \d+:?)\s*"
+)
+# Lines that two columns of whole numbers would not have, and those that they might.
+_CUT_NUMBER = re.compile(r"-?\d+,0\d+(\.\d+)?|-0,\d+|-?[1-9]\d{0,2}([.\s']\d{3})+,\d+")
+_COMMA_NUMBER = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 _LEADING_LABEL = r'(?: *"([^"\n]*)"|([^"#%!/`\s{0}][^"{0}\n]*)){0}'
 _VALUES_PER_WRITE = 1 << 16
 
@@ -41,10 +49,12 @@ def read(source: Source, hints: Hints) -> Contents:
     layout = find_layout(sample, hints, spaced=split.delimiter == " ", whole=whole)
     expected_rows = len(layout.rows) if whole else _estimate_rows(source, hints, layout)
     if split.delimiter == "," and hints.separator is None and hints.decimal is None:
-        _refuse_cut_numbers(layout)
+        _refuse_cut_numbers(sample, layout, hints)
     marked = value_cells(_rows_with_marks(source, hints, layout, split), layout)
     decimal = hints.decimal or find_decimal(marked, split.delimiter)
     grid = Grid(layout, hints, decimal, split.delimiter, expected_rows)
+    for first, text in source.blocks(sample[0].line, layout.rows[0].line - 1):
+        list(_rows(first, text, split, layout))  # refuses a first row that looks like a comment
     for first, text in source.blocks(layout.rows[0].line, hints.last_line):
         if not _add_plain_block(grid, first, text, split):
             grid.add_rows(_rows(first, text, split, layout))
@@ -63,6 +73,11 @@ def _first_lines(source: Source, hints: Hints) -> tuple[list[tuple[int, str]], b
             if is_comment(line):
                 _refuse_octave(number, line, bool(lines))
                 continue
+            if _DISPLAY_NOTE.fullmatch(line):
+                raise FormatError(
+                    f"line {number}: {quote(line.strip())} shows a matrix as MATLAB or Octave "
+                    "displays it, scaled or in parts; write it with save or writematrix"
+                )
             enough = len(sizes) >= _FEWEST_LINES and sum(sizes) >= _ENOUGH_CHARACTERS
             if enough or len(lines) == _MOST_LINES or size > _MOST_CHARACTERS:
                 return lines, False
@@ -94,12 +109,22 @@ def _estimate_rows(source: Source, hints: Hints, layout: Layout) -> int:
     return rows + rows // 20
 
 
-def _refuse_cut_numbers(layout: Layout) -> None:
+def _refuse_cut_numbers(sample: list[Row], layout: Layout, hints: Hints) -> None:
     """One column of ``1,05`` or ``2,000`` must not pass for two columns of integers."""
-    if layout.stop != 2 or layout.header:
+    above = [row.cells for row in sample if row.line < layout.rows[0].line]
+    has_one_name = bool(above) and len(above[-1]) == 1
+    if layout.stop != 2 or (layout.header and not has_one_name):
         return
-    for line, cells in layout.rows:
-        if re.fullmatch(r"-?\d+,0\d+(\.\d+)?", cell := ",".join(cells)):
+    if any(isinstance(row.cells[0], Quoted) for row in layout.rows):
+        return
+    cells = {line: ",".join(cells) for line, cells in layout.rows if any(cells)}
+    if not all(map(is_number, cells.values())):
+        return
+    # Two rows make a square, so a word above them may just be its title.
+    doubtful = hints.doubt_commas or (has_one_name and (layout.header or len(cells) > 2))
+    doubtful = doubtful and all(map(_COMMA_NUMBER.fullmatch, cells.values()))
+    for line, cell in cells.items():
+        if _CUT_NUMBER.fullmatch(cell) or (doubtful and len(cells) > 1):
             raise FormatError(
                 f"line {line}: {quote(cell)} may be one number or two; pass "
                 f"{option('delimiter', 'space')} for one or {option('delimiter', ',')} for two"
@@ -111,7 +136,11 @@ def _rows_with_marks(
 ) -> Iterator[Row]:
     """The rows, less the blocks that cannot say anything about the decimal mark."""
     marks = '"' if split.delimiter == "," else ".,"
-    for first, text in source.blocks(layout.rows[0].line, hints.last_line):
+    blocks = partial(source.blocks, layout.rows[0].line, hints.last_line)
+    yield from layout.rows
+    if split.delimiter == " " and not any("," in text for _, text in blocks()):
+        return
+    for first, text in blocks():
         if any(mark in text for mark in marks):
             yield from _rows(first, text, split, layout)
 

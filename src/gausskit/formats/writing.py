@@ -7,6 +7,7 @@ import math
 import os
 import re
 import shutil
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -183,8 +184,12 @@ def _write_binary(stream: BinaryIO, extension: str, name: str, values: NDArray[A
     if extension == ".npy":
         np.save(stream, values, allow_pickle=False)
     elif extension == ".npz":
-        arrays: dict[str, Any] = {name: values}
-        np.savez(stream, **arrays)
+        # numpy.savez would take the names "file" and "allow_pickle" for its own arguments.
+        with (
+            zipfile.ZipFile(stream, "w") as archive,
+            archive.open(f"{name}.npy", "w", force_zip64=True) as entry,
+        ):
+            np.lib.format.write_array(entry, values, allow_pickle=False)
     elif extension == ".mat":
         from scipy.io import savemat
 
