@@ -2,8 +2,9 @@
 
     python benchmarks/load_csv.py [--size 4000] [--repeats 3]
 
-Each spelling is tried at the full size and at a tenth as many numbers, so that the time per number
-shows whether the cost is linear. Memory is the growth of a fresh process's peak resident size.
+Each spelling is tried at the full size, at a tenth as many numbers and at a tenth as many rows and
+columns, so that the time per number shows whether the cost is linear. Memory is the growth of a
+fresh process's peak resident size, of which about 10 MB do not depend on the file.
 """
 
 import argparse
@@ -68,7 +69,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "matrix.csv")
         for spelling, scale in SPELLINGS.items():
-            for n in (round(arguments.size / 10**0.5), arguments.size):
+            for n in (round(arguments.size / shrink) for shrink in (10, 10**0.5, 1)):
                 np.savetxt(path, rng.normal(scale=scale, size=(n, n)), spelling, ",")
                 with context.Pool(1) as pool:
                     memory = pool.apply(memory_growth, [path])

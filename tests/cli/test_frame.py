@@ -1,5 +1,6 @@
 """What all commands share: help, exit statuses, JSON, warnings and the progress bar."""
 
+import errno
 import io
 import json
 import logging
@@ -98,6 +99,12 @@ def test_an_error_is_one_line_and_a_status(run_with, capsys, error, status, mess
 
 def test_an_interrupt_exits_130(run_with):
     assert run_with(raising(KeyboardInterrupt())) == 130
+
+
+def test_a_closed_pipe_does_not_pass_for_no_answer(run_with, monkeypatch):
+    for name in ("stdout", "stderr"):  # Typer replaces them.
+        monkeypatch.setattr(sys, name, io.StringIO())
+    assert run_with(raising(BrokenPipeError(errno.EPIPE, "Broken pipe"))) == 141
 
 
 def test_a_bug_keeps_its_traceback_and_so_does_anything_on_request(run_with, monkeypatch):

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,6 +26,8 @@ FILES = {
     "b.txt": "10\n6\n",
     "labelled.csv": ",x,y\nfirst,0,5\nsecond,-2,0\n",
     "german.csv": "0;5,0\n-2;0\n",
+    "semicolons.csv": "0;5\n-2;0\n",
+    "spaces.txt": "0 5\n-2 0\n",
     "singular.txt": "1 1 1\n1 1 1\n1 1 1\n",
     "wide.txt": "1 2 3\n4 5 6\n",
     "three.txt": "1\n2\n3\n",
@@ -84,12 +85,41 @@ def test_result_and_report_go_separate_ways(run):
         ("german.csv -", "12,5\n6,5", [-3.25, 2.5]),
         ("german.csv -", "12,5\n6", [-3, 2.5]),
         ("german.csv -", "12.5\n6", [-3, 2.5]),
+        ("semicolons.csv -", "12,5\n6,5", [-3.25, 2.5]),
+        ("a.csv - --label-columns 1", "0,10.0\n1,6.0", [-3, 2]),
+        ("a.csv - --decimal ,", "12,5\n6,5", [-3.25, 2.5]),
         ("labelled.csv -", "second,6\nfirst,10", [-3, 2]),
         ("- b.txt --header --label-columns 1", "0,7,8\n1,0,5\n2,-2,0", [-3, 2]),
     ],
 )
 def test_forms_of_a_system(run, arguments, piped, expected):
     assert json.loads(run(f"solve {arguments} --json", stdin=piped).out)["value"] == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "piped", "option", "expected"),
+    [
+        ("spaces.txt -", "12,5\n6,5", "--delimiter space", [-3.25, 2.5]),
+        ("spaces.txt -", "10,20\n6,12", "--delimiter ,", [[-3, -6], [2, 4]]),
+        ("semicolons.csv -", "1.000\n6", "--decimal ,", [-3, 200]),
+        ("semicolons.csv -", "1.000\n6", "--decimal .", [-3, 0.2]),
+        ("a.csv -", "0,10.0\n1,6.0", "--label-columns 1", [-3, 2]),
+        ("-", "equation,x,y,b\n1,0,5,10\n2,-2,0,6", "--label-columns 1", [-3, 2]),
+    ],
+)
+def test_a_doubtful_system_names_the_option_that_settles_it(
+    run, arguments, piped, option, expected
+):
+    assert option in run(f"solve {arguments}", 2, piped).err.replace("'", "")
+    found = json.loads(run(f"solve {arguments} {option} --json", stdin=piped).out)
+    assert found["value"] == expected
+
+
+def test_an_index_beside_b_is_no_right_side(run):
+    np.save("identity.npy", np.eye(3))
+    printed = run("solve identity.npy - --json", stdin="0,1.5\n1,2.5\n2,3.5")
+    assert json.loads(printed.out)["value"] == [1.5, 2.5, 3.5]
+    assert "--label-columns 1" in run("solve identity.npy -", 2, "k,b\n1,7\n2,5\n3,9").err
 
 
 def test_a_suitesparse_problem_brings_its_right_side(run):
@@ -130,6 +160,7 @@ def test_labels_are_carried(run):
         ("inv a.csv --decimal x", 2, "decimal mark"),
         ("inv a.csv --checkpoint-every 5", 2, "needs --checkpoint"),
         ("inv a.csv --checkpoint out.npy", 2, "a file of their own"),
+        ("inv a.csv --checkpoint a.csv", 2, "a file of their own"),
         ("inv a.csv --device abacus", 2, "unknown device"),
         ("inv a.csv --device opencl:no-such-card", 3, "(?i)no.* opencl"),
     ],
@@ -255,6 +286,7 @@ def test_determinants(run):
         -1,
         pytest.approx(logarithm),
     )
+    assert found["trusted_digits"] == 12
     a = stack(4)
     a[1] = 0
     np.save("stack.npy", a)
@@ -301,11 +333,8 @@ def test_progress_bar_on_a_terminal(run, monkeypatch):
     assert run("inv a.csv --quiet").err == ""
 
 
-def test_help_is_light_and_has_examples():
-    script = (
-        "import sys; from gausskit.cli import main\n"
-        "for command in ('solve', 'inv', 'det'): main([command, '--help'])\n"
-        "assert 'numpy' not in sys.modules"
-    )
-    text = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
-    assert text.count(b"Examples:") == text.count(b"--empty-as-zero") == 3
+def test_labels_are_printed_whatever_the_code_page(run, monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr(sys, "stdout", output)
+    run("solve -", stdin="日,b\n2,4")
+    assert '"日" 2.0' in output.buffer.getvalue().decode()

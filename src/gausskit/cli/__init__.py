@@ -13,7 +13,7 @@ import typer
 
 from gausskit import __version__
 from gausskit.cli.console import library_messages
-from gausskit.cli.exits import explain
+from gausskit.cli.exits import ExitStatus, explain
 from gausskit.cli.options import examples, new_app
 
 COMMANDS = {
@@ -41,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             else:
                 _overview()(args, prog_name="gausskit")
     except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # Typer's 1 would mean "singular".
+            return ExitStatus.PIPE_CLOSED
         return int(stop.code or 0)
     except (Exception, KeyboardInterrupt) as error:
         return explain(error)

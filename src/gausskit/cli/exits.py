@@ -12,6 +12,7 @@ class ExitStatus(IntEnum):
     BAD_INPUT = 2
     DEVICE_TROUBLE = 3
     INTERRUPTED = 130
+    PIPE_CLOSED = 141
 
 
 class NoAnswer(Exception):
@@ -47,8 +48,8 @@ def _status(error: BaseException) -> ExitStatus | None:
 
 
 def _message(error: BaseException) -> str:
-    if isinstance(error, OSError) and error.strerror and error.filename:
-        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):
         return f"out of host memory. {error}".strip()
     if isinstance(error, KeyboardInterrupt):

@@ -1,5 +1,6 @@
 """Read, solve or invert, judge, write and report."""
 
+import io
 import math
 import signal
 import sys
@@ -20,6 +21,7 @@ from gausskit.cli.console import progress_bar
 from gausskit.cli.matrices import Request, operands, reports, residuals
 from gausskit.device import selection
 from gausskit.formats import systems, writing
+from gausskit.formats.source import split_name
 from gausskit.formats.table import Labels, Table
 from gausskit.linalg.complaints import complain
 from gausskit.linalg.results import Result, Status
@@ -41,7 +43,7 @@ class _Job:
 
 
 def solve(a_path: str, b_path: str | None, request: Request) -> None:
-    check_request(request)
+    check_request(request, a_path, b_path)
     clock = reports.Clock()
     with clock.phase("read"):
         a_table, b_table = systems.read_system(a_path, b_path, request.hints)
@@ -65,7 +67,7 @@ def solve(a_path: str, b_path: str | None, request: Request) -> None:
 
 
 def invert(path: str, repeat: int, request: Request) -> None:
-    check_request(request)
+    check_request(request, path)
     clock = reports.Clock()
     with clock.phase("read"):
         values, rows, columns = systems.read_square(path, request.hints)
@@ -90,15 +92,16 @@ def invert(path: str, repeat: int, request: Request) -> None:
     _run(job, request, clock)
 
 
-def check_request(request: Request) -> None:
+def check_request(request: Request, *inputs: str | None) -> None:
     """Refuse what is wrong with the options before a large file is read."""
     selection.requested(request.device)
     if request.checkpoint_every is not None and request.checkpoint is None:
         raise ValueError("--checkpoint-every needs --checkpoint FILE")
     if request.file is not None:
         writing.check_output(request.file)
-        if request.checkpoint and request.checkpoint.resolve() == Path(request.file).resolve():
-            raise ValueError("the output and the checkpoint each need a file of their own")
+    others = (Path(split_name(path)[0]).resolve() for path in (*inputs, request.file) if path)
+    if request.checkpoint and request.checkpoint.resolve() in others:
+        raise ValueError("the inputs, the output and the checkpoint each need a file of their own")
 
 
 def _run(job: _Job, request: Request, clock: reports.Clock) -> None:
@@ -154,6 +157,8 @@ def deliver(table: Table, request: Request) -> None:
         with progress_bar("Writing", quiet=request.quiet) as progress:
             writing.write(request.file, table, progress)
     elif not request.as_json:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # Windows' code pages lack most letters.
         writing.write_text(sys.stdout, *table)
         sys.stdout.flush()
 

@@ -19,7 +19,7 @@ from gausskit.linalg.results import Result, Status
 
 
 def run(path: str, log: bool, request: Request) -> None:
-    answers.check_request(request)
+    answers.check_request(request, path)
     clock = reports.Clock()
     with clock.phase("read"):
         values = systems.read_square(path, request.hints).values
@@ -44,7 +44,9 @@ def run(path: str, log: bool, request: Request) -> None:
         else:
             answers.deliver(Table(value), request)
     inline = {"value": np.where(in_range, value, np.nan), "sign": sign, "logabsdet": logarithm}
-    reports.conclude(request, a, result, None, clock, {} if request.file else inline)
+    # The logarithm's rounding error grows with its size, and is the determinant's relative error.
+    loss = float(np.max(np.abs(logarithm), where=sign != 0, initial=1.0))
+    reports.conclude(request, a, result, None, clock, {} if request.file else inline, loss)
 
 
 def _factor(a: NDArray[Any], request: Request, clock: reports.Clock) -> Result:

@@ -64,12 +64,17 @@ def conclude(
     residual: Residual | None,
     clock: Clock,
     answer: Mapping[str, object],
+    least_loss: float = 1.0,
 ) -> None:
-    """Print the report, or with --json everything that is not in the output file."""
+    """Print the report, or with --json everything that is not in the output file.
+
+    Rounding errors grow by the condition number, or by `least_loss` if that is more.
+    """
     status, rconds = np.asarray(result.status), np.asarray(result.rcond)
     answered = status <= Status.ILL_CONDITIONED
     rcond = float(np.min(rconds, where=answered, initial=1.0)) if answered.any() else 0.0
-    condition, digits = 1 / rcond if rcond else math.inf, trusted_digits(rcond, a.dtype)
+    condition = 1 / rcond if rcond else math.inf
+    digits = trusted_digits(min(rcond, 1 / least_loss), a.dtype)
     if request.as_json:
         times = {"timing": {**clock.seconds, "gflops": clock.gflops}} if request.timing else {}
         print_json(
@@ -96,13 +101,14 @@ def conclude(
         if count
     )
     trusted = f"about {digits} digit{'s' * (digits > 1)}" if digits else "no digit"
+    estimate = f"about {condition:.1e}" if rcond else "infinite"
     lines = {
         "device": _describe_device(result.device),
         "matrix": f"{n} x {n}, {a.dtype}",
-        "stack": tally if status.ndim else None,
+        "stack": (tally or "empty") if status.ndim else None,
         "residual": residual
         and f"{residual.value:.1e} = {residual.formula}{worst}{', sampled' * residual.sampled}",
-        "condition": f"about {condition:.1e}{worst}" if status.size else None,
+        "condition": estimate + worst if status.size else None,
         "trusted": trusted + worst if answered.any() else None,
     }
     report({**({} if request.quiet else lines), **(_timing_lines(clock) if request.timing else {})})
