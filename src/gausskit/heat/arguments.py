@@ -54,13 +54,13 @@ def read_arguments(
     place = home.choose(device)
 
     def view(value: Any) -> Any:
-        seen = home.view(value)
+        seen = value if type(value) is float else home.view(value)
         if not isinstance(seen, Array):
             return seen
         assert isinstance(place, Device)
         return DeviceArray(place, seen, home.queue)
 
-    field = view(u)
+    field = view(np.asarray(u) if type(u) is float else u)
     problem = make_problem(
         field.shape,
         field_dtype(field.dtype),

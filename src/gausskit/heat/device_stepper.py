@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device, Kernel, Session
 from gausskit.device.copying import copy
-from gausskit.heat import host
 from gausskit.heat.layout import KERNELS, grid_defines, pack_grid
 from gausskit.heat.plans import make_plan
 from gausskit.heat.problem import COEFFICIENTS, DeviceArray, Field, Problem, check_values
 from gausskit.heat.scheme import make_scheme
 from gausskit.heat.stepper import Stepper, Survey
 
+_SURVEY = KERNELS / "survey.cl"
+_STABILITY = KERNELS / "stability.cl"
 _QUEUE_LENGTH = 128
 _WORTH_RETURNING = 1 << 26
 _LONGEST_AXIS = 2**31 - 2**20
@@ -46,7 +48,8 @@ class DeviceStepper(Stepper):
             (*problem.shape[:-1], plan.pitch) if problem.ndim > 1 else problem.shape
         )
         self._mark_words = -(-plan.depth // 32)
-        self._passes = 0
+        self._passes, self._swept = 0, False
+        self._has_queued_passes = False
         self._launches: dict[range, tuple[tuple[int], tuple[Argument, ...]]] = {}
 
         per_cell = problem.per_cell()
@@ -67,12 +70,12 @@ class DeviceStepper(Stepper):
 
     def stable_dt(self) -> float:
         if not (self._defines["PER_CELL_K"] or self._defines["PER_CELL_C"]):
-            return host.stable_dt(self.problem)
+            return self._scheme.uniform_limit(self.problem.shape)
         with self._session():
             grid = pack_grid(self.problem, self._scheme, self._plan.pitch)
-            kernel = self._reducing_kernel("stability.cl", "fastest_rate", **self._defines)
+            kernel = self._reducing_kernel(_STABILITY, "fastest_rate", **self._defines)
             (fastest,) = self._reduce(kernel, 1, self._current.size, grid, *self._materials[:2])
-        return 1 / (fastest * self._scheme.rate) if fastest else math.inf
+        return self._scheme.limit(fastest)
 
     def prepare(self, dt: float, tol: float | None) -> None:
         plan = self._plan
@@ -80,7 +83,7 @@ class DeviceStepper(Stepper):
         self._grid = pack_grid(self.problem, self._scheme, plan.pitch, dt, tol)
         with self._session():
             self._kernel = plan.build(self.device.kernel)
-            self._clear_marks()
+        self.forget_moves()
 
     def advance(self, steps: int) -> int:
         with self._session():
@@ -96,6 +99,8 @@ class DeviceStepper(Stepper):
         grid_of_groups, trailing = self._launches[rows]
         mark = 0 if self.tol is None else self._passes * self._mark_words
         with self._session():
+            if self.tol is not None and not (self._passes or self._swept):
+                self.device.zero(self._marks)
             self._kernel(
                 grid_of_groups,
                 self._grid,
@@ -108,7 +113,7 @@ class DeviceStepper(Stepper):
                 np.int32(thorough),
                 *trailing,
             )
-        self._swept = True
+        self._swept = self._has_queued_passes = True
 
     def swap(self) -> None:
         self._current, self._spare = self._spare, self._current
@@ -118,21 +123,26 @@ class DeviceStepper(Stepper):
     def moving(self, steps: int) -> NDArray[np.bool_]:
         passes = -(-steps // self.depth)
         with self._session():
-            words = self.device.to_host(self._marks[: passes * self._mark_words])
-            self._clear_marks()
+            words = self._fetch(self._marks[: passes * self._mark_words])
+        self.forget_moves()
         bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
-        return bits.reshape(passes, -1)[:, : self.depth].ravel()[:steps].astype(bool)
+        return bits.reshape(passes, -1)[:, : self.depth].ravel()[:steps].view(bool)
+
+    def forget_moves(self) -> None:
+        self._passes, self._swept = 0, False
 
     def survey(self, rows: range | None = None) -> Survey:
-        rows = self._rows(rows)
+        fields = [self._current, self._spare]
+        if rows is not None:
+            fields = [field[rows.start : rows.stop] for field in fields]
         with self._session():
-            return self._survey(*(f[rows.start : rows.stop] for f in (self._current, self._spare)))
+            return self._survey(*fields)
 
     def read(self, rows: range | None = None, *, spare: bool = False) -> NDArray[Any]:
         rows = self._rows(rows)
         field = (self._spare if spare else self._current)[rows.start : rows.stop]
         with self._session():
-            padded = self.device.to_host(field)
+            padded = self._fetch(field)
         return (
             padded if self.problem.ndim == 1 else np.ascontiguousarray(padded[..., : self._width])
         )
@@ -151,16 +161,18 @@ class DeviceStepper(Stepper):
     def result(self) -> Field:
         if self._padded_shape != self.problem.shape:
             return self.field()
-        with self._session():
-            del self._spare
-            # A CPU's memory is the host's, where the caller's copy is about to be made.
-            if not self.device.info.is_gpu and self._current.nbytes > _WORTH_RETURNING:
+        del self._spare
+        # A CPU's memory is the host's, where the caller's copy is about to be made.
+        if not self.device.info.is_gpu and self._current.nbytes > _WORTH_RETURNING:
+            with self._session():
                 self.device.release_memory()
         return DeviceArray(self.device, self._current, self.queue)
 
     def synchronize(self) -> None:
-        with self._session():
-            self.device.finish()
+        if self._has_queued_passes:
+            with self._session():
+                self.device.finish()
+            self._has_queued_passes = False
 
     def _session(self) -> Session:
         return self.device.session(self.queue)
@@ -168,9 +180,10 @@ class DeviceStepper(Stepper):
     def _rows(self, rows: range | None) -> range:
         return range(self.problem.shape[0]) if rows is None else rows
 
-    def _clear_marks(self) -> None:
-        self.device.zero(self._marks)
-        self._passes, self._swept = 0, False
+    def _fetch(self, array: Array) -> NDArray[Any]:
+        """A copy on the host, which has waited for all queued work."""
+        self._has_queued_passes &= not array.size
+        return self.device.to_host(array)
 
     def _new_field(self) -> Array:
         field = self.device.empty(self._padded_shape, self.problem.dtype)
@@ -201,13 +214,13 @@ class DeviceStepper(Stepper):
             lowest, highest, _ = self._survey(staged, staged)
             check_values(name, lowest, highest, staged.dtype)
         if name != "source":
-            invert = self._reducing_kernel("survey.cl", "invert", PADDED=False)
+            invert = self._reducing_kernel(_SURVEY, "invert", PADDED=False)
             invert((self._groups(staged.size),), staged, staged.size)
         return staged
 
     def _survey(self, field: Array, before: Array) -> Survey:
         pitch = self._plan.pitch
-        kernel = self._reducing_kernel("survey.cl", "survey", PADDED=pitch != self._width)
+        kernel = self._reducing_kernel(_SURVEY, "survey", PADDED=pitch != self._width)
         arguments = field, before, field.size, self._width, pitch
         minus_lowest, highest, change = self._reduce(kernel, 3, field.size, *arguments)
         return Survey(-minus_lowest, highest, change)
@@ -220,9 +233,9 @@ class DeviceStepper(Stepper):
     def _groups(self, cells: int) -> int:
         return min(8 * self.device.limits.compute_units, -(-cells // 1024))
 
-    def _reducing_kernel(self, file: str, name: str, **defines: int) -> Kernel:
+    def _reducing_kernel(self, path: Path, name: str, **defines: int) -> Kernel:
         return self.device.kernel(
-            KERNELS / file, name, dtype=self.problem.dtype, group=self._reducing_group, **defines
+            path, name, dtype=self.problem.dtype, group=self._reducing_group, **defines
         )
 
     def _reduce(self, kernel: Kernel, kinds: int, cells: int, *arguments: Argument) -> list[float]:
@@ -230,6 +243,7 @@ class DeviceStepper(Stepper):
         dtype = self.problem.dtype
         found = self.device.empty((self._groups(cells), kinds), f"i{dtype.itemsize}")
         kernel(found.shape[:1], *arguments, found)
-        keys = self.device.to_host(found).max(axis=0)
-        bits = np.where(keys < 0, keys ^ np.iinfo(keys.dtype).max, keys)
-        return [float(value) for value in bits.view(dtype)]
+        keys = self._fetch(found).max(axis=0)
+        magnitude = (1 << 8 * dtype.itemsize - 1) - 1
+        bits = [key ^ magnitude if key < 0 else key for key in keys.tolist()]
+        return [float(value) for value in np.array(bits, keys.dtype).view(dtype).tolist()]

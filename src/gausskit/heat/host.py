@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -107,11 +106,9 @@ _ENDS = (slice(None, -1), slice(1, None))
 
 def stable_dt(problem: Problem) -> float:
     """The longest stable step of a problem whose conductivity and capacity are on the host."""
-    if isinstance(problem.conductivity, float) and isinstance(problem.capacity, float):
-        # Three cells along each axis show every kind of cell that the grid has.
-        shape = tuple(min(size, 3) for size in problem.shape)
-        problem = replace(problem, shape=shape, dtype=np.dtype(np.float64), source=0.0)
     material = Material(problem)
+    if isinstance(problem.conductivity, float) and isinstance(problem.capacity, float):
+        return material.scheme.uniform_limit(problem.shape)
     fastest = 0.0
     for rows in material.blocks():
         total = sum(
@@ -122,7 +119,7 @@ def stable_dt(problem: Problem) -> float:
         fastest = max(
             fastest, float((total * material.gains(rows, 1 / material.scheme.rate)).max())
         )
-    return 1 / (fastest * material.scheme.rate) if fastest else math.inf
+    return material.scheme.limit(fastest)
 
 
 class HostStepper(Stepper):
@@ -190,8 +187,12 @@ class HostStepper(Stepper):
         self._current, self._spare = self._spare, self._current
 
     def moving(self, steps: int) -> NDArray[np.bool_]:
-        moved, self._moved = self._moved, False
+        moved = self._moved
+        self.forget_moves()
         return np.array([moved])
+
+    def forget_moves(self) -> None:
+        self._moved = False
 
     def survey(self, rows: range | None = None) -> Survey:
         found = []

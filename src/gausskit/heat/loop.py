@@ -25,6 +25,7 @@ from gausskit.resume import Rows, Session
 _SLICE_SECONDS = 0.1
 # Cells times steps that any device does well within that.
 _FIRST_SLICE_WORK = 1 << 25
+_MOST_FIRST_PASSES = 32
 # Looking at the whole field costs a pass or two; it may take this share of the time.
 _SURVEY_SHARE = 0.05
 # A run that only tol can end checks that it is getting there: at this step, then at each doubling.
@@ -124,8 +125,8 @@ class Loop:
 
     def _take_steps(self) -> None:
         stepper, state = self.stepper, self._state
-        pass_work = max(self.longest_axis**stepper.problem.ndim, 1 << 12) * stepper.depth
-        passes = max(1, min(16, _FIRST_SLICE_WORK // pass_work))
+        pass_work = self.longest_axis**stepper.problem.ndim * stepper.depth
+        passes = max(1, min(_MOST_FIRST_PASSES, _FIRST_SLICE_WORK // pass_work))
         unobserved_seconds, patience = 0.0, _SLICE_SECONDS
         while not state.finished:
             # The step before a stop is taken alone, so that its change can be measured.

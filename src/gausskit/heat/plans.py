@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -49,7 +50,7 @@ def _power_of_two(count: int) -> int:
 class Plan(ABC):
     """One kernel's way of taking a pass."""
 
-    file: str
+    path: Path
     kernel: str
     group: int
     depth: int
@@ -77,9 +78,7 @@ class Plan(ABC):
     def build(self, compiler: Callable[..., Built]) -> Built:
         """The kernel, from `Device.kernel` or anything that is called like it."""
         defines = {"DEPTH": self.depth, **self.grid, **self.defines}
-        return compiler(
-            KERNELS / self.file, self.kernel, dtype=self._dtype, group=self.group, **defines
-        )
+        return compiler(self.path, self.kernel, dtype=self._dtype, group=self.group, **defines)
 
     @abstractmethod
     def _choose_sizes(self) -> None: ...
@@ -89,7 +88,7 @@ class Plan(ABC):
 
 
 class Resident(Plan):
-    file, kernel = "resident.cl", "step_resident"
+    path, kernel = KERNELS / "resident.cl", "step_resident"
     thorough = True
 
     def _choose_sizes(self) -> None:
@@ -111,7 +110,7 @@ class Resident(Plan):
 
 
 class Rod(Plan):
-    file, kernel = "rod.cl", "step_rod"
+    path, kernel = KERNELS / "rod.cl", "step_rod"
 
     def _choose_sizes(self) -> None:
         # An open end makes conductances differ from cell to cell, which takes as many registers.
@@ -131,7 +130,7 @@ class Rod(Plan):
 
 
 class March(Plan):
-    file, kernel = "march.cl", "step_march"
+    path, kernel = KERNELS / "march.cl", "step_march"
 
     def _choose_sizes(self) -> None:
         depth = self.depth = self.tuned("depth")
@@ -204,7 +203,7 @@ class March(Plan):
 
 
 class CacheBlocks(Plan):
-    file, kernel = "cache_blocks.cl", "step_blocks"
+    path, kernel = KERNELS / "cache_blocks.cl", "step_blocks"
     group = 1
     thorough = True
 

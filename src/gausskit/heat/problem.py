@@ -163,7 +163,7 @@ def positive_number(name: str, value: Any) -> float:
 
 
 def _spacing(dx: Any, ndim: int) -> tuple[float, ...]:
-    values = [dx] * ndim if np.ndim(dx) == 0 else list(dx)
+    values = [dx] * ndim if isinstance(dx, float) or np.ndim(dx) == 0 else list(dx)
     if len(values) != ndim:
         raise ValueError(
             f"dx has {len(values)} entries but the grid has {ndim} axes; "
@@ -175,6 +175,9 @@ def _spacing(dx: Any, ndim: int) -> tuple[float, ...]:
 def _coefficient(
     name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> Coefficient:
+    if type(value) is float:
+        check_values(name, value, value, dtype)
+        return value
     if not isinstance(value, DeviceArray):
         value = np.asarray(value)
     elif not value.shape:

@@ -46,6 +46,16 @@ class Axis:
     low: Face
     high: Face
 
+    def uniform_totals(self, cells: int) -> list[float]:
+        """In a uniform material, the sum of its two conductances for each kind of free cell."""
+        if self.periodic:
+            return [2 * self.weight]
+        if cells == 1:
+            is_fixed = self.low.fixed or self.high.fixed
+            return [] if is_fixed else [self.low.contact + self.high.contact]
+        ends = [self.weight + face.contact for face in (self.low, self.high) if not face.fixed]
+        return [*ends, 2 * self.weight] if cells > 2 else ends
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -56,6 +66,16 @@ class Scheme:
     """The gain per unit of dt; still to be divided by the capacity if that is given per cell."""
     source: float
     """The scaled source, or the factor that scales a source given per cell."""
+
+    def limit(self, fastest: float) -> float:
+        """The longest stable step, given the largest ``Σ g * gain / (dt * rate)`` of any cell."""
+        rate = fastest * self.rate
+        return 1 / rate if rate else math.inf
+
+    def uniform_limit(self, shape: tuple[int, ...]) -> float:
+        """That step where conductivity and capacity are the same in all cells."""
+        totals = list(map(Axis.uniform_totals, self.axes, shape))
+        return self.limit(sum(map(max, totals)) if all(totals) else 0.0)
 
 
 def make_scheme(problem: Problem) -> Scheme:

@@ -113,6 +113,9 @@ class SlabStepper(Stepper):
     def moving(self, steps: int) -> NDArray[np.bool_]:
         return self._local.moving(steps)
 
+    def forget_moves(self) -> None:
+        self._local.forget_moves()
+
     def survey(self, rows: range | None = None) -> Survey:
         return self._local.survey(self._rows(rows))
 
@@ -136,7 +139,7 @@ class SlabStepper(Stepper):
     def synchronize(self) -> None:
         self._local.synchronize()
 
-    def combine(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    def combine(self, values: NDArray[Any]) -> NDArray[Any]:
         return self._team.largest(values)
 
     def distance(self) -> float:

@@ -13,6 +13,7 @@ writing the halos. It overrides `combine`, and leaves `queue_length` at 1.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -78,6 +79,10 @@ class Stepper(ABC):
         """
 
     @abstractmethod
+    def forget_moves(self) -> None:
+        """Like `moving`, without waiting for an answer."""
+
+    @abstractmethod
     def survey(self, rows: range | None = None) -> Survey:
         """Look at every cell of `rows`; the change is that from the spare to the current field."""
 
@@ -100,7 +105,7 @@ class Stepper(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the queued work."""
 
-    def combine(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    def combine(self, values: NDArray[Any]) -> NDArray[Any]:
         """The largest of each of `values` over all processes that share the grid. Never NaN."""
         return values
 
@@ -121,7 +126,7 @@ class Stepper(ABC):
                 count = min(count, self._steps_in_doubt)
                 self._steps_in_doubt -= count
             passes = self._queue(count, thorough)
-            moved = self.combine(self.moving(count).astype(np.float64))
+            moved = self.combine(self.moving(count))
             if moved.all():
                 taken += count
                 continue
@@ -130,9 +135,8 @@ class Stepper(ABC):
                 self.swap()
             taken += sound_passes * self.depth
             if thorough:
-                if sound_steps:
-                    self._queue(sound_steps)
-                    self.moving(sound_steps)
+                self._queue(sound_steps)
+                self.forget_moves()
                 return taken + sound_steps
             # The sample may have missed the cells that moved.
             self._steps_in_doubt = _PASSES_IN_DOUBT * self.depth
@@ -141,16 +145,15 @@ class Stepper(ABC):
     def step(self) -> Survey:
         """Take one step, whatever it changes, and survey the whole grid."""
         self._queue(1)
-        if self.tol is not None:
-            self.moving(1)
+        self.forget_moves()
         return self.survey_all()
 
     def survey_all(self) -> Survey:
         """`survey` over all processes, with NaN taken as the worst infinity."""
         lowest, highest, change = self.survey()
-        worst = np.array([-lowest, highest, change])
-        worst = self.combine(np.where(np.isnan(worst), np.inf, worst))
-        return Survey(-float(worst[0]), float(worst[1]), float(worst[2]))
+        worst = [math.inf if math.isnan(value) else value for value in (-lowest, highest, change)]
+        minus_lowest, highest, change = self.combine(np.array(worst)).tolist()
+        return Survey(-minus_lowest, highest, change)
 
     def _queue(self, steps: int, thorough: bool = False) -> int:
         starts = range(0, steps, self.depth)

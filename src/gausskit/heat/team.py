@@ -56,8 +56,8 @@ class Team:
         self._failure: BaseException | None = None
         self._shared_failure: BaseException | None = None
 
-    def largest(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The largest of each of `values` over all ranks."""
+    def largest(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The largest of each of `values`, floats or flags, over all ranks."""
         result = np.empty_like(values)
         for start in range(0, max(len(values), 1), _VALUES_PER_REDUCTION):
             part = values[start : start + _VALUES_PER_REDUCTION]
