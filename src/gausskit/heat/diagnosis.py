@@ -71,5 +71,5 @@ def distance_warning(distance: float, span: float, tol: float) -> str | None:
         return None
     return (
         f"the change per step is under tol = {tol:g}, but the field is still about {distance:.3g} "
-        "from its steady state. Use gausskit.heat.steady for that, or a smaller tol"
+        "from its steady state. For that use gausskit.heat.steady (--steady), or a smaller tol"
     )

@@ -37,8 +37,10 @@ def slab(rows: int, comm: Any) -> slice:
 
     Examples
     --------
-    >>> whole = np.load("u.npy", mmap_mode="r")
-    >>> run = evolve(whole[slab(len(whole), comm)], steps=1000, comm=comm)
+    In a script that ``mpiexec`` starts::
+
+        whole = np.load("u.npy", mmap_mode="r")
+        run = evolve(whole[slab(len(whole), comm)], steps=1000, comm=comm)
     """
     if rows < comm.size:
         raise ValueError(_too_many_ranks(rows, comm.size))

@@ -54,7 +54,7 @@ class Schedule:
         if count > 2**53:
             raise ValueError(
                 f"time = {self.time:g} would take {count:.3g} steps of {dt:g}; check the units, "
-                "or use gausskit.heat.steady for the final state"
+                "or use gausskit.heat.steady (--steady) for the final state"
             )
         if math.isclose(count, round(count), rel_tol=1e-12):
             return dt, round(count)

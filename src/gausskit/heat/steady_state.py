@@ -112,6 +112,8 @@ def steady(
     >>> steady([0.0, 0, 8, 0], boundary="insulated").u
     array([2., 2., 2., 2.])
     """
+    if progress is not None and not callable(progress):
+        raise TypeError(f"progress must be a function, not {type(progress).__name__}")
     given = read_arguments(
         u,
         dx=dx,

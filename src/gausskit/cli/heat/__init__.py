@@ -1,5 +1,6 @@
 """``gausskit heat``. This file holds the flags alone, so that --help need not load NumPy."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -174,10 +175,11 @@ def heat(
 
 
 def _number_or_text(text: str | None) -> float | str | None:
-    try:
-        return None if text is None else float(text)
-    except ValueError:
-        return text
+    if text is not None:
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(text)
+    return text
 
 
 def _numbers(text: str | None) -> Any:

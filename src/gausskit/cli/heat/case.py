@@ -215,10 +215,14 @@ def _shape(sizes: Table, material: Table, values: Mapping[str, Any]) -> tuple[in
 def _grid(sizes: Table, shape: tuple[int, ...], faces: list[list[Face]], rows: range) -> Grid:
     fixed = tuple((low.condition == "fixed", high.condition == "fixed") for low, high in faces)
     sizes.at_most_one("size", "dx")
+    widths = list(map(cells_across, shape, fixed))
+    if 0 in widths:
+        axis = AXES[widths.index(0)]
+        raise ValueError(
+            f"the grid has one cell along {axis}, which its two fixed faces cannot share; "
+            f"give it more cells, leave that axis out, or make {axis} insulated"
+        )
     if "size" in sizes:
-        widths = list(map(cells_across, shape, fixed))
-        if min(widths) <= 0:
-            sizes.refuse("shape", "at least 2 along an axis with two fixed faces")
         lengths = sizes.numbers("size", len(shape), positive=True)
         spacing = tuple(length / width for length, width in zip(lengths, widths, strict=True))
     elif "dx" in sizes:
@@ -294,6 +298,8 @@ def _hold_faces(initial: NDArray[Any], grid: Grid, faces: list[list[Face]]) -> N
     for axis, pair in enumerate(faces):
         for layer, face in zip((0, grid.shape[axis] - 1), pair, strict=True):
             if face.temperature is not None:
+                where = f"the face {AXES[axis]}_{'max' if layer else 'min'}"
+                _check(where, "temperature", face.temperature, face.temperature, initial.dtype)
                 box = list(map(range, grid.shape))
                 box[axis] = range(layer, layer + 1)
                 initial[grid.local(tuple(box))] = face.temperature
