@@ -14,6 +14,12 @@ def rod(interior, dtype=np.float64):
     return np.array([1, *[0] * interior, 10], dtype)
 
 
+def skip_extra_build(device, request):
+    """On a CPU each kind of grid takes a second to compile, and test_stepping covers them all."""
+    if device != "host" and not device.info.is_gpu and not request.config.getoption("--slow"):
+        pytest.skip("slow: pass --slow")
+
+
 def test_two_steps_of_a_short_rod(any_device):
     u = ROD.copy()
     run = evolve(u, steps=2, dt=0.5, device=any_device)
@@ -28,11 +34,11 @@ def test_stops_after_the_first_step_under_tol(any_device):
     with pytest.warns(RuntimeWarning, match="from its steady state"):
         run = evolve(rod(100), steps=10**6, dt=0.5, tol=1e-4, device=any_device)
     assert (run.steps, run.converged) == (8517, True)
-    same = evolve(rod(100), steps=8517, dt=0.5, device=any_device)
-    assert np.array_equal(run.u, same.u)
-    assert run.max_change == same.max_change < 1e-4
     short = evolve(rod(100), steps=8516, dt=0.5, tol=1e-4, device=any_device)
     assert (short.steps, short.converged) == (8516, False)
+    last = evolve(short.u, steps=1, dt=0.5, device=any_device)
+    assert np.array_equal(run.u, last.u)
+    assert run.max_change == last.max_change < 1e-4
 
 
 def test_says_how_far_from_steady_it_stopped():
@@ -41,14 +47,14 @@ def test_says_how_far_from_steady_it_stopped():
     assert caught[0].filename == __file__
     assert run.steps == 4840
     assert np.abs(run.u - np.linspace(1, 10, 1002)).max() == pytest.approx(8.35, abs=0.01)
-    assert run.distance == pytest.approx(8.35, rel=0.05)
+    assert run.distance == pytest.approx(8.35, rel=0.02)
 
 
 @pytest.mark.parametrize(
     ("time", "dt", "steps"), [(0.3, 0.1, 3), (2, 1e-3, 2000), (0.25, 0.1, 3), (0, 0.1, 0)]
 )
-def test_time_takes_whole_steps(time, dt, steps):
-    run = evolve(ROD, time=time, dt=dt, device="host")
+def test_time_takes_whole_steps(time, dt, steps, any_device):
+    run = evolve(ROD, time=time, dt=dt, device=any_device)
     assert (run.steps, run.time) == (steps, time)
     assert run.dt <= dt
     assert run.dt * steps == pytest.approx(time, rel=1e-15)
@@ -134,7 +140,9 @@ def _mode(n, boundary):
     ],
     ids=str,
 )
-def test_second_order_in_space(faces, any_device):
+def test_second_order_in_space(faces, any_device, request):
+    if faces != ["fixed"]:
+        skip_extra_build(any_device, request)
     errors = []
     for n in (14, 28) if len(faces) > 1 else (60, 120):
         dx, modes, wavenumbers = zip(*(_mode(n, face) for face in faces), strict=True)
@@ -159,7 +167,9 @@ def test_second_order_with_a_varying_conductivity():
 @pytest.mark.parametrize(
     ("shape", "boundary"), [((300,), "periodic"), ((20, 27), ["insulated", "periodic"])]
 )
-def test_heat_is_conserved(shape, boundary, any_device):
+def test_heat_is_conserved(shape, boundary, any_device, request):
+    if len(shape) == 1:
+        skip_extra_build(any_device, request)
     u, arguments = random_problem(1, shape, np.float64, boundary, ("conductivity", "capacity"))
     run = evolve(u, steps=300, device=any_device, **arguments)
     assert np.abs(run.u - u).max() > 0.1
@@ -294,19 +304,25 @@ class TestCheckpoints:
         run = self.run(tmp_path / "rod.ckpt", "host")
         assert np.allclose(run.u, self.run(tmp_path / "other.ckpt", "host").u, rtol=0, atol=1e-13)
 
-    def test_another_job_is_refused(self, tmp_path):
+    def test_another_job_is_refused(self, tmp_path, any_device):
         path = tmp_path / "rod.ckpt"
-        self.run(path, "host", callback=stop, every=60)
+        self.run(path, any_device, callback=stop, every=60)
         saved = path.read_bytes()
         for change in ({"u": rod(100) + 1}, {"source": 1e-3}, {"boundary": ("fixed", Flux(1))}):
             with pytest.raises(OSError, match="checkpoint"):
-                self.run(path, "host", **change)
+                self.run(path, any_device, **change)
         assert path.read_bytes() == saved
 
-    def test_a_damaged_one_gives_way_to_the_one_before(self, tmp_path):
+    @pytest.mark.parametrize("damage", ["empty", "cut in half", "one byte"])
+    def test_a_damaged_one_gives_way_to_the_one_before(self, tmp_path, damage, any_device):
         path = tmp_path / "rod.ckpt"
         for steps in (37, 101):
-            self.run(path, "host", callback=stop, every=steps)
-        path.write_bytes(path.read_bytes()[:-9])
+            self.run(path, any_device, callback=stop, every=steps)
+        saved = bytearray(path.read_bytes())
+        middle = len(saved) // 2
+        saved[middle] ^= 1
+        path.write_bytes({"empty": b"", "cut in half": saved[:middle], "one byte": saved}[damage])
         with pytest.warns(Warning, match="damaged"):
-            assert self.run(path, "host", callback=stop, every=50).steps == 50
+            run = self.run(path, any_device, callback=stop, every=20)
+        assert run.steps == 40
+        assert np.array_equal(run.u, evolve(rod(100), steps=40, dt=run.dt, device=any_device).u)

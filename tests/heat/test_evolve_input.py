@@ -14,7 +14,6 @@ U = np.zeros((4, 5))
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"dt": 3}, ValueError, "unstable.* is 0.25\\."),
         ({"dt": 0.2500001}, ValueError, "unstable"),
         ({"dt": 0}, ValueError, "dt must be positive"),
         ({"dt": np.nan}, ValueError, "dt must be finite"),
@@ -56,6 +55,27 @@ U = np.zeros((4, 5))
 def test_refusals(arguments, error, message):
     with pytest.raises(error, match=message):
         evolve(**{"u": U, "steps": 1, "device": "host", **arguments})
+
+
+def test_an_unstable_step_is_refused_with_the_limit(any_device):
+    with pytest.raises(ValueError, match=r"dt = 3\.0 is unstable.* is 0\.25\."):
+        evolve(U, steps=1, dt=3, device=any_device)
+
+
+def test_a_uniform_material_has_the_limit_of_its_worst_cell():
+    rng = np.random.default_rng(0)
+    faces = ["fixed", "insulated", Flux(1), Convective(h=30, ambient=0)]
+    for _ in range(200):
+        u = np.zeros(rng.integers(1, 5, rng.integers(1, 4)))
+        boundary = [
+            "periodic" if rng.random() < 0.2 else [faces[i] for i in rng.integers(0, 4, 2)]
+            for _ in u.shape
+        ]
+        grid = {"dx": rng.uniform(0.5, 2, u.ndim), "boundary": boundary, "capacity": 0.7}
+        uniform, per_cell = (
+            evolve(u, steps=0, conductivity=k, **grid, device="host").dt for k in (1.3, u + 1.3)
+        )
+        assert uniform == pytest.approx(per_cell, rel=1e-14)
 
 
 def test_conditions_check_their_numbers():

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import tracemalloc
 from contextlib import nullcontext
 
 import numpy as np
@@ -113,6 +114,18 @@ def test_passes_and_sweeps_can_be_cut_anywhere(case, device):
     assert np.array_equal(fused.read(), cut.read())
 
 
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize("passes", [(2,), (1, 1)], ids=str)
+def test_two_steps_fused_or_not(passes, tiled, device):
+    u = np.array([1, 0, 0, 0, 0, 10], F32 if tiled else F64)
+    with small_tiles(device) if tiled else nullcontext():
+        stepper = started(u, {}, device)
+    stepper.prepare(0.5, None)
+    for steps in passes:
+        stepper.advance(steps)
+    assert stepper.read().tolist() == [1, 0.5, 0.25, 2.5, 5, 10]
+
+
 @pytest.mark.parametrize("case", ["rod", "plane"])
 def test_the_field_does_not_depend_on_tiles_or_depth(case, device):
     u, arguments = random_problem(2, *CASES[case])
@@ -177,6 +190,27 @@ def test_a_uniform_run_holds_two_fields(device, monkeypatch):
     with small_tiles(device):
         evolve(u, steps=20, device=device)
     assert 2 * u.nbytes <= sum(sizes) < 2.2 * u.nbytes
+
+
+def test_a_uniform_run_on_the_host_holds_two_fields():
+    u = np.random.default_rng(0).random((2000, 2000), F32)
+    tracemalloc.start()
+    try:
+        evolve(u, steps=2, tol=1e-9, device="host")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 2 * u.nbytes <= peak < 2.2 * u.nbytes
+
+
+def test_a_short_run_waits_for_its_device_three_times(device, monkeypatch):
+    """Once to check the field, once for all the fused steps, and once for the last step."""
+    u = np.random.default_rng(0).random(100)
+    download, fetched = device.download, []
+    monkeypatch.setattr(device, "download", lambda *a: fetched.append(a[0].size) or download(*a))
+    assert evolve(u, steps=20_000, dt=0.01, tol=1e-30, device=device).steps == 20_000
+    assert len(fetched) == 3 + 1
+    assert fetched[-1] == u.size
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,22 @@ def test_every_flag_reaches_the_solver(heat):
     assert_array_equal(np.load("again.npy"), expected, strict=True)
 
 
+def test_a_file_of_version_1_keeps_its_meaning(heat):
+    """Never edit version1.toml: it stands for the files that users have."""
+    output, errors = heat("--json -o u.npy", Path(__file__).with_name("version1.toml"))
+    u, k, c, q = (np.full((5, 4, 2), value, np.float32) for value in (20, 2, 3, 0.5))
+    u[2:4, :2], k[2:4, :2], c[2:4, :2], q[2:4, :2] = 50, 8, 6, 1.5
+    q[3:, 1:3, 0] += 4 / (4 * 1 * 0.5 * 0.25)
+    u[0] = 100
+    faces = [("fixed", Convective(h=3, ambient=-5)), ("insulated", Flux(7)), "periodic"]
+    physics = {"conductivity": k, "capacity": c, "source": q, "boundary": faces}
+    expected = evolve(u, time=0.1, dt=0.005, dx=(1, 0.5, 0.25), **physics, device="host")
+    assert_array_equal(np.load("u.npy"), expected.u, strict=True)
+    summary = json.loads(output)
+    assert (summary["steps"], errors) == (20, "")
+    assert summary["probes"] == {"corner": pytest.approx(expected.u[2:4, 0, 0].mean())}
+
+
 def test_the_rod_example_follows_its_fourier_series(heat):
     x, u = table(heat("--time 50", EXAMPLES / "rod.toml")[0]).T
     n = np.arange(1, 200)[:, None] * np.pi
@@ -263,6 +279,9 @@ def test_a_bad_problem_file_is_refused(heat, old, new, message):
         ("--shape 5,5 --steps 1 --dt 3", "the limit for this grid and material is 0.25"),
         ("--shape 5 --steps 1 --time 1", "give --steps or --time, not both"),
         ("--shape 5 --steady --dt 1", "give --steady or --dt, not both"),
+        ("--shape 0 --steps 1", "whole numbers of cells, not 0\n"),
+        ("--shape 5,1 --steps 1 --plot u.png", "one cell along y, which its two fixed faces"),
+        ("--shape 5 --steps 1 --dtype float32 --boundary fixed:1e99", "x_min: temperature must"),
         ("--shape 5,x --steps 1", "--shape must be 1, 2 or 3 whole numbers"),
         ("--shape 5 --steps 1 --source u.npy", "--source has shape (4,), but --shape gives (5,)"),
         ("--initial nan.npy --steps 1", "--initial: initial must be finite"),

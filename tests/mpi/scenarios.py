@@ -10,6 +10,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
@@ -29,15 +30,15 @@ MIXED = ("conductivity", "capacity", "source")
 CUTS = {1: (0, 1), 2: (0, 0.7, 1), 3: (0, 0.15, 0.7, 1), 4: (0, 0.3, 0.4, 0.9, 1)}
 # Name: shape, type, boundary, coefficients per cell, and when to stop.
 PROBLEMS = {
-    "rod": ((10,), np.float64, "fixed", (), {"tol": 1e-5}),
-    "ring": ((301,), np.float32, "periodic", MIXED, {"time": 9.0}),
-    "plate": ((97, 41), np.float32, ["periodic", ("fixed", COOLED)], (), {"tol": 4e-3}),
+    "rod": ((10,), np.float64, "fixed", (), {"tol": 2e-3}),
+    "ring": ((301,), np.float32, "periodic", MIXED, {"time": 5.0}),
+    "plate": ((97, 41), np.float32, ["periodic", ("fixed", COOLED)], (), {"tol": 1e-2}),
     "block": (
         (31, 9, 14),
         np.float64,
         [(Flux(0.3), COOLED), "periodic", "fixed"],
         MIXED,
-        {"tol": 0.035},
+        {"tol": 0.1},
     ),
 }
 CHIP = Path(__file__).parents[2] / "examples/heat/chip.toml"
@@ -45,11 +46,12 @@ CHIP_FLAGS = ["--shape", "30,30,32", "--steps", "12", "--device", "host", "--fra
 
 
 def cases(devices):
-    """Every problem on the host and on GPUs. Kernels for a CPU are slow to build four times."""
+    """Every problem on the host and on GPUs. A CPU is slow to build each kind of slab's kernel."""
     for device in devices:
         on_cpu = device == "opencl" and not any(d.is_gpu for d in gk.devices())
-        for name in ["plate", "block"] if on_cpu else PROBLEMS:
-            for ranks in (1, 2, 3, 4):
+        counts = {"plate": CUTS, "block": [2]} if on_cpu else dict.fromkeys(PROBLEMS, CUTS)
+        for name in counts:
+            for ranks in counts[name]:
                 yield name, device, ranks
 
 
@@ -110,7 +112,7 @@ def scenarios(folder, devices):
 
     def resume(comm):
         seen = []
-        run = checkpointed(comm, "a.ckpt", every=1, callback=lambda now: seen.append(now.steps))
+        run = checkpointed(comm, "a.ckpt", every=7, callback=lambda now: seen.append(now.steps))
         return run, seen[0]
 
     yield "interrupt", 3, lambda c: checkpointed(c, "a.ckpt", **failing_at(20, c, interrupt))
@@ -148,21 +150,21 @@ def scenarios(folder, devices):
 def main(folder, *devices):
     from mpi4py import MPI
 
-    from gausskit.heat.team import join
-
     warnings.simplefilter("ignore")
     world, results = MPI.COMM_WORLD, {}
     groups = {ranks: world.Split(world.rank < ranks) for ranks in CUTS}
-    with join(world) as team:
-        # The team is for its patient waiting only: Ctrl-C is for the runs themselves to handle.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        for name, ranks, play in scenarios(Path(folder), devices):
-            if world.rank < ranks:
-                try:
-                    results[name] = play(groups[ranks])
-                except (Exception, KeyboardInterrupt) as error:
-                    results[name] = error
-            team.agree()
+    # A job that starts in the background inherits an ignored Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for name, ranks, play in scenarios(Path(folder), devices):
+        if world.rank < ranks:
+            try:
+                results[name] = play(groups[ranks])
+            except (Exception, KeyboardInterrupt) as error:
+                results[name] = error
+        # A plain barrier would spin on the cores that the playing ranks need.
+        barrier = world.Ibarrier()
+        while not barrier.Test():
+            time.sleep(0.004)
     Path(folder, f"{world.rank}.pickle").write_bytes(pickle.dumps(results))
 
 

@@ -19,15 +19,6 @@ def estimate(u, **problem):
     return distance_from_steady(make_problem(u.shape, u.dtype, **problem), u)
 
 
-def test_a_rod_that_meets_tol_far_from_steady_says_so():
-    rod = np.zeros(1002)
-    rod[0], rod[-1] = 1, 10
-    with pytest.warns(RuntimeWarning, match=r"still about 8\.\d+ from its steady state"):
-        run = evolve(rod, tol=1e-3, dt=0.5, device="host")
-    assert run.steps == 4840
-    assert run.distance == pytest.approx(8.35, rel=0.02)
-
-
 def materials(kind, shape):
     k = np.ones(shape)
     if kind == "thin insulator":
@@ -113,8 +104,7 @@ def test_the_block_kernel_keeps_in_bounds(oclgrind):
 
 
 def test_a_large_field_is_summed_on_its_device(device):
-    u = np.zeros((300, 300), np.float32)
+    arch = 7 * np.sin(np.linspace(0, np.pi, 300, dtype=np.float32))
     with pytest.warns(RuntimeWarning, match="from its steady state"):
-        run = evolve(u, source=1e-3, tol=1.0, device=device)
-    # The peak of the torsion function of a square.
-    assert run.distance == pytest.approx(1e-3 * 0.073671 * 299**2, rel=0.03)
+        run = evolve(np.outer(arch, arch), tol=1.0, device=device)
+    assert run.distance == pytest.approx(49, rel=0.03)

@@ -214,6 +214,8 @@ def test_bad_input(any_device):
         steady(u, source=1e38, device=any_device)
     with pytest.raises(ValueError, match="tol must be positive"):
         steady(u, tol=0, device=any_device)
+    with pytest.raises(TypeError, match="progress must be a function"):
+        steady(u, progress=True, device=any_device)
     with pytest.raises((MemoryError, gk.DeviceError), match=r"needs .* [TP]iB"):
         steady(np.broadcast_to(np.float32(0), (20_000,) * 3), device=any_device)
     u[3, 3] = np.nan
@@ -258,7 +260,7 @@ def test_kernels_keep_in_bounds_and_have_no_races(oclgrind):
 @pytest.mark.parametrize("file", ["balance.cl", "multigrid.cl"])
 def test_kernels_compile_for_cuda_without_spills(nvrtc, file):
     report = nvrtc(KERNELS / file, dtype=np.dtype(np.float64), group=256, RUN=1)
-    assert not re.search(r"[1-9]\d* bytes spill", report)
+    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
 
 
 @pytest.mark.gpu
