@@ -19,7 +19,7 @@ class DeviceInfo:
     is_gpu
         False for CPUs and simulators.
     memory
-        Bytes of memory, or 0 where that is not known.
+        Bytes of memory.
     float64
         Whether it has double precision.
     """

@@ -32,7 +32,7 @@ class TorchHome(Home):
         return self.device and torch.cuda.current_stream(self._place).cuda_stream
 
     def _view(self, value: Any) -> Operand:
-        if value.requires_grad:
+        if value.requires_grad and torch.is_grad_enabled():
             raise TypeError(
                 "the tensor requires gradients, which gausskit does not compute. Pass "
                 "tensor.detach(), or use torch.linalg where gradients must flow."
@@ -41,8 +41,8 @@ class TorchHome(Home):
             raise TypeError("gausskit works on dense tensors. Convert with .to_dense().")
         if value.dtype not in _TYPES:
             raise TypeError(f"{value.dtype} is not supported. Convert with .float().")
-        # These two are flags on a tensor, which its memory knows nothing of.
-        value = value.resolve_conj().resolve_neg()
+        # Conjugation and negation are flags on a tensor, which its memory knows nothing of.
+        value = value.detach().resolve_conj().resolve_neg()
         if self.device is None:
             return np.asarray(value.numpy())
         from gausskit.device.interop_cuda import from_address

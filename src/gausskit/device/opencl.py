@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from math import prod
@@ -13,7 +14,7 @@ import pyopencl as cl
 from numpy.typing import DTypeLike, NDArray
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from gausskit.device import binary_cache, source
+from gausskit.device import binary_cache, opencl_discovery, source
 from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Argument, Device, Kernel
 from gausskit.device.info import DeviceInfo, Limits
@@ -57,7 +58,23 @@ class OpenCLKernel(Kernel):
         # What PyOpenCL's generated launchers call, without generating one for each kernel.
         self._handle._set_arg_multi(buffers)
         self._handle._set_arg_buf_multi(values)
-        return cl.enqueue_nd_range_kernel(queue, self._handle, items, local)
+        try:
+            return cl.enqueue_nd_range_kernel(queue, self._handle, items, local)
+        except cl.Error as error:
+            # Not checked beforehand: some drivers run larger groups than they own up to.
+            if prod(local) > self.max_group and not self._device.limits.nvidia_arch:
+                raise self._group_too_large(prod(local)) from error
+            raise
+
+    def _group_too_large(self, group: int) -> DeviceError:
+        remedy = "Choose another device."
+        if self.max_group >= opencl_discovery.LEAST_GROUP:
+            cap = min(1 << self.max_group.bit_length() - 1, Limits.max_group)
+            remedy = f"Set GAUSSKIT_MAX_GROUP={cap} in the environment, and run again."
+        return DeviceError(
+            f"{self._device} runs the kernel {self._handle.function_name} in groups of at most "
+            f"{self.max_group}, not {group}. {remedy}"
+        )
 
 
 class OpenCLDevice(Device):
@@ -78,6 +95,7 @@ class OpenCLDevice(Device):
         self._profiling_queue: Any = None
         self._untimed_queue: Any = None
         self._timed_events: list[Any] | None = None
+        self._clock_started = 0.0
         self._transfers: tuple[Any, ...] = ()
         # Without -w, PoCL and Oclgrind print a count of warnings to standard error.
         self._options = ["-w"]
@@ -239,9 +257,10 @@ class OpenCLDevice(Device):
         # PoCL builds machine code for each group size at the first launch and caches that itself.
         # Asking it for a binary would build a generic version as well.
         if "Portable Computing Language" not in self.info.driver:
-            binaries = program.get_info(cl.program_info.BINARIES)
-            owners = program.get_info(cl.program_info.DEVICES)
-            binary_cache.store(entry, bytes(binaries[owners.index(self.handle)]))
+            with suppress(cl.Error):
+                binaries = program.get_info(cl.program_info.BINARIES)
+                owners = program.get_info(cl.program_info.DEVICES)
+                binary_cache.store(entry, bytes(binaries[owners.index(self.handle)]))
         return OpenCLKernel(self, program, name, group)
 
     def _compile(self, name: str, *content: Any) -> Any:
@@ -275,6 +294,7 @@ class OpenCLDevice(Device):
         self._lanes[0].finish()
         self._untimed_queue, self._lanes[0] = self._lanes[0], self._profiling_queue
         self._timed_events = []
+        self._clock_started = time.perf_counter()
 
     def _stop_clock(self) -> float:
         events, self._timed_events = self._timed_events, None
@@ -282,6 +302,9 @@ class OpenCLDevice(Device):
         self._profiling_queue.finish()
         if not events:
             return 0.0
+        # Apple's events read zero, or count ticks of 41.7 ns as nanoseconds.
+        if opencl_discovery.is_apple(self.handle):
+            return time.perf_counter() - self._clock_started
         return float(events[-1].profile.end - events[0].profile.start) * 1e-9
 
     def _explain(self, error: Exception) -> DeviceError:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import sys
 from contextlib import suppress
 from functools import cache
@@ -10,14 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from gausskit.device.info import DeviceInfo, Limits
+from gausskit.errors import DeviceError
 
 _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 _INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
+# GPUs in software. They are slow whatever type they claim, and take the GPU kernels.
+_SIMULATORS = ("Oclgrind", "llvmpipe", "Microsoft Basic Render Driver")
+
+# The smallest groups that every GPU kernel can be cut down to.
+LEAST_GROUP = 64
+_GROUP_CAPS = ("64", "128", "256")
 
 
 @cache
 def found() -> tuple[tuple[DeviceInfo, Any], ...]:
-    """Every usable device with its PyOpenCL handle, in the loader's order."""
+    """Every device that has a compiler, with its PyOpenCL handle, in the loader's order."""
     listed = os.environ.get("OCL_ICD_FILENAMES")
     names = [name for name in (listed or "").split(os.pathsep) if name]
     # Whoever names a vendor folder has chosen their drivers.
@@ -37,23 +45,59 @@ def found() -> tuple[tuple[DeviceInfo, Any], ...]:
 def describe(device: Any, identifier: str) -> DeviceInfo:
     import pyopencl as cl
 
+    platform = device.platform
+    # Apple's driver keeps one version number through all system updates. Its platform has a date.
+    version = platform.version if is_apple(device) else device.driver_version
     return DeviceInfo(
         id=identifier,
         backend="opencl",
         name=device.name.strip(),
         vendor=device.vendor.strip(),
-        driver=f"{device.platform.name.strip()} {device.driver_version.strip()}",
-        # A simulator claims to be every type at once.
-        is_gpu=bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU,
+        driver=f"{platform.name.strip()} {version.strip()}",
+        is_gpu=bool(device.type & cl.device_type.GPU) and not is_simulator(device.name),
         memory=device.global_mem_size,
         float64="cl_khr_fp64" in device.extensions.split(),
     )
 
 
-def limits_of(device: Any) -> Limits:
+def is_simulator(name: str) -> bool:
+    return any(simulator in name for simulator in _SIMULATORS)
+
+
+def is_apple(device: Any) -> bool:
+    """Whether the driver is macOS's own, whoever made the device."""
+    return bool(device.platform.name.strip() == "Apple")
+
+
+def shortcoming(device: Any) -> str | None:
+    """What the kernels need and this device lacks. Older and embedded drivers may lack any."""
     import pyopencl as cl
 
-    is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+    version = re.match(r"OpenCL (\d+)\.(\d+)", device.version)
+    if version and (int(version[1]), int(version[2])) < (1, 2):
+        return "OpenCL 1.2"
+    if "EMBEDDED" in device.profile and "cles_khr_int64" not in device.extensions.split():
+        return "64-bit integers"
+    ieee = cl.device_fp_config.INF_NAN | cl.device_fp_config.ROUND_TO_NEAREST
+    if device.single_fp_config & ieee != ieee:
+        return "NaN, infinity and rounding to nearest"
+    if _is_cpu(device):
+        return None
+    if _largest_group(device) < LEAST_GROUP:
+        return f"work-groups of {LEAST_GROUP}"
+    if device.local_mem_size < Limits.local_memory:
+        return f"{Limits.local_memory // 1024} KiB of local memory"
+    return None
+
+
+def limits_of(device: Any) -> Limits:
+    is_cpu, max_group = _is_cpu(device), _largest_group(device)
+    if cap := os.environ.get("GAUSSKIT_MAX_GROUP"):
+        if cap not in _GROUP_CAPS:
+            raise DeviceError(
+                f"GAUSSKIT_MAX_GROUP is {cap!r}. Unset it, or choose from {', '.join(_GROUP_CAPS)}."
+            )
+        max_group = min(max_group, int(cap))
     arch = 0
     if "cl_nv_device_attribute_query" in device.extensions.split():
         arch = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
@@ -63,7 +107,7 @@ def limits_of(device: Any) -> Limits:
         compute_units=device.max_compute_units,
         max_allocation=device.max_mem_alloc_size,
         alignment=device.mem_base_addr_align // 8,
-        max_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        max_group=max_group,
         local_memory=device.local_mem_size,
         cpu_kernels=is_cpu,
         vector_bytes=max(4 * device.native_vector_width_float, 16),
@@ -73,21 +117,32 @@ def limits_of(device: Any) -> Limits:
     )
 
 
-def preference(info: DeviceInfo, device: Any) -> tuple[bool, bool, bool, int, bool]:
-    """Larger is better: real over simulated, GPU over CPU, own memory over shared, then size."""
+def preference(info: DeviceInfo, device: Any) -> tuple[int, ...]:
+    """Larger is better: usable, real, a GPU, with memory of its own, and then large."""
     import pyopencl as cl
 
     shares_memory = False
     with suppress(cl.Error):
         shares_memory = bool(device.host_unified_memory)
     return (
-        "Oclgrind" not in info.name,
+        shortcoming(device) is None,
+        not is_simulator(info.name),
         info.is_gpu,
         not shares_memory,
         device.max_compute_units * (device.max_clock_frequency if info.is_gpu else 1),
         # Of two runtimes for one CPU, Intel's compiles faster and needs no linker.
         "Intel" in info.driver,
     )
+
+
+def _is_cpu(device: Any) -> bool:
+    import pyopencl as cl
+
+    return bool(device.type & cl.device_type.CPU) and not is_simulator(device.name)
+
+
+def _largest_group(device: Any) -> int:
+    return int(min(device.max_work_group_size, device.max_work_item_sizes[0]))
 
 
 def _enumerate() -> list[tuple[DeviceInfo, Any]]:

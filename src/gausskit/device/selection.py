@@ -6,7 +6,6 @@ import os
 import platform
 import threading
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -38,11 +37,9 @@ def devices() -> list[DeviceInfo]:
 
 @cache
 def host_info() -> DeviceInfo:
+    import psutil
     import scipy
 
-    memory = 0
-    with suppress(AttributeError, ValueError):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return DeviceInfo(
         id="host",
         backend="host",
@@ -50,7 +47,7 @@ def host_info() -> DeviceInfo:
         vendor="",
         driver=f"NumPy {np.__version__}, SciPy {scipy.__version__}",
         is_gpu=False,
-        memory=memory,
+        memory=psutil.virtual_memory().total,
         float64=True,
     )
 
@@ -102,15 +99,16 @@ def best_device(*, float64: bool = False) -> Device | None:
         return None
     if _cuda_devices():
         return open_device("cuda")
-    for info, _ in _opencl_devices():
-        if is_real(info) and (info.float64 or not float64):
+    for info, handle in _opencl_devices():
+        usable = is_real(info) and not opencl_discovery.shortcoming(handle)
+        if usable and (info.float64 or not float64):
             return open_device(info.id)
     return None
 
 
 def is_real(info: DeviceInfo) -> bool:
     """Whether it runs kernels, and is no simulator."""
-    return info.backend != "host" and "Oclgrind" not in info.name
+    return info.backend != "host" and not opencl_discovery.is_simulator(info.name)
 
 
 def driver_started() -> bool:
@@ -202,10 +200,15 @@ def _once(key: Hashable, start: Callable[[], Device]) -> Device:
 def _start_opencl(handle: Any, info: DeviceInfo, context: Any) -> Device:
     from gausskit.device.opencl import OpenCLDevice
 
+    if lacking := opencl_discovery.shortcoming(handle):
+        raise DeviceError(
+            f"gausskit needs {lacking}, which {info.id} ({info.name}) does not offer under "
+            f"{info.driver}. Install a newer driver, or choose another device."
+        )
     device = OpenCLDevice(handle, info, opencl_discovery.limits_of(handle), context)
-    _opened.setdefault((device.context.int_ptr, handle.int_ptr), device)
     if device.limits.cpu_kernels:
         _check_runs_kernels(device)
+    _opened.setdefault((device.context.int_ptr, handle.int_ptr), device)
     return device
 
 

@@ -124,7 +124,7 @@ class Tuning:
                 f"ignoring the tuning file {self.path}, which cannot be read ({error!r}). "
                 "Run `gausskit tune` to replace it.",
                 RuntimeWarning,
-                stacklevel=2,
+                stacklevel=1,
             )
             return {}
 
