@@ -6,6 +6,7 @@ import pytest
 
 from gausskit.bench import bandwidth
 from gausskit.cli import main
+from gausskit.device import selection
 from gausskit.errors import DeviceError
 
 
@@ -37,10 +38,19 @@ def test_json_has_every_rate(each_runtime, capsys):
             assert rate["bytes_per_second"] == rate["bytes"] / rate["seconds"]
 
 
-def test_table_and_plot(each_runtime, capsys, tmp_path):
+@pytest.fixture
+def best():
+    """One device is enough for what does not depend on it."""
+    device = selection.best_device()
+    if device is None:
+        pytest.skip("needs a device")
+    return device
+
+
+def test_table_and_plot(best, capsys, tmp_path):
     pytest.importorskip("matplotlib")
     plot = tmp_path / "rates.svg"
-    assert main(["bandwidth", "--size=1", f"--plot={plot}", "--device", each_runtime.info.id]) == 0
+    assert main(["bandwidth", "--size=1", f"--plot={plot}", "--device", best.info.id]) == 0
     kernels, transfers = (table.splitlines() for table in capsys.readouterr().out.split("\n\n"))
     assert (kernels[0].split()[-2:], len(kernels)) == (["32", "100"], 5)
     assert [line.split()[0] for line in transfers] == ["GB/s", "upload", "download", "map", "unmap"]
@@ -62,6 +72,6 @@ def test_an_operation_that_does_nothing_is_caught(device, monkeypatch, operation
     ("words", "message"),
     [("--size 0", "--size"), ("--size 5000", "at most 4095"), ("--plot a.txt", ".png")],
 )
-def test_bad_arguments(each_runtime, capsys, words, message):
-    assert main(["bandwidth", "--device", each_runtime.info.id, *words.split()]) == 2
+def test_bad_arguments(best, capsys, words, message):
+    assert main(["bandwidth", "--device", best.info.id, *words.split()]) == 2
     assert message in capsys.readouterr().err

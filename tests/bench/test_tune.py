@@ -84,7 +84,17 @@ def test_saved_sizes_that_have_gone_bad_are_dropped(best, model):
     assert best.tuning("heat", FLOAT32)["rod_depth"] != 1
 
 
-def test_stops_when_its_time_is_up(best, model):
+def test_built_in_sizes_that_fail_are_explained(best, model):
+    def refuse(row):
+        raise DeviceError("out of registers")
+
+    model[best.tuning("heat", FLOAT32)["rod_depth"]] = refuse
+    with pytest.raises(DeviceError, match=r"built-in sizes for heat-1d fail.*out of registers"):
+        next(tuner.tune(best, "float32", [SMALL], 60))
+
+
+def test_starts_nothing_when_its_time_is_up(best, model, monkeypatch):
+    monkeypatch.setattr(tuner, "make_problem", None)
     (finding,) = tuner.tune(best, "float32", [SMALL], 1e-9)
     assert (finding.tried, finding.untried) == (0, 5)
 
@@ -99,6 +109,8 @@ def test_the_command_replaces_a_damaged_file_and_resets(best, capsys, monkeypatc
     assert part["tried"] == len(best.tuning.candidates("heat")["rod_depth"]) - 1
     assert part["rejected"] == 0
     assert json.loads(best.tuning.path.read_text())["sizes"]["heat"]["float32"] == part["sizes"]
+    assert main(["tune", "heat-1d", "--reset"]) == 2
+    assert best.tuning.path.exists()
     assert main(["tune", "--reset"]) == 0
     assert not best.tuning.path.exists()
     assert main(["tune", "everything"]) == 2

@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf, log
 from statistics import geometric_mean
 
@@ -126,23 +127,28 @@ class _Searcher:
     def __init__(self, device: Device, dtype: str, search: Search) -> None:
         self._device, self._dtype, self._search = device, dtype, search
         self._contestant = Gausskit(device)
-        names = search.gpu_rows if device.info.is_gpu else search.cpu_rows
-        self._timed = [self._problem(name, search.steps, _MOST_BATCH_BYTES) for name in names]
-        self._checked = [self._problem(name, _CHECKED_STEPS, 1 << 20) for name in search.checks]
+        self._failure = ""
+
+    @cached_property
+    def _timed(self) -> list[Problem]:
+        search = self._search
+        names = search.gpu_rows if self._device.info.is_gpu else search.cpu_rows
+        return [self._problem(name, search.steps, _MOST_BATCH_BYTES) for name in names]
+
+    @cached_property
+    def _checked(self) -> list[Problem]:
+        return [self._problem(name, _CHECKED_STEPS, 1 << 20) for name in self._search.checks]
 
     def run(self, deadline: float, tick: Callable[[], None]) -> Finding:
         tuning, search = self._device.tuning, self._search
         built_in = tuning.built_in(search.topic, np.dtype(self._dtype))
         best = dict(tuning(search.topic, np.dtype(self._dtype)))
-        if self._time(best) == inf:
-            best.update({key: built_in[key] for key in built_in if key.startswith(search.prefix)})
-            if self._time(best) == inf:
-                raise DeviceError(
-                    f"the built-in sizes for {search.name} fail on {self._device}. "
-                    "`gausskit bench` shows how. Update the driver, or choose another device."
-                )
-        # Timed again, now that the device has left its idle clock rate.
-        best_seconds = self._time(best)
+        best_seconds = inf
+        # Even the sizes in use take seconds to compile, so a part with no time left does not start.
+        if time.monotonic() < deadline:
+            best = self._first_that_works(best, built_in)
+            # Timed again, now that the device has left its idle clock rate.
+            best_seconds = self._time(best)
 
         waiting = _changes(tuning.candidates(search.topic), best, search.prefix)
         speedup, tried, rejected = 1.0, 0, 0
@@ -168,6 +174,16 @@ class _Searcher:
         own = {key: value for key, value in changed.items() if key.startswith(search.prefix)}
         return Finding(search.name, own, speedup, tried, rejected, len(waiting))
 
+    def _first_that_works(self, saved: Sizes, built_in: Sizes) -> Sizes:
+        prefix = self._search.prefix
+        restored = saved | {key: value for key, value in built_in.items() if key.startswith(prefix)}
+        for sizes in (saved, restored):
+            if self._time(sizes) < inf:
+                return sizes
+        raise DeviceError(
+            f"the built-in sizes for {self._search.name} fail on {self._device}: {self._failure}"
+        )
+
     def _problem(self, name: str, steps: int, batch_bytes: int) -> Problem:
         row = parse(name.format(self._dtype), gpu=self._device.info.is_gpu)
         if row.task == "heat":
@@ -190,9 +206,11 @@ class _Searcher:
                 try:
                     budget = 0 if checking else _BUDGET
                     seconds, error = self._contestant.measure(routine, problem, budget)
-                except (DeviceError, ValueError):
+                except (DeviceError, ValueError) as failure:
+                    self._failure = str(failure)
                     return inf
                 if not error <= 1:
+                    self._failure = "they give wrong answers. Update the driver."
                     return inf
                 times.append(seconds)
         return geometric_mean(times)

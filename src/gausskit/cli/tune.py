@@ -35,7 +35,7 @@ def tune(
         int, typer.Option(min=1, metavar="S", help="About how long to search for.")
     ] = 60,
     reset: Annotated[
-        bool, typer.Option("--reset", help="Remove the device's saved sizes instead.")
+        bool, typer.Option("--reset", help="Remove all of the device's saved sizes instead.")
     ] = False,
     device: DeviceOption = None,
     json: JsonOption = False,
@@ -53,6 +53,8 @@ def tune(
     known = {search.name: search for search in tuner.SEARCHES}
     if unknown := [part for part in parts or [] if part not in known]:
         raise ValueError(f"unknown part {unknown[0]!r}. Choose from {', '.join(known)}.")
+    if reset and parts:
+        raise ValueError("--reset removes the sizes of every part and type, so name no part")
     chosen = choose_device(device)
     path = chosen.tuning.path
     if reset:
