@@ -147,6 +147,7 @@ def test_ctrl_c_at_the_launcher_saves_and_ends_the_job(tmp_path):
 def test_even_slabs_cover_the_grid():
     parts = [slab(10, SimpleNamespace(rank=rank, size=4)) for rank in range(4)]
     assert [(part.start, part.stop) for part in parts] == [(0, 2), (2, 5), (5, 7), (7, 10)]
+    assert slab(10, None) == slice(0, 10)
 
 
 def test_ranks_of_a_node_take_its_cards_in_turn(monkeypatch):

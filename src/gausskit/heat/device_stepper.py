@@ -21,7 +21,8 @@ from gausskit.heat.stepper import Stepper, Survey
 _SURVEY = KERNELS / "survey.cl"
 _STABILITY = KERNELS / "stability.cl"
 _QUEUE_LENGTH = 128
-_WORTH_RETURNING = 1 << 26
+# In bytes. A smaller field stays in the pool, where the next run finds it quickly.
+_WORTH_RETURNING = 1 << 25
 _LONGEST_AXIS = 2**31 - 2**20
 
 
@@ -163,7 +164,7 @@ class DeviceStepper(Stepper):
             return self.field()
         del self._spare
         # A CPU's memory is the host's, where the caller's copy is about to be made.
-        if not self.device.info.is_gpu and self._current.nbytes > _WORTH_RETURNING:
+        if not self.device.info.is_gpu and self._current.nbytes >= _WORTH_RETURNING:
             with self._session():
                 self.device.release_memory()
         return DeviceArray(self.device, self._current, self.queue)

@@ -28,7 +28,8 @@ def slab(rows: int, comm: Any) -> slice:
     ----------
     rows : int
         The length of the whole grid's first axis.
-    comm : mpi4py.MPI.Intracomm
+    comm : mpi4py.MPI.Intracomm or None
+        None stands for a lone process, as it does in `evolve`.
 
     Raises
     ------
@@ -42,6 +43,8 @@ def slab(rows: int, comm: Any) -> slice:
         whole = np.load("u.npy", mmap_mode="r")
         run = evolve(whole[slab(len(whole), comm)], steps=1000, comm=comm)
     """
+    if comm is None:
+        return slice(0, rows)
     if rows < comm.size:
         raise ValueError(_too_many_ranks(rows, comm.size))
     return slice(rows * comm.rank // comm.size, rows * (comm.rank + 1) // comm.size)

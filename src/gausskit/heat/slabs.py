@@ -131,10 +131,10 @@ class SlabStepper(Stepper):
         self._receive_halos()
 
     def field(self) -> Field:
-        field, own = self._local.field(), slice(self._own.start, self._own.stop)
-        return (
-            replace(field, array=field.array[own]) if isinstance(field, DeviceArray) else field[own]
-        )
+        return self._without_halos(self._local.field())
+
+    def result(self) -> Field:
+        return self._without_halos(self._local.result())
 
     def synchronize(self) -> None:
         self._local.synchronize()
@@ -156,6 +156,12 @@ class SlabStepper(Stepper):
 
     def _rows(self, rows: range | None) -> range:
         return self._own if rows is None else self._own[rows.start : rows.stop]
+
+    def _without_halos(self, field: Field) -> Field:
+        own = slice(self._own.start, self._own.stop)
+        if isinstance(field, DeviceArray):
+            return replace(field, array=field.array[own])
+        return field[own]
 
     def _attempt(self, work: Callable[[], object]) -> None:
         """Between collective calls a rank that has failed must still answer its neighbours."""
