@@ -244,6 +244,11 @@ def test_refusals(load, content, message):
         load(content)
 
 
+def test_a_header_that_ends_before_the_values(load):
+    with pytest.raises(gk.FormatError, match="header has 0 names"):
+        load("2 kg\n,1,2\n,3,4\n", header=True)
+
+
 def test_empty_rows_are_zeros_only_inside_the_table(load):
     table = load("1,,\n,,\n,2,\n,,\n", empty_as_zero=True)
     assert table.values.tolist() == [[1, 0], [0, 0], [0, 2]]
