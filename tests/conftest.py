@@ -139,6 +139,8 @@ def nvrtc():
         text = source.assemble(path, limits, dtype, sizes, defines)
         _, program = api.nvrtcCreateProgram(text.encode(), path.name.encode(), 0, [], [])
         options = [f"-arch=sm_{arch}".encode(), b"-std=c++17", b"--ptxas-options=-v"]
+        # A program that comes from the driver's cache has no report.
+        options.append(b"--no-cache")
         (status,) = api.nvrtcCompileProgram(program, len(options), options)
         log = bytearray(api.nvrtcGetProgramLogSize(program)[1])
         api.nvrtcGetProgramLog(program, log)

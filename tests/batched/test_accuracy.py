@@ -1,9 +1,11 @@
 """LAPACK's ratios on its eleven matrix types, for every operation and kernel."""
 
+import lapack
 import numpy as np
 import pytest
 from batched import harness
-from batched.harness import TYPES, check_everything
+from batched.harness import check_everything
+from lapack import TYPES
 
 from gausskit.linalg import batched
 
@@ -57,8 +59,8 @@ def test_full_tiles(device, dtype, n):
 
 def test_every_runtime_builds_and_solves(each_runtime):
     rng = np.random.default_rng(0)
-    a, singular = harness.eleven_types(rng, 11, FLOAT32)
-    harness.check_solve(each_runtime, a, harness.right_sides(rng, a, 15), singular)
+    a, singular = lapack.eleven_types(rng, 11, FLOAT32)
+    harness.check_solve(each_runtime, a, lapack.right_sides(rng, a, 15), singular)
 
 
 def test_the_inverse_of_a_gaussian_process_matrix(device):
@@ -71,8 +73,8 @@ def test_the_inverse_of_a_gaussian_process_matrix(device):
 
 def test_the_estimate_is_a_close_bound(device):
     rng = np.random.default_rng(1)
-    a = harness.random(rng, (2000, 11, 11), FLOAT32)
-    truth = harness.true_rcond(a)
+    a = lapack.random(rng, (2000, 11, 11), FLOAT32)
+    truth = lapack.true_rcond(a)
     trusted = truth > 1e-4
     ratio = (harness.solve(device, a, a).rcond / truth)[trusted]
     assert ratio.min() > 0.99
@@ -85,4 +87,4 @@ def test_a_null_vector_orthogonal_to_ones_is_found(device):
     direction = np.zeros(11)
     direction[[2, 7]] = 0.5**0.5, -(0.5**0.5)
     a = (np.eye(11) - (1 - 1e-4) * np.outer(direction, direction)).astype(FLOAT32)[None]
-    assert harness.solve(device, a, a).rcond == pytest.approx(harness.true_rcond(a), rel=0.01)
+    assert harness.solve(device, a, a).rcond == pytest.approx(lapack.true_rcond(a), rel=0.01)

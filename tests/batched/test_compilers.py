@@ -2,10 +2,11 @@
 
 import re
 
+import lapack
 import numpy as np
 import pytest
 from batched import harness
-from batched.harness import TYPES
+from lapack import TYPES
 
 from gausskit.device.info import Limits
 from gausskit.device.tuning import table
@@ -19,8 +20,8 @@ FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
 )
 def test_no_races_or_bad_accesses(oclgrind, dtype, n, k):
     rng = np.random.default_rng(0)
-    a, singular = (part[3:5] for part in harness.eleven_types(rng, n, dtype))
-    b = harness.right_sides(rng, a, k)
+    a, singular = (part[3:5] for part in lapack.eleven_types(rng, n, dtype))
+    b = lapack.right_sides(rng, a, k)
     harness.check_invert(oclgrind, a, singular)
     harness.check_solve(oclgrind, a, b, singular)
     harness.check_factor(oclgrind, a, b, singular)

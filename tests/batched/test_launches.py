@@ -1,9 +1,10 @@
 """Strides, many right-hand sides, long batches, and which matrices the engine takes."""
 
+import lapack
 import numpy as np
 import pytest
 from batched import harness
-from batched.harness import ILL_CONDITIONED, NOT_FINITE, OK, SINGULAR, TYPES
+from lapack import ILL_CONDITIONED, NOT_FINITE, OK, SINGULAR, TYPES
 
 from gausskit.linalg import batched
 from gausskit.linalg.batched import launch
@@ -15,15 +16,15 @@ SIZES = pytest.mark.parametrize(("dtype", "n"), [(FLOAT32, 11), (COMPLEX64, 35)]
 @SIZES
 def test_any_strides_give_the_answer_of_a_copy(device, dtype, n):
     rng = np.random.default_rng(0)
-    whole = harness.random(rng, (10, n + 1, 2 * n), dtype)
-    sides = harness.random(rng, (5, 6, n), dtype)
+    whole = lapack.random(rng, (10, n + 1, 2 * n), dtype)
+    sides = lapack.random(rng, (5, 6, n), dtype)
     for a, b in [
         (whole[::-2, 1:, ::2], sides.transpose(0, 2, 1)),
         (whole[5:, :0:-1, :n].transpose(0, 2, 1), whole[:5, 1:, 7:1:-1]),
         (np.broadcast_to(whole[3, 1:, n:], (5, n, n)), sides.transpose(0, 2, 1)[::-1]),
     ]:
         strided, packed = harness.solve(device, a, b), harness.solve(device, a.copy(), b.copy())
-        assert harness.solve_ratio(a, b, strided.value).max() < harness.THRESHOLD
+        assert lapack.solve_ratio(a, b, strided.value).max() < lapack.THRESHOLD
         np.testing.assert_array_equal(strided.value, packed.value)
         np.testing.assert_array_equal(strided.rcond, packed.rcond)
 
@@ -34,8 +35,8 @@ def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
     shares = launch.Plan.shares
     monkeypatch.setattr(launch.Plan, "shares", lambda *a: dealt.append(shares(*a)) or dealt[-1])
     rng = np.random.default_rng(0)
-    a = harness.random(rng, (5, n, n), dtype)
-    b = harness.random(rng, (5, n, 101), dtype)
+    a = lapack.random(rng, (5, n, n), dtype)
+    b = lapack.random(rng, (5, n, 101), dtype)
     a[1, :, 2] = 0
     a[2, :, 2], b[2, 0, 50] = 0, np.nan
     b[3, -1, -1] = np.inf
@@ -49,7 +50,7 @@ def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
     stored = harness.factor(device, a, b)
     assert np.isnan(stored.value[1:3]).all()
     for result in solved, stored:
-        assert harness.solve_ratio(a[:1], b[:1], result.value[:1]) < harness.THRESHOLD
+        assert lapack.solve_ratio(a[:1], b[:1], result.value[:1]) < lapack.THRESHOLD
     assert min(dealt) > 1
 
 
@@ -70,7 +71,7 @@ def test_the_last_matrix_of_a_long_batch(device, count):
 
 
 def test_factors_without_an_estimate(device):
-    a, singular = harness.eleven_types(np.random.default_rng(0), 3, FLOAT64)
+    a, singular = lapack.eleven_types(np.random.default_rng(0), 3, FLOAT64)
     quick, full = harness.factor(device, a, estimate=False), harness.factor(device, a)
     np.testing.assert_array_equal(quick.lu, full.lu)
     assert quick.status.tolist() == (SINGULAR * singular).tolist()

@@ -1,10 +1,11 @@
 """Matrices with no answer, or at the ends of the range, beside ordinary ones."""
 
+import lapack
 import numpy as np
 import pytest
 from batched import harness
-from batched.harness import ILL_CONDITIONED, NOT_FINITE, OK, SINGULAR
 from batched.test_accuracy import GPU_KERNELS
+from lapack import ILL_CONDITIONED, NOT_FINITE, OK, SINGULAR
 
 # The same kernels as there, which are then built only once.
 pytestmark = pytest.mark.parametrize(("dtype", "n", "k"), GPU_KERNELS, ids=str)
@@ -23,7 +24,7 @@ def test_a_bad_matrix_leaves_its_neighbours_alone(device, dtype, n, k):
     a[7, :, 0], a[7, 1, 1] = 0, np.nan
     expected = [OK, SINGULAR, OK, ILL_CONDITIONED, OK, *[NOT_FINITE] * 3, OK]
     good = np.equal(expected, OK)
-    b = harness.random(np.random.default_rng(0), (9, n, k), dtype)
+    b = lapack.random(np.random.default_rng(0), (9, n, k), dtype)
 
     for result, answer in [
         (harness.invert(device, a), a),
@@ -83,6 +84,6 @@ def test_the_determinant_of_subnormal_numbers_and_permutations(device, dtype, n,
 
 
 def test_the_first_zero_on_the_diagonal_is_the_first_zero_column(device, dtype, n, k):
-    a, singular = harness.eleven_types(np.random.default_rng(0), n, dtype)
+    a, singular = lapack.eleven_types(np.random.default_rng(0), n, dtype)
     diagonals = np.diagonal(harness.factor(device, a).lu[singular], axis1=1, axis2=2)
     assert (diagonals == 0).argmax(axis=1).tolist() == [0, n - 1, n // 2]

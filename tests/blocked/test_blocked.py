@@ -1,12 +1,12 @@
+import lapack
 import numpy as np
 import pytest
 import scipy.linalg
-from batched import harness as lapack
+from engines import collect, new_verdicts, poisoned, upload
 
 from gausskit.device import copying
 from gausskit.linalg import blocked
 from gausskit.linalg.blocked.launching import KERNELS
-from gausskit.linalg.engine import Verdicts
 
 F32, F64, C64, C128 = lapack.TYPES
 # Sizes that bring every level of blocking, and the tournament, within reach of small matrices.
@@ -16,28 +16,22 @@ SMALL_BLOCKS = {"block_fraction": 1, "band": 64, "panel_group": 64, "panel_rows"
 def run(device, goal, a, b=None, **options):
     """An engine function's outputs as NumPy arrays: value, status, rcond."""
     with device.session():
-        real = np.finfo(a.dtype).dtype
-        summary = device.to_device(np.zeros(1, np.uint32))
-        verdicts = Verdicts(
-            device.empty((len(a),), np.int8), device.empty((len(a),), real), summary
-        )
-        out = device.to_device(np.full((a if b is None else b).shape, 12345, a.dtype))
-        operands = [lapack.upload(device, x) for x in (a, b) if x is not None]
+        verdicts = new_verdicts(device, a)
+        out = poisoned(device, (a if b is None else b).shape, a.dtype)
+        operands = [upload(device, x) for x in (a, b) if x is not None]
         if goal == "factor":
             factors = blocked.factor(device, operands[0], verdicts, **options)
             blocked.solve_factored(device, factors, operands[1], out)
         else:
             getattr(blocked, goal)(device, *operands, out, verdicts, **options)
-        value, status, rcond = map(device.to_host, (out, verdicts.status, verdicts.rcond))
-        assert device.to_host(summary)[0] == sum(1 << int(s) for s in np.unique(status) if s)
-    return value, status, rcond
+        result = collect(device, verdicts, value=out)
+    return result.value, result.status, result.rcond
 
 
 def factors_of(device, a):
     with device.session():
         count, real = len(a), np.finfo(a.dtype).dtype
-        status, rcond = device.empty((count,), np.int8), device.empty((count,), real)
-        verdicts = Verdicts(status, rcond, device.empty((1,), np.uint32))
+        verdicts = new_verdicts(device, a)
         factors = blocked.factor(device, device.to_device(a), verdicts, estimate=False)
         sign, logarithm = device.empty((count,), a.dtype), device.empty((count,), real)
         blocked.slogdet(device, factors, sign, logarithm)
@@ -201,7 +195,7 @@ def test_kernels_compile_for_cuda(nvrtc, dtype, arch, cluster):
         ("panel", 256, {"WIDTH": 16, "CHUNK": 4, "ROWS": 2, "CLUSTER": cluster}),
         ("multipliers", 64, {"WIDTH": 16}),
         ("substitute", 128, {"HEIGHT": 64}),
-        ("sweep", 128, {}),
+        ("sweep", 128, {"SIDES": 1}),
         ("moves", 64, {"RUN": 1}),
         ("verdict", 256, {}),
     ]:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from linalg.support import TYPES, assert_close, noise, regular
+from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
 from gausskit.device import selection
@@ -135,6 +136,10 @@ def test_views_and_promotion(kind, n):
 
 def test_only_a_few_bytes_cross_to_the_host(kind, monkeypatch):
     a, b = kind.put(regular((1000, 3, 3))), kind.put(noise((1000, 3, 1)))
+    doubtful = regular((1000, 3, 3))
+    doubtful[::7] = np.diag([1, 1, 1e-20])
+    doubtful = kind.put(doubtful)
+    gk.inv(a)
     moved = []
     for name, position in (("upload", 1), ("download", 0)):
         real = getattr(Device, name)
@@ -149,7 +154,9 @@ def test_only_a_few_bytes_cross_to_the_host(kind, monkeypatch):
     assert moved == []
     gk.inv(a)
     gk.solve(a, b)
-    assert moved == [4, 4] * kind.on_device
+    with pytest.warns(LinAlgWarning, match=r"143 matrices of 1,000 \(\[0\], \[7\], .* 1e-20"):
+        gk.inv(doubtful)
+    assert moved == [80] * 3 * kind.on_device
 
 
 def test_errors_name_the_matrix(kind):

@@ -36,11 +36,9 @@ class Cublas:
                 f"cuBLAS cannot be loaded: {error}. Install the cuda12 or cuda13 extra."
             ) from error
         operand: list[Any] = [c_void_p, c_int, c_int, c_longlong]
-        self._library.cublasGemmStridedBatchedEx.argtypes = [
-            *[c_void_p, *[c_int] * 5, c_void_p],
-            *[*operand, *operand, c_void_p, *operand],
-            *[c_int] * 3,
-        ]
+        types: list[Any] = [c_void_p, *[c_int] * 5, c_void_p]
+        types += [*operand, *operand, c_void_p, *operand, *[c_int] * 3]
+        self._library.cublasGemmStridedBatchedEx.argtypes = types
         self._library.cublasSetStream_v2.argtypes = [c_void_p, c_void_p]
         self._library.cublasSetWorkspace_v2.argtypes = [c_void_p, c_void_p, c_size_t]
         self._handle = c_void_p()

@@ -14,10 +14,10 @@ from gausskit.device.interop import NUMPY, Home, home_of
 from gausskit.device.selection import DeviceChoice, open_device
 from gausskit.errors import DeviceMemoryError
 from gausskit.linalg import placement, stacks, streaming
-from gausskit.linalg.complaints import Index
+from gausskit.linalg.complaints import Culprits, Index
 from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Progress
-from gausskit.linalg.summary import summaries_of
+from gausskit.linalg.summary import LARGEST_BATCH, summaries_of, trouble_in, trouble_in_summary
 from gausskit.linalg.tasks import Task
 from gausskit.resume import Checkpointer
 
@@ -100,15 +100,19 @@ def run_whole(home: Home, task: Task, device: Device | None, call: Call) -> list
         if device is None:
             return _conclude(home, task, None, call, task.on_host(cast(Any, task.operands)))
         summaries = summaries_of(device)
-        word = summaries.take() if call.strict else None
+        summary = summaries.take() if call.strict else None
         operands = [stacks.on_device(device, operand, task.dtype) for operand in task.operands]
-        arrays = task.on_device(device, operands, task.options(word, call.progress))
+        arrays = task.on_device(device, operands, task.options(summary, call.progress))
         # Done before the wait below, so that it passes while the device works.
         shaped = zip(arrays[:given], task.output_shapes(), strict=False)
         outputs = [home.give(device, array.reshape(*shape)) for array, shape in shaped]
-        if word is not None and summaries.redeem(word):
-            verdicts = [device.to_host(array).reshape(task.batch) for array in arrays[given:]]
-            task.complain(device, verdicts, call.origin)
+        if summary is None:
+            return outputs
+        trouble = trouble_in_summary(summaries.redeem(summary), task.dtype)
+        if arrays[given].size > LARGEST_BATCH:
+            trouble = trouble_in(*map(device.to_host, arrays[given:]))
+        if trouble:
+            task.complain(device, Culprits(trouble, task.batch, call.origin))
     return outputs
 
 
@@ -129,8 +133,8 @@ def _conclude(
     arrays = [
         array.reshape(shape) for array, shape in zip(stacked, task.output_shapes(), strict=True)
     ]
-    if call.strict and arrays[given].any():
-        task.complain(device, arrays[given:], call.origin)
+    if call.strict and arrays[given].any() and (trouble := trouble_in(*arrays[given:])):
+        task.complain(device, Culprits(trouble, task.batch, call.origin))
     return [home.give(None, array) for array in arrays[:given]]
 
 

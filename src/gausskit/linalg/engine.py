@@ -29,7 +29,7 @@ class Verdicts:
 
     status: Array  # (count,) int8
     rcond: Array  # (count,) real: the reciprocal of the 1-norm condition estimate
-    # (1,) uint32, cleared by the caller. Bit s is set if any matrix has the status s > 0.
+    # From summary.py. A matrix goes by the offset of its status, which is 0 for a batch's first.
     summary: Array
 
 

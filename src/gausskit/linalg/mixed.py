@@ -60,7 +60,7 @@ def refine_on_device(device: Device, a: Array, options: Options, b: Array) -> on
             launch("residual", count * n, r, row_sums, *operands, *sizes, team=team)
         word = summaries.take()
         launch("assess", count, r, row_sums, x, state, word, count, n, k, team=team)
-        unfinished = summaries.redeem(word)
+        unfinished = summaries.redeem(word)[0]
         if not unfinished & 1 << _PENDING:
             break
     status, rcond = factored.status, packed(device, factored.rcond, _DOUBLE)

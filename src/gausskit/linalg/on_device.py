@@ -36,7 +36,7 @@ _STATUS = np.dtype(np.int8)
 
 @dataclass(slots=True)
 class Options:
-    summary: Array | None = None  # a cleared word, for a caller who will read it
+    summary: Array | None = None  # a cleared one, for a caller who will read it
     tensor: bool = False
     progress: Progress | None = None
 

@@ -17,7 +17,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.interop import Operand
 from gausskit.linalg import complaints, host, mixed, on_device, stacks
-from gausskit.linalg.complaints import Index
+from gausskit.linalg.complaints import Culprits, Index
 from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Options, Progress
 from gausskit.linalg.shapes import Shape, order_of, real_type, systems_of, working_type
@@ -69,15 +69,13 @@ class Task(ABC):
         self, device: Device, operands: Sequence[Array], options: Options
     ) -> Sequence[Array]: ...
 
-    def complain(self, device: Device | None, verdicts: Sequence[Stack], origin: Index) -> None:
-        """Raise or warn. ``verdicts`` are the outputs from "status" on, in the batch's shape."""
-        status, rcond = verdicts
-        complaints.complain(
-            status,
-            rcond,
-            zero_pivot=partial(self._zero_pivot, device),
+    def complain(self, device: Device | None, culprits: Culprits) -> None:
+        """Raise or warn."""
+        complaints.complain_of_answers(
+            culprits,
+            real_type(self.dtype),
             with_b=self.name == "solve",
-            origin=origin,
+            zero_pivot=partial(self._zero_pivot, device),
         )
 
     def _zero_pivot(self, device: Device | None, index: Index) -> int:
@@ -195,8 +193,8 @@ class Determinant(Task):
         )
         return on_device.determinant(factored, options, logarithm=self._logarithm)
 
-    def complain(self, device: Device | None, verdicts: Sequence[Stack], origin: Index) -> None:
-        complaints.complain_of_determinants(verdicts[0], origin=origin)
+    def complain(self, device: Device | None, culprits: Culprits) -> None:
+        complaints.complain_of_determinants(culprits)
 
 
 class LogDeterminant(Determinant):

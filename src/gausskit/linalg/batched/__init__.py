@@ -13,6 +13,7 @@ from gausskit.device.contract import Device
 from gausskit.linalg.batched.launch import Plan
 from gausskit.linalg.batched.layout import KERNELS, Operation, Variant, choose
 from gausskit.linalg.engine import Factors, Verdicts
+from gausskit.linalg.summary import summaries_of
 
 _HELPER_GROUP = 64
 
@@ -41,7 +42,7 @@ def solve(device: Device, a: Array, b: Array, out: Array, verdicts: Verdicts) ->
     count, n, sides = b.shape
     statuses = device.empty((count * shares,), np.int8)
     rconds = device.empty((count * shares,), verdicts.rcond.dtype)
-    plan(a, b, out, out, statuses, rconds, device.empty((1,), np.uint32), shares)
+    plan(a, b, out, out, statuses, rconds, summaries_of(device).ignored, shares)
     merge = device.kernel(KERNELS / "merge.cl", "merge", dtype=a.dtype, group=_helper_group(device))
     merge(
         (count,),

@@ -93,11 +93,9 @@ class Plan:
         layout, device = self.layout, self._device
         count, n, sides = out.shape
         problems = count * shares
-        job: tuple[Array | int, ...] = (
-            *(a, *a.strides, b, *b.strides, out),
-            *(order, order.strides[0], status, status.strides[0], rcond, summary),
-            *(problems, sides, shares),
-        )
+        job: list[Array | int] = [a, *a.strides, b, *b.strides, out]
+        job += (order, order.strides[0], status, status.strides[0], rcond, summary)
+        job += (problems, sides, shares)
         if self._on_cpu:
             groups, run = self._runs(problems)
             workspace = device.empty((groups, self._run_workspace()), self._dtype)

@@ -4,16 +4,7 @@
 // in one word per system whether its b or x is not finite, and `judge` joins that to the matrix's
 // verdict. x is packed, (count, n, k); b has that shape and any strides.
 
-#define OK 0
-#define ILL_CONDITIONED 1
-#define SINGULAR 2
-#define NOT_FINITE 3
-
-FUNCTION void report(GLOBAL uint *word, int status)
-{
-    if (status != OK)
-        atomic_or(word, 1u << status);
-}
+#include "status.cl"
 
 KERNEL inspect(ARRAY(const scalar, x), ARRAY(const scalar, b),
                index_t b_system, index_t b_row, index_t b_column,
@@ -26,8 +17,8 @@ KERNEL inspect(ARRAY(const scalar, x), ARRAY(const scalar, b),
     const index_t line = element / k, system = line / n;
     const scalar given = b[system * b_system + (line - system * n) * b_row
                            + (element - line * k) * b_column];
-    report(findings + system,
-           !is_finite(given) ? NOT_FINITE : !is_finite(x[element]) ? ILL_CONDITIONED : OK);
+    if (!is_finite(given) || !is_finite(x[element]))
+        atomic_or(findings + system, 1u << (is_finite(given) ? ILL_CONDITIONED : NOT_FINITE));
 }
 
 // `size` is n * k. A system with no elements still gets one work-item.
@@ -48,7 +39,7 @@ KERNEL judge(ARRAY(scalar, x), ARRAY(const uint, findings),
     if (found & 1u << NOT_FINITE) {
         verdict = NOT_FINITE;
         reciprocal_condition = NAN;
-        x[element] = scale(from_real(1), NAN);
+        x[element] = no_answer();
     } else if (found && verdict < SINGULAR) {
         verdict = ILL_CONDITIONED;
         reciprocal_condition = 0;
@@ -56,7 +47,7 @@ KERNEL judge(ARRAY(scalar, x), ARRAY(const uint, findings),
     if (element == system * items) {
         status[system] = verdict;
         rcond[system] = reciprocal_condition;
-        report(summary, verdict);
+        summarise(summary, system, verdict, reciprocal_condition);
     }
 }
 
@@ -80,5 +71,5 @@ KERNEL judge_determinants(ARRAY(scalar, sign), ARRAY(const real, logarithm),
     const int verdict = given == NOT_FINITE ? NOT_FINITE
                       : given == SINGULAR || in_range ? OK : ILL_CONDITIONED;
     status[matrix] = verdict;
-    report(summary, verdict);
+    summarise(summary, matrix, verdict, 0);
 }

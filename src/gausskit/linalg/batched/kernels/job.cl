@@ -4,7 +4,9 @@
 // `shares` into which its right-hand sides are dealt like cards. There is one share unless few
 // matrices have many right-hand sides. Verdicts are written by problem.
 
-#include "status.cl"
+#include "../../kernels/status.cl"
+
+#define OVERFLOWED ILL_CONDITIONED
 
 #define INVERT 0
 #define SOLVE 1
@@ -24,7 +26,8 @@
 #define JOB_ARGUMENTS                                                                      \
     {a + a_offset, a_step, a_down, a_across, b + b_offset, b_step, b_down, b_across,       \
      out + out_offset, order + order_offset, order_step, status + status_offset,           \
-     status_step, rcond + rcond_offset, summary + summary_offset, problems, sides, shares}
+     status_step, rcond + rcond_offset, summary + summary_offset, status_offset,           \
+     problems, sides, shares}
 
 typedef struct {
     const GLOBAL scalar *a;
@@ -38,6 +41,7 @@ typedef struct {
     index_t status_step;
     GLOBAL real *rcond;
     GLOBAL uint *summary;
+    index_t first;  // of this launch's problems, in the whole batch
     index_t problems, sides, shares;
 } Job;
 
@@ -111,7 +115,7 @@ FUNCTION void report(const Job *job, index_t problem, uint trouble, real weights
     const uint status = trouble == OK && rcond < REAL_EPSILON ? ILL_CONDITIONED : trouble;
     job->status[problem] = status;
     job->rcond[problem] = rcond;
-    if (status != OK) atomic_or(job->summary, 1u << status);
+    summarise(job->summary, job->first + problem, status, rcond);
 }
 
 // A subnormal pivot has no reciprocal. Stored factors must still be right, for the determinant,

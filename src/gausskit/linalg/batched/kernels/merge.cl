@@ -3,7 +3,7 @@
 // A group takes a matrix. The worst share decides, and if it has no answer then none has. Every
 // work-item reads all the shares' statuses, which saves a barrier.
 
-#include "status.cl"
+#include "../../kernels/status.cl"
 
 KERNEL merge(ARRAY(const signed char, statuses), ARRAY(const real, rconds), index_t shares,
              ARRAY(scalar, out), index_t out_size, ARRAY(signed char, status), ARRAY(real, rcond),
@@ -22,10 +22,9 @@ KERNEL merge(ARRAY(const signed char, statuses), ARRAY(const real, rconds), inde
     if (local_id(0) == 0) {
         // Shares agree on the estimate, except that one whose answer overflowed has zero.
         real least = rconds[0];
-        if (worst != OK) {
+        if (worst != OK)
             for (index_t share = 1; share < shares; share++) least = fmin(least, rconds[share]);
-            atomic_or(summary + summary_offset, 1u << worst);
-        }
+        summarise(summary + summary_offset, status_offset + matrix, worst, least);
         status[status_offset + matrix] = worst;
         rcond[rcond_offset + matrix] = worst == NOT_FINITE ? (real)NAN : least;
     }

@@ -3,7 +3,7 @@
 // The pivots' mantissas are multiplied and their exponents added, so there is one logarithm and no
 // overflow. The order of the rows changes the sign once for each pair that it inverts.
 
-#include "status.cl"
+#include "../../kernels/status.cl"
 
 #if IS_DOUBLE
 #define LOG_TWO 0.6931471805599453

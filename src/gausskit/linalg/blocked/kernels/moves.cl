@@ -4,6 +4,7 @@
 // share of the rows, and a work-item takes RUN adjacent columns: 1 on a GPU, where neighbours
 // coalesce, and many on a CPU. Column sums are left per share, in `sums` (matrix, share, column).
 
+#include "../../kernels/status.cl"
 #include "flags.cl"
 
 #define SHARE(rows, first, last)                                          \

@@ -7,6 +7,7 @@
 //
 // One group takes one matrix, along the first axis. GROUP_X is a power of two.
 
+#include "../../kernels/status.cl"
 #include "flags.cl"
 
 #define PROBES 4
@@ -102,7 +103,7 @@ KERNEL find_status(ARRAY(signed char, status), ARRAY(const uint, flags))
     const uint found = flags[flags_offset + group_id(0)];
     if (local_id(0) == 0)
         status[status_offset + group_id(0)] =
-            found & BAD_INPUT ? NOT_FINITE : found & ZERO_PIVOT ? SINGULAR : 0;
+            found & BAD_INPUT ? NOT_FINITE : found & ZERO_PIVOT ? SINGULAR : OK;
 }
 
 // The inverse's norm comes from its column sums if `is_inverse`, else from the probes if
@@ -133,11 +134,11 @@ KERNEL judge(ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary
     if (found || isnan(estimate)) estimate = 0;
     const int verdict = found & BAD_INPUT          ? NOT_FINITE
                         : found & ZERO_PIVOT       ? SINGULAR
-                        : estimate >= REAL_EPSILON ? 0
+                        : estimate >= REAL_EPSILON ? OK
                                                    : ILL_CONDITIONED;
     status[status_offset + matrix] = verdict;
     rcond[rcond_offset + matrix] = verdict == NOT_FINITE ? NAN : fmin(estimate, (real)1);
-    if (verdict) atomic_or(summary + summary_offset, 1u << verdict);
+    summarise(summary + summary_offset, status_offset + matrix, verdict, estimate);
 }
 
 // Mantissas and exponents are multiplied apart, so that the logarithm is rounded only a few times.
