@@ -1,0 +1,64 @@
+"""What does the condition estimate add to a large solve?
+
+    python benchmarks/estimate_cost.py --device cuda --sizes 4096 16384
+
+No public call leaves the estimate out, so this times the engine's plan with and without its probes.
+"""
+
+import argparse
+
+import numpy as np
+
+from gausskit.bench import clock
+from gausskit.bench.problems import make_problem
+from gausskit.bench.rows import parse
+from gausskit.bench.runner import choose_device
+from gausskit.linalg.blocked.plan import Plan, Task
+from gausskit.linalg.engine import Verdicts
+from gausskit.linalg.summary import summaries_of
+
+
+class PlanWithoutEstimate(Plan):
+    def _launch(self):
+        self._elimination.forward()
+        self._per_matrix("find_status", self._status, self._flags)
+        self._elimination.triangles.solve_sides(self._square, self._sides, 1, upper=True)
+
+
+def seconds_of(kind, device, problem):
+    a, b = problem.inputs
+    n = a.shape[-1]
+    a, b = a.reshape(1, n, n), b.reshape(1, n, 1)
+    plan = kind(device, Task("solve", a.dtype, 1, n, 1, probed=True))
+    x = device.empty(b.shape, b.dtype)
+    status, rcond = device.empty((1,), np.int8), device.empty((1,), a.dtype)
+    verdicts = Verdicts(status, rcond, summaries_of(device).ignored)
+
+    def solve():
+        plan.run(a, b, x, verdicts, None)
+        device.finish()
+
+    seconds = clock.wall_time(solve, 0.3, warm_ups=2)[0]
+    if not problem.error(x.reshape(*problem.inputs[1].shape), 1) <= 1:
+        raise SystemExit(f"{kind.__name__} gave a wrong solution")
+    return seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[4096, 16384])
+    arguments = parser.parse_args()
+    device = choose_device(arguments.device)
+    print(f"{device}\n{'row':22} without, ms   with, ms   added")
+    for dtype in ("float32", "float64"):
+        for n in arguments.sizes:
+            row = parse(f"solve/{n}/{dtype}", gpu=True)
+            with device.session():
+                problem = make_problem(device, row, int(np.random.default_rng().integers(2**31)))
+                bare, full = (seconds_of(p, device, problem) for p in (PlanWithoutEstimate, Plan))
+            print(f"{row.name:22} {bare * 1e3:11.2f} {full * 1e3:10.2f} {full / bare - 1:7.1%}")
+
+
+if __name__ == "__main__":
+    main()
