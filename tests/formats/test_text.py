@@ -245,8 +245,14 @@ def test_refusals(load, content, message):
 
 
 def test_a_header_that_ends_before_the_values(load):
-    with pytest.raises(gk.FormatError, match="header has 0 names"):
-        load("2 kg\n,1,2\n,3,4\n", header=True)
+    with pytest.raises(gk.FormatError, match=r"0 names for 2 columns.*--first-line 2"):
+        load("5%\n,1,2\n,3,4\n", header=True)
+    assert load("5%\n,1,2\n,3,4\n", first_line=2).values.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_title_is_not_the_header_that_was_asked_for(load):
+    values, _, columns = load("2 kg\n,1,2\n,3,4\n", header=True)
+    assert (values.tolist(), columns) == ([[3, 4]], ("1", "2"))
 
 
 def test_empty_rows_are_zeros_only_inside_the_table(load):

@@ -294,7 +294,7 @@ class _Survey:
     def _names_labels(self, header: list[str], top: int) -> bool:
         """Whether the header shows that the first column holds labels, though they are numbers."""
         labels = self._first_cells(top)
-        is_cornered = not any(header[:1])
+        is_cornered = header[:1] == [""]
         return self.stop > self.margin + 1 and (is_cornered or _same_codes(header[1:], labels))
 
     def _merge(self, rows: list[list[str]]) -> list[str]:
