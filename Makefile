@@ -6,23 +6,28 @@ EXTRAS ?= opencl-cpu
 PYTEST_ARGS ?= -rsfE -n auto --maxprocesses 4
 
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+# Compiling every module takes as long as the rest of an install, so Python compiles those it uses.
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
 COMMA := ,
 # A stamp's name holds the extras, so that asking for others installs them.
 RUNTIME := $(VENV)/installed-$(subst $(COMMA),-,$(EXTRAS))
+TOOLS := $(RUNTIME)+dev
 DEVICE ?= $(shell $(BIN)/python -c "import gausskit; print(gausskit.devices()[0].id)")
 
-.PHONY: demo test lint bench clean
+.PHONY: demo setup test lint bench clean
 
 demo: $(RUNTIME)
 	$(BIN)/gausskit devices
 	$(BIN)/gausskit solve examples/demo/bridge.mtx examples/demo/supply.mtx --timing --device $(DEVICE)
 	$(BIN)/gausskit inv examples/demo/bridge.mtx --timing --device $(DEVICE)
 
-test: $(RUNTIME) $(VENV)/installed-dev
+setup: $(TOOLS)
+
+test: $(TOOLS)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
-lint: $(VENV)/installed-dev
+lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -41,6 +46,6 @@ $(RUNTIME): pyproject.toml $(VENV)/pyvenv.cfg
 	$(INSTALL) ".$(if $(EXTRAS),[$(EXTRAS)])"
 	@touch $@
 
-$(VENV)/installed-dev: pyproject.toml $(VENV)/pyvenv.cfg
-	$(INSTALL) ".[dev]"
-	@touch $@
+$(TOOLS): pyproject.toml $(VENV)/pyvenv.cfg
+	$(INSTALL) ".[dev$(if $(EXTRAS),$(COMMA)$(EXTRAS))]"
+	@touch $(RUNTIME) $@
