@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
 
+@lru_cache(maxsize=256)
 def packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides, in elements, of a row-major array with no gaps."""
     strides = []

@@ -86,6 +86,7 @@ class CudaKernel(Kernel):
         self._device = device
         self._group = group
         self._dynamic_local = dynamic_local
+        self._layout: struct.Struct | None = None
         # Never unloaded: a device keeps its kernels for the life of the process.
         self._function = driver.moduleGetFunction(driver.moduleLoadData(binary), name)
         self.max_group = driver.funcGetAttribute(_MAX_THREADS_PER_BLOCK, self._function)
@@ -102,21 +103,17 @@ class CudaKernel(Kernel):
     ) -> None:
         if 0 in groups:
             return
-        layout = ""
+        # Every launch of a kernel has the same types of argument.
+        layout = self._layout = self._layout or struct.Struct("".join(map(_format_of, arguments)))
         values: list[Any] = []
         for argument in arguments:
-            if isinstance(argument, Array):
-                layout += "Qq"
+            if type(argument) is Array:
                 values += (argument.buffer.ptr, argument.offset)
-            elif isinstance(argument, bytes):
-                layout += f"0q{len(argument)}s"
-                values.append(argument)
             else:
-                layout += "q" if isinstance(argument, int) else argument.dtype.char
                 values.append(argument)
         device = self._device
-        struct.pack_into(layout, device._parameters, 0, *values)
-        device._parameter_bytes.value = struct.calcsize(layout)
+        layout.pack_into(device._parameters, 0, *values)
+        device._parameter_bytes.value = layout.size
         driver.launchKernel(
             self._function,
             *(*groups, 1, 1)[:3],
@@ -126,6 +123,14 @@ class CudaKernel(Kernel):
             0,
             device._launch_options_address,
         )
+
+
+def _format_of(argument: Argument) -> str:
+    if isinstance(argument, Array):
+        return "Qq"
+    if isinstance(argument, bytes):
+        return f"0q{len(argument)}s"
+    return "q" if isinstance(argument, int) else argument.dtype.char
 
 
 class CudaDevice(Device):
@@ -138,6 +143,7 @@ class CudaDevice(Device):
         self._lane = 0
         self._own_streams: list[Any] = []
         self._recording = False
+        self._is_idle = True
         self._callers_ordinal = ordinal
         self._borrowed_stream: Any = None
         self._parameters = ctypes.create_string_buffer(_MOST_PARAMETER_BYTES)
@@ -157,12 +163,14 @@ class CudaDevice(Device):
     @property
     def stream(self) -> int:
         """The handle of the stream that commands go to now."""
+        self._is_idle = False
         return self._lanes[self._lane]
 
     def launch_stream(self) -> int:
         """``stream``, for a command that counts as kernel time."""
         if not self._recording:
             self._enter_phase("kernel")
+        self._is_idle = False
         return self._lanes[self._lane]
 
     @cached_property
@@ -225,6 +233,7 @@ class CudaDevice(Device):
     def finish(self, event: Any = None) -> None:
         if event is None:
             runtime.streamSynchronize(self.stream)
+            self._is_idle = not self._lane
         else:
             event.synchronize()
 
@@ -259,7 +268,8 @@ class CudaDevice(Device):
 
     def _end(self) -> None:
         try:
-            runtime.eventRecord(self._last_session.ptr, self._lanes[0])
+            if not self._is_idle:
+                runtime.eventRecord(self._last_session.ptr, self._lanes[0])
         finally:
             if self._borrowed_stream is not None:
                 self._borrowed_stream.__exit__(None, None, None)

@@ -9,16 +9,23 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.interop import NUMPY, Home, home_of
 from gausskit.device.selection import DeviceChoice, open_device
 from gausskit.errors import DeviceMemoryError
-from gausskit.linalg import placement, stacks, streaming
+from gausskit.linalg import placement, shortcut, stacks, streaming
 from gausskit.linalg.complaints import Culprits, Index
 from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Progress
-from gausskit.linalg.summary import LARGEST_BATCH, summaries_of, trouble_in, trouble_in_summary
-from gausskit.linalg.tasks import Task
+from gausskit.linalg.summary import (
+    LARGEST_BATCH,
+    Trouble,
+    summaries_of,
+    trouble_in,
+    trouble_in_summary,
+)
+from gausskit.linalg.tasks import Inverse, Solution, Task
 from gausskit.resume import Checkpointer
 
 
@@ -35,6 +42,11 @@ class Call(NamedTuple):
     # Where these matrices start in a Dask array.
     origin: Index = ()
 
+    @property
+    def is_plain(self) -> bool:
+        extras = self.precision, self.progress, self.checkpoint
+        return self.strict and self.out is None and extras == (None, None, None)
+
 
 def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any], str]:
     """The outputs as the caller's kind of array, and the name of the device that made them."""
@@ -43,7 +55,15 @@ def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any],
 
         return lazy.run(kind, values, call)
     home = home_of(*values)
-    task = kind([home.view(value) for value in values], call.precision)
+    operands = [home.view(value) for value in values]
+    if home.device is not None and kind in (Inverse, Solution) and call.is_plain:
+        chosen = cast(Device, home.choose(call.device))
+        if launch := shortcut.find(chosen, operands):
+            answer, trouble = launch(home, cast(Array, operands[0]), cast(Array, operands[-1]))
+            if trouble:
+                _complain(kind(operands, None), home, chosen, trouble, call)
+            return [answer], chosen.info.id
+    task = kind(operands, call.precision)
     if call.out is not None:
         _check_out(call.out, home, task)
     if call.checkpoint is not None and home.device is not None:
@@ -112,7 +132,7 @@ def run_whole(home: Home, task: Task, device: Device | None, call: Call) -> list
         if arrays[given].size > LARGEST_BATCH:
             trouble = trouble_in(*map(device.to_host, arrays[given:]))
         if trouble:
-            task.complain(device, Culprits(trouble, task.batch, call.origin))
+            _complain(task, home, device, trouble, call)
     return outputs
 
 
@@ -136,6 +156,11 @@ def _conclude(
     if call.strict and arrays[given].any() and (trouble := trouble_in(*arrays[given:])):
         task.complain(device, Culprits(trouble, task.batch, call.origin))
     return [home.give(None, array) for array in arrays[:given]]
+
+
+def _complain(task: Task, home: Home, device: Device, trouble: Trouble, call: Call) -> None:
+    with device.session(home.queue):
+        task.complain(device, Culprits(trouble, task.batch, call.origin))
 
 
 def _given(task: Task, call: Call) -> int:

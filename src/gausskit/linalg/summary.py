@@ -46,6 +46,8 @@ def trouble_in(status: ArrayLike, rcond: ArrayLike | None = None) -> Trouble | N
 
 def trouble_in_summary(words: list[int], dtype: np.dtype[Any]) -> Trouble | None:
     """``dtype`` is the matrices'."""
+    if not any(words):
+        return None
     for status in (3, 2, 1):
         start = _TALLIES + (status - 1) * (1 + _NAMED)
         if matrices := words[start]:

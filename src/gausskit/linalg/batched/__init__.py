@@ -29,6 +29,15 @@ def workspace_bytes(device: Device, dtype: np.dtype[Any], count: int, n: int, k:
     return plan.workspace_bytes(count * shares) + verdict_bytes
 
 
+def single_launch(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> Plan | None:
+    """The plan for packed solves, or inverses if ``k`` is 0, where one launch does them all."""
+    if not supports(device, dtype, n):
+        return None
+    operation = Operation.SOLVE if k else Operation.INVERT
+    plan = _plan(device, device.tuning.revision, dtype, n, operation, True, k > 1, k > 0)
+    return plan if count <= plan.most_at_once(k or n) and plan.shares(count, k) == 1 else None
+
+
 def invert(device: Device, a: Array, out: Array, verdicts: Verdicts) -> None:
     plan = _plan_for(device, a, Operation.INVERT)
     plan(a, a, out, out, verdicts.status, verdicts.rcond, verdicts.summary)

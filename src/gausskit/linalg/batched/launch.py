@@ -49,6 +49,11 @@ class Plan:
         places = self._device.limits.compute_units * groups * self.layout.problems
         return max(min(affordable, places // count, _MOST_SHARES), 1)
 
+    def most_at_once(self, sides: int) -> int:
+        """How many matrices one launch takes."""
+        budget = _CPU_LAUNCH_WORK if self._on_cpu else _LAUNCH_WORK
+        return budget // (self._n * self._n * (self._n + sides) + _PROBLEM_WORK) or 1
+
     def workspace_bytes(self, problems: int) -> int:
         if not self._on_cpu:
             return 0
@@ -66,9 +71,8 @@ class Plan:
         shares: int = 1,
     ) -> None:
         """Arrays that the operation has no use for may be any others of that rank or more."""
-        count, n, sides = out.shape
-        budget = _CPU_LAUNCH_WORK if self._on_cpu else _LAUNCH_WORK
-        at_once = max(budget // (n * n * (n + sides) + _PROBLEM_WORK), 1)
+        count, _, sides = out.shape
+        at_once = self.most_at_once(sides)
         if count <= at_once:
             self._launch(a, b, out, order, status, rcond, summary, shares)
             return

@@ -2,7 +2,8 @@
 //
 // A kernel is built for one OPERATION. Its unit of work is a problem: one matrix, with one of the
 // `shares` into which its right-hand sides are dealt like cards. There is one share unless few
-// matrices have many right-hand sides. Verdicts are written by problem.
+// matrices have many right-hand sides. Verdicts are written by problem, and only to the summary
+// if `status_step` is zero.
 
 #include "../../kernels/status.cl"
 
@@ -113,8 +114,10 @@ FUNCTION void report(const Job *job, index_t problem, uint trouble, real weights
     real rcond = trouble == NOT_FINITE ? (real)NAN : 0;
     if (trouble == OK && weights > 0) rcond = fmin(WEIGHT * WEIGHT / weights, (real)1);
     const uint status = trouble == OK && rcond < REAL_EPSILON ? ILL_CONDITIONED : trouble;
-    job->status[problem] = status;
-    job->rcond[problem] = rcond;
+    if (job->status_step) {
+        job->status[problem] = status;
+        job->rcond[problem] = rcond;
+    }
     summarise(job->summary, job->first + problem, status, rcond);
 }
 

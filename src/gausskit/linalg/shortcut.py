@@ -1,0 +1,78 @@
+"""The plain `inv` or `solve` of small matrices that lie packed on a device, as one prepared launch.
+
+Such a kernel passes over a gigabyte in a third of a millisecond, so the general path's decisions
+would be a good part of the call. They depend only on the operands' layout, and are made once here.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gausskit.device.array import Array, packed_strides
+from gausskit.device.contract import Device
+from gausskit.device.interop import Home, Operand
+from gausskit.linalg import batched
+from gausskit.linalg.batched.launch import Plan
+from gausskit.linalg.shapes import Shape
+from gausskit.linalg.summary import Trouble, summaries_of, trouble_in_summary
+
+# An array's type, shape and strides.
+Layout = tuple[np.dtype[Any], Shape, Shape]
+
+
+class Shortcut:
+    def __init__(self, device: Device, plan: Plan, a: Shape, answer: Shape, sides: int) -> None:
+        count, n = prod(a[:-2]), a[-1]
+        self._device, self._plan, self._summaries = device, plan, summaries_of(device)
+        self._matrices = _packed((count, n, n))
+        self._columns = _packed((count, n, sides))
+        self._answer = _packed(answer)
+        ignored = self._summaries.ignored
+        # A stride of zero tells the kernel that nobody wants each matrix's verdict.
+        self._no_verdicts = Array(ignored.buffer, ignored.dtype, (count,), (0,))
+
+    def __call__(self, home: Home, a: Array, b: Array) -> tuple[Any, Trouble | None]:
+        """The answer as the caller's kind of array. For an inverse ``b`` is ``a``."""
+        device, dtype, none = self._device, a.dtype, self._no_verdicts
+        with device.session(home.queue):
+            summary = self._summaries.take()
+            out = device.empty(self._columns[0], dtype)
+            a = Array(a.buffer, dtype, *self._matrices, a.offset)
+            b = Array(b.buffer, dtype, *self._columns, b.offset)
+            self._plan(a, b, out, out, none, none, summary)
+            answer = home.give(device, Array(out.buffer, dtype, *self._answer))
+            return answer, trouble_in_summary(self._summaries.redeem(summary), dtype)
+
+
+def find(device: Device, operands: Sequence[Operand]) -> Shortcut | None:
+    """For an inverse's one operand or a solve's two. None sends the call down the general path."""
+    layouts = []
+    for operand in operands:
+        if type(operand) is not Array:
+            return None
+        layouts.append((operand.dtype, operand.shape, operand.strides))
+    return _prepare(device, device.tuning.revision, *layouts)
+
+
+@lru_cache(maxsize=256)
+def _prepare(device: Device, revision: int, *layouts: Layout) -> Shortcut | None:
+    """``revision`` is there to be part of the key."""
+    dtype, a, _ = layouts[0]
+    b = layouts[-1][1]
+    is_regular = dtype.char in "fdFD" and dtype.isnative and len(a) >= 2 and a[-1] == a[-2]
+    is_paired = b[:-1] == a[:-1] or (len(a) == 2 and b == a[:1])
+    if not (is_regular and is_paired) or 0 in b:
+        return None
+    if any(layout[0] != dtype or not Array(None, *layout).is_packed for layout in layouts):
+        return None
+    count, n = prod(a[:-2]), a[-1]
+    sides = prod(b) // (count * n)
+    plan = batched.single_launch(device, dtype, count, n, sides if layouts[1:] else 0)
+    return None if plan is None else Shortcut(device, plan, a, b, sides)
+
+
+def _packed(shape: Shape) -> tuple[Shape, Shape]:
+    return shape, packed_strides(shape)

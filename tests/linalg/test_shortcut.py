@@ -1,0 +1,75 @@
+"""Plain calls on packed device arrays take one prepared launch, with the general path's results."""
+
+import numpy as np
+import pytest
+from linalg.support import noise, regular
+from scipy.linalg import LinAlgWarning
+
+import gausskit as gk
+from gausskit.device.native import native
+from gausskit.linalg import shortcut
+
+
+@pytest.fixture
+def put(device):
+    def upload(host):
+        with device.session():
+            return native(device, device.to_device(host))
+
+    return upload
+
+
+@pytest.fixture
+def taken(monkeypatch):
+    found, find = [], shortcut.find
+    monkeypatch.setattr(shortcut, "find", lambda *call: found.append(find(*call)) or found[-1])
+    return lambda: found[-1] is not None
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape", "is_taken"),
+    [
+        ((3, 3), None, True),
+        ((2, 70, 3, 3), None, True),
+        ((3, 3), (3,), True),
+        ((2, 70, 3, 3), (2, 70, 3, 2), True),
+        ((3, 3, 3), (3,), False),
+        ((3, 3, 3), (3, 3), False),
+        ((1, 3, 3), (4, 3, 1), False),
+        ((3, 3), (3, 500), False),
+        ((0, 3, 3), None, False),
+    ],
+    ids=str,
+)
+def test_the_answer_is_that_of_the_general_path(device, put, taken, a_shape, b_shape, is_taken):
+    operands = [put(regular(a_shape))] + ([put(noise(b_shape))] if b_shape else [])
+    plain, general = (gk.solve, gk.solve_ex) if b_shape else (gk.inv, gk.inv_ex)
+    answer = plain(*operands, device=device).get()
+    assert taken() == is_taken
+    np.testing.assert_array_equal(
+        answer, general(*operands, device=device).value.get(), strict=True
+    )
+
+
+def test_a_slice_keeps_its_offset(device, put, taken):
+    a = regular((9, 3, 3))
+    answer = gk.inv(put(a)[4:7], device=device).get()
+    assert taken()
+    np.testing.assert_array_equal(answer, gk.inv(put(a), device=device).get()[4:7])
+
+
+def test_bad_matrices_are_named_and_leave_no_trace(device, put, taken):
+    a = regular((2, 70, 3, 3))
+    good = put(a)
+    a[1, 3] = np.diag([1, 1, 1e-20])
+    with pytest.warns(LinAlgWarning, match=r"matrix \[1, 3\].*rcond = 1e-20"):
+        gk.inv(put(a), device=device)
+    a[1, 69, :, 1] = 0
+    with pytest.raises(np.linalg.LinAlgError, match=r"matrix \[1, 69\].*column 2"):
+        gk.inv(put(a), device=device)
+    b = noise((2, 70, 3, 1))
+    b[0, 5, 2] = np.nan
+    with pytest.raises(ValueError, match=r"matrix \[0, 5\]"):
+        gk.solve(good, put(b), device=device)
+    assert taken()
+    assert np.isfinite(gk.inv(good, device=device).get()).all()
