@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gausskit import DeviceError
-from gausskit.device import copying, timing
+from gausskit.device import copying, staging, timing
 from gausskit.device.contract import URGENT_LANE
 
 AXPY = """
@@ -139,3 +139,27 @@ def test_oclgrind_reports_a_planted_race(oclgrind_log, kernel_file):
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_prelude_is_cuda_too(nvrtc, kernel_file, dtype):
     assert "axpy" in nvrtc(kernel_file(AXPY), dtype=np.dtype(dtype), group=32)
+
+
+@pytest.mark.parametrize("size", [128, 129, 191, 1000])
+def test_large_transfers_go_in_pieces(device, monkeypatch, size):
+    monkeypatch.setattr(staging, "PIECE_BYTES", 256)
+    host = np.arange(2 * size, dtype=np.float32).reshape(size, 2)[:, 1]
+    plainly = np.empty_like(host)
+    with device.session():
+        array = device.to_device(host)
+        device.download(plainly, array)
+        np.testing.assert_array_equal(plainly, host)
+        np.testing.assert_array_equal(device.to_host(array[1:]), host[1:])
+
+
+def test_pinned_memory_is_reused_only_when_its_last_view_is_gone(device):
+    with device.session():
+        view = device.pinned((3, 5000), np.float64)[1]
+        view[:], address = 1, view.base.ctypes.data
+        other = device.pinned((3, 5000), np.float64)
+        other[:] = 2
+        assert (view == 1).all()
+        del view
+        if device.info.backend == "opencl":
+            assert device.pinned((3, 5000), np.float64).ctypes.data == address

@@ -18,6 +18,7 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -25,7 +26,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gausskit.device import source, timing
+from gausskit.device import source, staging, timing
 from gausskit.device.array import Array, packed_strides
 from gausskit.device.info import DeviceInfo, Limits
 from gausskit.device.tuning import Tuning
@@ -190,7 +191,7 @@ class Device(ABC):
 
     @abstractmethod
     def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """Page-locked host memory, for fast transfers that overlap with kernels."""
+        """Pooled page-locked memory, for fast transfers that overlap with kernels."""
 
     # Transfers: between packed arrays of one type and size. device.copying has the general copy.
 
@@ -208,13 +209,23 @@ class Device(ABC):
             self._end_phase()
 
     def to_device(self, host: NDArray[Any]) -> Array:
-        array = self.empty(host.shape, host.dtype)
-        self.upload(array, np.ascontiguousarray(host))
+        array, host = self.empty(host.shape, host.dtype), np.ascontiguousarray(host)
+        if halves := self._staging_for(array):
+            self._enter_phase("upload")
+            staging.upload(array, host, halves, partial(self._upload, wait=False), self.finish)
+            self._end_phase()
+        else:
+            self.upload(array, host)
         return array
 
     def to_host(self, array: Array) -> NDArray[Any]:
         host = np.empty(array.shape, array.dtype)
-        self.download(host, array)
+        if halves := self._staging_for(array):
+            self._enter_phase("download")
+            staging.download(host, array, halves, partial(self._download, wait=False), self.finish)
+            self._end_phase()
+        else:
+            self.download(host, array)
         return host
 
     @abstractmethod
@@ -313,6 +324,13 @@ class Device(ABC):
 
     def __str__(self) -> str:
         return f"{self.info.id} ({self.info.name})"
+
+    def _staging_for(self, array: Array) -> list[NDArray[Any]]:
+        """Two pieces of pinned memory, if moving this array through them pays."""
+        if self.limits.cpu_kernels or array.nbytes < 2 * staging.PIECE_BYTES:
+            return []
+        shape = (staging.PIECE_BYTES // array.dtype.itemsize,)
+        return [self.pinned(shape, array.dtype) for _ in range(2)]
 
     def _enter_phase(self, name: str) -> None:
         """Charge the next commands to a field of the open timing record, if there is one."""

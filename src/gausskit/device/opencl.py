@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import struct
 import time
+import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from math import prod
@@ -88,6 +90,7 @@ class OpenCLDevice(Device):
         self.context = cl.Context([handle]) if context is None else context
         self.default_queue = cl.CommandQueue(self.context, handle)
         self._pool = MemoryPool(ImmediateAllocator(self.default_queue))
+        self._idle_pinned: defaultdict[int, list[NDArray[Any]]] = defaultdict(list)
         self._lanes = {0: self.default_queue}
         self._lane = 0
         self._unordered_queue: Any = None
@@ -112,8 +115,16 @@ class OpenCLDevice(Device):
         return int(self.info.memory - self._pool.active_bytes)
 
     def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        flat = self._map(self.default_queue, self.mappable((max(prod(shape), 1),), dtype))[0]
-        return flat[: prod(shape)].reshape(shape)
+        # Locking pages takes longer than several transfers through them, so blocks are reused.
+        nbytes = 1 << (prod(shape) * np.dtype(dtype).itemsize - 1).bit_length()
+        idle = self._idle_pinned[nbytes]
+        block = (
+            idle.pop() if idle else self._map(self.default_queue, self.mappable((nbytes,), "B"))[0]
+        )
+        # Through a memoryview, so that views keep the lease alive and not just the block.
+        lease = np.frombuffer(block.data, dtype, prod(shape))
+        weakref.finalize(lease, idle.append, block).atexit = False
+        return lease.reshape(shape)
 
     def mappable(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         dtype = np.dtype(dtype)
@@ -226,6 +237,8 @@ class OpenCLDevice(Device):
 
     def _trim_pool(self) -> None:
         self._pool.free_held()
+        for idle in self._idle_pinned.values():
+            idle.clear()
 
     def _upload(self, target: Array, host: NDArray[Any], wait: bool) -> None:
         start = target.offset * target.dtype.itemsize

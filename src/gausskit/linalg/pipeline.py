@@ -5,23 +5,18 @@ the previous one's results out of it. Each transfer has a queue of its own, and 
 has two halves that take turns.
 """
 
-import os
 from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-
-import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
+from gausskit.device.staging import Copiers
 from gausskit.linalg.chunks import Chunk
 from gausskit.linalg.host import Stack
 from gausskit.linalg.tasks import Task
 
 # Clear of the lanes that the engines use.
 _UPLOADS, _DOWNLOADS = 8, 9
-# One core copies at a fraction of the bus's speed.
-_MOST_COPIERS = 8
 
 
 class Pipeline:
@@ -31,8 +26,7 @@ class Pipeline:
         self, device: Device, task: Task, largest: Chunk, results: Sequence[Stack]
     ) -> None:
         self._device, self._task, self._results = device, task, results
-        self._copiers = min(os.cpu_count() or 1, _MOST_COPIERS)
-        self._pool = ThreadPoolExecutor(self._copiers)
+        self._copiers = Copiers()
         self._inlets = [
             [
                 (device.pinned((view.size,), task.dtype), device.empty((view.size,), task.dtype))
@@ -66,7 +60,7 @@ class Pipeline:
             for chunk, landed, event, _ in under_way:
                 yield self._collect(chunk, landed, event)
         finally:
-            self._pool.shutdown()
+            self._copiers.shutdown()
             for lane in (_UPLOADS, 0, _DOWNLOADS):
                 with device.lane(lane):
                     device.finish()
@@ -81,7 +75,7 @@ class Pipeline:
                 staging, buffer = self._inlets[number][0]
                 staging = staging[: view.size].reshape(view.shape)
                 target = buffer[: view.size].reshape(*view.shape)
-                self._copy(staging, view)
+                self._copiers.copy(staging, view)
                 device.upload(target, staging, wait=False)
                 self._uploaded[number] = view, target
             uploaded = device.mark()
@@ -102,10 +96,5 @@ class Pipeline:
     def _collect(self, chunk: Chunk, landed: Sequence[Stack], event: Any) -> Chunk:
         self._device.finish(event)
         for result, staging in zip(self._results, landed, strict=True):
-            self._copy(result[chunk.start : chunk.stop], staging)
+            self._copiers.copy(result[chunk.start : chunk.stop], staging)
         return chunk
-
-    def _copy(self, target: Stack, origin: Stack) -> None:
-        axis = next((axis for axis, extent in enumerate(target.shape) if extent > 1), 0)
-        pieces = (np.array_split(array, self._copiers, axis) for array in (target, origin))
-        list(self._pool.map(np.copyto, *pieces))
