@@ -29,9 +29,10 @@ def test_small_input_starts_no_driver():
     subprocess.run([sys.executable, "-c", SMALL_CALLS], check=True)
 
 
-def pretend(monkeypatch, *, is_gpu, started):
+def pretend(monkeypatch, *, is_gpu, started, arch=0):
     info = dataclasses.replace(selection.host_info(), is_gpu=is_gpu)
-    device = SimpleNamespace(info=info, limits=SimpleNamespace(compute_units=100))
+    limits = SimpleNamespace(compute_units=100, nvidia_arch=arch)
+    device = SimpleNamespace(info=info, limits=limits)
     monkeypatch.setattr(selection, "best_device", lambda float64: device)
     monkeypatch.setattr(selection, "driver_started", lambda: started)
     monkeypatch.setattr(placement, "_host_seconds_spent", 0.0)
@@ -53,6 +54,14 @@ def pretend(monkeypatch, *, is_gpu, started):
 def test_choice_by_size(monkeypatch, is_gpu, count, n, on_device):
     device = pretend(monkeypatch, is_gpu=is_gpu, started=True)
     assert (placement.choose_automatically(DOUBLE, count, n, 0) is device) == on_device
+
+
+@pytest.mark.parametrize(("arch", "on_device"), [(90, True), (89, False)])
+def test_many_cores_beat_only_a_card_with_slow_float64(monkeypatch, arch, on_device):
+    device = pretend(monkeypatch, is_gpu=True, started=True, arch=arch)
+    monkeypatch.setattr(placement.os, "cpu_count", lambda: 16)
+    for k in (0, 1):
+        assert (placement.choose_automatically(DOUBLE, 1, 4096, k) is device) == on_device
 
 
 def test_only_noticeable_calls_add_up_to_starting_a_driver(monkeypatch):

@@ -11,6 +11,7 @@ import numpy as np
 
 from gausskit.device import selection
 from gausskit.device.contract import Device
+from gausskit.device.info import Limits
 from gausskit.errors import DeviceError
 
 # Seconds of the host's work. Less than this is not worth a kernel that may need building.
@@ -24,6 +25,8 @@ _host_seconds_spent = 0.0
 _HOST_FLOPS_PER_CORE = 30e9
 _GPU_FLOPS_PER_UNIT = 50e9
 _GPU_DOUBLE_SLOWDOWN = 16
+# NVIDIA's cards for data centres: P100, V100, A100, H100 and B200.
+_ARCHS_WITH_FAST_DOUBLE = (60, 70, 80, 90, 100)
 _TRANSFER_BYTES_PER_SECOND = 6e9
 _GPU_SECONDS_PER_COLUMN = 5e-6
 # Beyond this order LAPACK beats our kernels on a CPU.
@@ -61,13 +64,17 @@ def choose_automatically(dtype: np.dtype[Any], count: int, n: int, k: int) -> De
     if not device.info.is_gpu:
         return device if n <= _LARGEST_FOR_CPU_KERNELS else None
     moved = count * n * (n + (2 * k or n)) * dtype.itemsize
-    rate = device.limits.compute_units * _GPU_FLOPS_PER_UNIT
     on_gpu = (
         moved / _TRANSFER_BYTES_PER_SECOND
-        + flops / rate * (_GPU_DOUBLE_SLOWDOWN if double else 1)
+        + flops / _flops_of(device.limits, double=double)
         + n * _GPU_SECONDS_PER_COLUMN
     )
     return device if on_gpu < on_host else None
+
+
+def _flops_of(gpu: Limits, *, double: bool) -> float:
+    is_slow = double and gpu.nvidia_arch not in _ARCHS_WITH_FAST_DOUBLE
+    return gpu.compute_units * _GPU_FLOPS_PER_UNIT / (_GPU_DOUBLE_SLOWDOWN if is_slow else 1)
 
 
 def check_suits(
