@@ -15,7 +15,7 @@ _ROUNDS_ON_A_GPU = 8
 def wall_time(call: Callable[[], Any], budget: float, *, warm_ups: int = 1) -> tuple[float, Any]:
     """The median seconds of `call`, which must wait for its work, and its last result.
 
-    It repeats for `budget` seconds, and three times unless one call alone takes longer than that.
+    It repeats for `budget` seconds, and three times unless one call takes ten times as long.
     """
     for _ in range(warm_ups):
         call()
@@ -48,5 +48,5 @@ def device_time(device: Device, commands: Callable[[], None], budget: float) -> 
 
 def _too_few(samples: list[float], budget: float) -> bool:
     if len(samples) < _FEWEST_REPEATS:
-        return not samples or samples[0] < budget
+        return not samples or samples[0] < 10 * budget
     return sum(samples) < budget and len(samples) < _MOST_REPEATS

@@ -27,8 +27,9 @@ KERNEL fill(ARRAY(uint, target), index_t columns, index_t pitch, uint seed)
     const index_t row = group_id(1), width = group_count(0) * group_size(0) * WORDS;
     UNROLL for (int store = 0; store < FILLS; store++) {
         const index_t column = COLUMN + store * width;
+        // Indexed by vectors: from the address of a word, NVIDIA's compiler makes four stores.
         if (column < columns)
-            *(GLOBAL words *)(target + row * pitch + column) =
+            ((GLOBAL words *)target)[(row * pitch + column) / WORDS] =
                 count_from(seed + (uint)(row * columns + column));
     }
 }
