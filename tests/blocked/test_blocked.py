@@ -225,7 +225,9 @@ def test_tensor_products_meet_the_same_ratios(device):
         pytest.skip("CUDA only")
     rng = np.random.default_rng(3)
     a, b = lapack.random(rng, (1, 2100, 2100), F32), lapack.random(rng, (1, 2100, 1), F32)
-    inverse = run(device, "invert", a, tensor=True)[0]
-    assert (inverse != run(device, "invert", a)[0]).any()
-    assert inverse_ratio(a, inverse) < 30
-    check_solution(a, b, run(device, "solve", a, b, tensor=True)[0])
+    # Blocks as wide as a far larger matrix gets: shallow products stay off the tensor cores.
+    with device.tuning.trying("blocked", {"block_fraction": 1}):
+        inverse = run(device, "invert", a, tensor=True)[0]
+        assert (inverse != run(device, "invert", a)[0]).any()
+        assert inverse_ratio(a, inverse) < 30
+        check_solution(a, b, run(device, "solve", a, b, tensor=True)[0])

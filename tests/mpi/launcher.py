@@ -19,7 +19,7 @@ _ENVIRONMENT = {
     "HYDRA_IFACE": "lo" if sys.platform == "linux" else "lo0",
     "UCX_TLS": "self,sm",
     "FI_PROVIDER": "shm",
-    "OMPI_MCA_btl": "self,sm",
+    "OMPI_MCA_btl": "self,vader",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OPENBLAS_NUM_THREADS": "1",
 }
