@@ -154,6 +154,8 @@ SEEDS = [
     b"2 2\n (1.0,2.0) (3.0,-4.0)\n (5,6) (7,8)\n",
     b"1.00e+00-2.00e+00\n  12-345\n",
     b"\tg\tg\n\ta\tb\nn\t\t\n1\t2\t3\n",
+    b"code,name,01,02\n01,x,1,2\n02,y,3,4\n",
+    b"r,,g,,h\ns,,1,2,1\nr,s,,,\ng,1,1,2,3\n,2,4,5,6\nh,1,7,8,9\n",
     b"2\n\n1 2\n3 4\n\n5 6\n\n7 8\n",
     b"%%MatrixMarket matrix coordinate complex hermitian\n%\n2 2 2\n1 1 1 0\n2 1 2.5D0 1\n",
     b"%%MatrixMarket matrix array real skew-symmetric\n3 3\n1\n2\n3\n",

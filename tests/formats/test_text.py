@@ -100,6 +100,11 @@ def test_spellings_of_one_matrix(load, content):
         ("id,a,b\n7,4.5,-1200.25\n9,1,0.002\n", ("7", "9"), COLUMNS),
         (",11,21\n11,4.5,-1200.25\n21,1,0.002\n", ("11", "21"), ("11", "21")),
         ("code,11,31G\n11,4.5,-1200.25\n31G,1,0.002\n", ("11", "31G"), ("11", "31G")),
+        ("code,01,02\n01,4.5,-1200.25\n02,1,0.002\n", ("01", "02"), ("01", "02")),
+        ("code,name,a,b\n01,x,4.5,-1200.25\n02,y,1,0.002\n", ("01 x", "02 y"), COLUMNS),
+        (",,1,2\n1,x,4.5,-1200.25\n2,y,1,0.002\n", ("1 x", "2 y"), ("1", "2")),
+        ("code,name,1,2\n1,x,4.5,-1200.25\n2,y,1,0.002\n", ("1 x", "2 y"), ("1", "2")),
+        (",,a,b\n,,1,2\nx,1,4.5,-1200.25\ny,2,1,0.002\n", ("x 1", "y 2"), COLUMNS),
         (",a,b\nNA,4.5,-1200.25\nEU,1,0.002\n", ("NA", "EU"), COLUMNS),
         ("Sector 1\t4.5\t-1200.25\nSector 2\t1\t0.002\n", ("Sector 1", "Sector 2"), None),
         ("iso,name,a,b\nDE,x,4.5,-1200.25\nFR,y,1,0.002\n", ("DE x", "FR y"), COLUMNS),
@@ -142,6 +147,9 @@ def test_labels(load, content, rows, columns):
         ("2\n1 2 3\n4 5 6\n", [[1, 2, 3], [4, 5, 6]]),
         ("0\n1.5\n2.5\n", [0, 1.5, 2.5]),
         ("1 2 | 3\n4 5 | 6\n", [[1, 2, 3], [4, 5, 6]]),
+        ("001 002\n002 004\n", [[1, 2], [2, 4]]),
+        ("n,,b,c\nx,1,0,0\ny,0,1,0\nz,0,0,1\n", EYE),
+        ("x,1,2\nx,3,4\n", [[1, 2], [3, 4]]),
         ("7\n", [[7]]),
     ],
     ids=repr,
@@ -176,6 +184,10 @@ def test_values(load, content, expected):
         ("1,2\n3,4\nSource: us\n", "line 3.*--last-line 2", {"last_line": 2}, [[1, 2], [3, 4]]),
         ("a,1,2\nb,3,4\nTotal,4,6\n", "--last-line 2", {"last_line": 2}, [[1, 2], [3, 4]]),
         ("a,b\n7,1,2\n9,3,4\n", "--label-columns 1", {"label_columns": 1}, [[1, 2], [3, 4]]),
+        ("k,a,b,c\n01,1,0,0\n02,0,1,0\n03,0,0,1\n", "columns 1", {"label_columns": 1}, EYE),
+        ("Row 1 1 2\nRow 2 3 4\n", "--label-columns 2", {"label_columns": 2}, [[1, 2], [3, 4]]),
+        ("n,k,a,b,c\nx,1,1,0,0\ny,2,0,1,0\nz,3,0,0,1\n", "columns 2", {"label_columns": 2}, EYE),
+        ("1.1,x,1,2\n1.2,y,3,4\n", "--label-columns 2", {"label_columns": 2}, [[1, 2], [3, 4]]),
         ("Run 7\n1 2\n3 4\n", "line 1.*--first-line 2", {"first_line": 2}, [[1, 2], [3, 4]]),
     ],
     ids=repr,
@@ -220,6 +232,9 @@ def test_numbers_in_other_spellings_never_pass_for_labels(load, cell):
         ("1 2\n3 4 5\n6 7 8\n", "line 1 has 2 cells"),
         ("a,b,c\n1,2,\n3,4,\n", r"line 2, column 3 \('c'\) is empty"),
         ("a,b\n1,2 kg\n3,4 kg\n", "line 2, column 2"),
+        (",g,g\n,a,b\nx,1,\ny,3,\n", "line 3, column 3.* is empty"),
+        ("1,kg,2,3\n4,kg,5,6\n", "line 1, column 2"),
+        ("South Korea 1 2\nJapan 3 4\n", "a label that has spaces needs double quotes"),
         ("1,5;2\n3.5;4\n", "line 2, column 1.*decimal mark"),
         ("12.345-123\n1 2\n", "line 1 has 1 cell"),
         ("3 3\n1 2 3\n4 5 6\n", "promises 3 rows"),
@@ -292,6 +307,21 @@ def test_what_pandas_writes(load, index, header, named, style):
     np.testing.assert_array_equal(values, matrix)
     names = tuple(labels or "012")
     assert (rows, columns) == (names if index else None, names if header else None)
+
+
+@pytest.mark.parametrize("names", [None, ["region", "sector"]], ids=str)
+@pytest.mark.parametrize(
+    ("writer", "sectors"), [("to_csv", "ab"), ("to_csv", (1, 2)), ("to_excel", "ab")], ids=str
+)
+def test_regions_by_sectors_as_pandas_writes_them(tmp_path, writer, sectors, names):
+    pandas = pytest.importorskip("pandas")
+    matrix = np.arange(16).reshape(4, 4) / 4
+    index = pandas.MultiIndex.from_product([["DE", "FR"], list(sectors)], names=names)
+    path = tmp_path / ("table.xlsx" if writer == "to_excel" else "table.csv")
+    getattr(pandas.DataFrame(matrix, index, index), writer)(path)
+    values, rows, columns = gk.load_table(path)
+    np.testing.assert_array_equal(values, matrix)
+    assert rows == columns == tuple(f"{region} {sector}" for region, sector in index)
 
 
 def test_standard_input(monkeypatch):

@@ -8,7 +8,7 @@ this waits until the table's shape is known.
 import re
 from collections.abc import Sequence
 
-from gausskit.formats.layout import Layout, counts_from
+from gausskit.formats.layout import Layout, all_differ, counts_from
 from gausskit.formats.numerals import Quoted, is_integer
 from gausskit.formats.table import FormatError, Hints, option
 
@@ -42,10 +42,13 @@ def has_counting_header(layout: Layout, shape: tuple[int, int], hints: Hints) ->
 
 def has_counting_labels(layout: Layout, shape: tuple[int, int], hints: Hints) -> bool:
     """Whether the first column that was read as values holds the rows' labels."""
-    if layout.start > layout.margin or hints.label_columns is not None or shape[1] < 2:
+    if hints.label_columns is not None or shape[1] < 2:
         return False
     rows = [row.cells[layout.start : layout.stop] for row in layout.rows if any(row.cells)]
     first, rest = [row[0] for row in rows], [cell for row in rows for cell in row[1:]]
+    if layout.start > layout.margin:
+        _refuse_codes_beside_names(layout, first, rest, shape, hints)
+        return False
     if layout.header and _INDEX_NAME.fullmatch(layout.header[0]):
         return all(map(is_integer, first))
     is_r = counts_from(first, 1) and all(isinstance(cell, Quoted) for cell in first)
@@ -65,6 +68,23 @@ def has_counting_labels(layout: Layout, shape: tuple[int, int], hints: Hints) ->
     return verdict
 
 
+def _refuse_codes_beside_names(
+    layout: Layout, first: list[str], rest: list[str], shape: tuple[int, int], hints: Hints
+) -> None:
+    """``DE, 1`` and ``Sector 1`` are labels whose second part passes for a value."""
+    names = [tuple(row.cells[: layout.start]) for row in layout.rows if any(row.cells)]
+    tells_apart = not all_differ(names) and all_differ([*zip(names, first, strict=True)])
+    if (tells_apart and shape[0] != shape[1] and all(map(is_integer, first))) or _may_be_codes(
+        first, rest, shape, (0, 1), hints, layout.header is not None
+    ):
+        depth = layout.start - layout.margin
+        raise FormatError(
+            f"from line {layout.rows[0].line} the column after the labels, which starts "
+            f"{', '.join(first[:3])}, may be part of them or values; pass "
+            f"{option('label_columns', depth + 1)} or {option('label_columns', depth)}"
+        )
+
+
 def _may_be_codes(
     cells: Sequence[str],
     others: Sequence[str],
@@ -77,7 +97,7 @@ def _may_be_codes(
 
     It takes two signs of three: that word, counting up, and fractions in all the other cells.
     """
-    if len(cells) < 2 or len(set(cells)) < len(cells) or not all(map(is_integer, cells)):
+    if len(cells) < 2 or not all_differ(cells) or not all(map(is_integer, cells)):
         return False
     signs = is_named + counts_from(cells, int(cells[0])) + (not any(map(is_integer, others)))
     rest = (shape[0] - cut[0], shape[1] - cut[1])

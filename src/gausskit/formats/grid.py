@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gausskit.formats.counters import has_counting_header, has_counting_labels
 from gausskit.formats.labels import unguard
-from gausskit.formats.layout import Layout, filled_width, is_remark
+from gausskit.formats.layout import Layout, all_differ, carry_on, filled_width, is_remark
 from gausskit.formats.memory import require_array, require_memory
 from gausskit.formats.numerals import Kind, Quoted, classify, is_number, parse_number
 from gausskit.formats.splitting import Row
@@ -43,6 +43,7 @@ class Grid:
         self._count = 0
         self._expected_rows = expected_rows
         self._labels: list[str] = []
+        self._label_parts: list[list[str]] = []  # if there are several columns of them
         self._lines = [0, 0]  # of the last two rows
         self._used_width = 0
         self._empty_rows = 0
@@ -67,7 +68,9 @@ class Grid:
             converted.append(self._convert(row))
             if self.labelled:
                 label = row.cells[self.layout.margin : self.layout.start]
-                self._labels.append(" ".join(filter(None, label)))
+                self._labels.append(_join(label))
+                if len(label) > 1:
+                    self._label_parts.append(label)
             self._lines = [self._lines[1], row.line]
         self._store(converted)
 
@@ -80,7 +83,7 @@ class Grid:
                 f"the line above line {layout.rows[0].line} promises {layout.promised_rows} rows, "
                 f"but there are {len(values)}; the file is cut short, or that line lacks values"
             )
-        rows = self._labels if self.labelled else None
+        rows = self._row_labels() if self.labelled else None
         columns = layout.header and layout.header[layout.start - layout.margin :][: self.width]
         if columns is None:
             values = values[:, : max(self._used_width, 1)]
@@ -103,6 +106,13 @@ class Grid:
             delimiter=self.delimiter,
             decimal=self.decimal,
         )
+
+    def _row_labels(self) -> list[str]:
+        """Labels that repeat take in the name of their group, which may stand on its first row."""
+        if not self._label_parts or all_differ(self._labels):
+            return self._labels
+        *groups, names = zip(*self._label_parts, strict=True)
+        return [*map(_join, zip(*map(carry_on, groups), names, strict=True))]
 
     def _plain(self, label: str) -> str:
         return str(label) if self.delimiter is None else unguard(label)
@@ -158,6 +168,8 @@ class Grid:
         advice = "check that the file is whole and no value is missing"
         if more := self._advice_on_row(row):
             advice += f"; {more}"
+        if self.delimiter == " " and self.labelled:
+            advice += "; a label that has spaces needs double quotes"
         if self.delimiter == "," and not words:
             advice += f"; if its commas are decimal marks, pass {option('decimal', ',')}"
             advice += f", or if they group thousands, {option('delimiter', 'space')}"
@@ -186,7 +198,8 @@ class Grid:
         is_word = classify(cell) is Kind.WORD
         if re.fullmatch(r"\(.*\d\)|.*\d-", cell):
             remedies.append("a negative number needs its minus sign in front")
-        if is_word and column == layout.start:
+        follows_code = column == layout.start + 1 and row.line == layout.rows[0].line
+        if is_word and (column == layout.start or (follows_code and self.width > 2)):
             labels = option("label_columns", column - layout.margin + 1)
             remedies.append(f"if this column holds labels, pass {labels}")
         # One bad cell among good ones is just that, unless it is in a first row that may be names.
@@ -222,6 +235,10 @@ class Grid:
                     f"{option('last_line', above)} to leave it out, or "
                     f"{option('last_line', last)} to keep it"
                 )
+
+
+def _join(parts: Iterable[str]) -> str:
+    return " ".join(filter(None, parts))
 
 
 def _spell(counts: NDArray[Any]) -> list[str]:

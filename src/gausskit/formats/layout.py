@@ -5,7 +5,7 @@ values, and one that is no number is an error that names the option to set it as
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -44,7 +44,17 @@ def is_remark(cell: str) -> bool:
 
 
 def counts_from(cells: Sequence[str], first: int) -> bool:
-    return all(cell == str(number) for number, cell in enumerate(cells, first))
+    return all(cell == str(number).zfill(len(cell)) for number, cell in enumerate(cells, first))
+
+
+def all_differ(cells: Sequence[object]) -> bool:
+    return len(set(cells)) == len(cells)
+
+
+def carry_on(cells: Iterable[str]) -> list[str]:
+    """Fill each gap with the cell before it, as a merged cell covers those that follow."""
+    last = ""
+    return [last := cell or last for cell in cells]
 
 
 def find_layout(sample: Sequence[Row], hints: Hints, *, spaced: bool, whole: bool) -> Layout:
@@ -74,7 +84,8 @@ class _Survey:
                 if first
                 else "it holds no numbers"
             )
-        clean = [at for at in numeric if Kind.WORD not in self._from_first_number(at)] or numeric
+        self.known_labels = hints.label_columns or self._count_code_and_name(numeric)
+        clean = [at for at in numeric if Kind.WORD not in self._from_first_value(at)] or numeric
         # The fullest row is surely part of the table, and what is above is judged against it.
         self.anchor = max(clean, key=self._count_values)
         self.body = [at for at in clean if at >= self.anchor]
@@ -88,14 +99,14 @@ class _Survey:
     def layout(self) -> Layout:
         headers = self._find_worded_headers()
         top = headers[-1] + 1 if headers else self._skip_titles()
-        if len(headers) > 1 and filled_width(self.rows[top].cells) <= self.start:
-            top += 1  # pandas puts the index's name on a row of its own below a stacked header
         names = [self._align(at) for at in headers]
         size = None if headers else self._size_line(top)
         if size is not None:
             top += 1
         elif self._is_header_of_numbers(top, names):
             names.append(self._align(top))
+            top += 1
+        if len(names) > 1 and self._names_index(top):
             top += 1
         header = self._merge(names) if names and self.hints.header is not False else None
 
@@ -132,30 +143,58 @@ class _Survey:
     def _indent(self, at: int) -> int:
         return next(column for column, cell in enumerate(self.rows[at].cells) if cell)
 
-    def _from_first_number(self, at: int) -> list[Kind]:
-        return self.kinds[at][self.kinds[at].index(Kind.NUMBER) :]
+    def _from_first_value(self, at: int) -> list[Kind]:
+        kinds = self.kinds[at][self._indent(at) + self.known_labels :]
+        return kinds[kinds.index(Kind.NUMBER) :] if Kind.NUMBER in kinds else self.kinds[at]
+
+    def _count_code_and_name(self, numeric: list[int]) -> int:
+        """2 if the rows start like ``01, Farming``, as statistical offices label them, else 0."""
+        indent, width = self._indent(numeric[-1]), self._width(numeric[-1])
+        rows = [at for at in numeric if (self._indent(at), self._width(at)) == (indent, width)]
+        if any(self.kinds[at][indent + 1 : indent + 3] != [Kind.WORD, Kind.NUMBER] for at in rows):
+            return 0
+        codes, names = zip(*(self.rows[at].cells[indent : indent + 2] for at in rows), strict=True)
+        # A word that repeats is a unit, and one that starts with a digit a number gone wrong.
+        are_names = len(names) > 1 and all_differ(names) and all(map(is_remark, names))
+        return 2 if are_names and all_differ(codes) and all(map(_may_be_code, codes)) else 0
 
     def _count_values(self, at: int) -> int:
         return self.kinds[at].count(Kind.NUMBER) + self.kinds[at].count(Kind.SPOILT)
 
-    def _first_cells(self, top: int) -> list[str]:
-        return [row.cells[self.margin] for row in self.rows[top:] if len(row.cells) > self.margin]
+    def _first_cells(self, top: int, offset: int = 0) -> list[str]:
+        column = self.margin + offset
+        return [row.cells[column] for row in self.rows[top:] if len(row.cells) > column]
 
     def _count_label_columns(self) -> int:
         if self.hints.label_columns is not None:
             return self.hints.label_columns
+        if self.known_labels:
+            return self.known_labels
         # A header that lacks the corner cell is shifted, and says nothing about the columns.
         rows = [self.kinds[at] for at in self.body if len(self.kinds[at]) >= self.stop]
         for column in range(self.margin, self.stop):
             kinds = {row[column] for row in rows}
             if Kind.NUMBER in kinds or Kind.WORD not in kinds:
                 break
-        return column - self.margin
+        return column - self.margin + (column > self.margin and self._lies_in_corner(column))
+
+    def _lies_in_corner(self, column: int) -> bool:
+        """Whether a column holds whole numbers, and a header leaves it and the labels unnamed."""
+        corner, names = [Kind.EMPTY] * (column + 1), [Kind.WORD] * (self.stop - column - 1)
+        cells = [cell for at in self.body for cell in self.rows[at].cells[column : column + 1]]
+        if len(names) < 2 or not all(map(is_integer, cells)):
+            return False
+        above = self.kinds[: self.anchor]
+        # If pandas names the label columns in a row of their own, it names the header's rows too.
+        first = int(self.anchor > 0 and self._width(self.anchor - 1) == column + 1)
+        return any(kinds[first : self.stop] == corner[first:] + names for kinds in above)
 
     def _lacks_corner(self, at: int) -> bool:
         """Whether a row is one cell short, as R and pandas print a header."""
         cells = self.rows[at].cells
-        return self._width(at) == self.stop - 1 and len(cells) < len(self.rows[self.widest].cells)
+        is_short = len(cells) < len(self.rows[self.widest].cells)
+        has_gaps = not all(cells[self._indent(at) : self._width(at)])
+        return is_short and self._width(at) == self.stop - 1 and not has_gaps
 
     def _align(self, at: int) -> list[str]:
         cells = self.rows[at].cells[self.margin :]
@@ -166,6 +205,8 @@ class _Survey:
         above = [at for at in range(self.anchor) if self._is_worded_header(at)]
         headers = above[-1:]
         while headers and headers[0] - 1 in above and self._adjoins(headers[0] - 1):
+            headers.insert(0, headers[0] - 1)
+        if headers and self._is_under_groups(headers[0]):
             headers.insert(0, headers[0] - 1)
         one_column = self.stop - self.start == 1 and self.start > self.margin
         if len(headers) > 1 and one_column and self.rows[headers[-1]].cells[self.margin]:
@@ -178,6 +219,13 @@ class _Survey:
                     " if the table starts there"
                 )
         return headers
+
+    def _is_under_groups(self, at: int) -> bool:
+        """Whether a header repeats its names below merged cells, which leave gaps in their row."""
+        if not at or not self._adjoins(at - 1) or Kind.NUMBER in self.kinds[at - 1]:
+            return False
+        groups, names = (row.cells[self.start : self.stop] for row in self.rows[at - 1 : at + 1])
+        return not self.spaced and sum(map(bool, groups)) > 1 and not all_differ(names)
 
     def _adjoins(self, at: int) -> bool:
         breaks = "".join(self.rows[at].cells).count("\n")
@@ -254,20 +302,28 @@ class _Survey:
         matches = int(cells[-1]) == columns or cells == [str(columns - 1)]
         return int(cells[0]) if matches and self.hints.header is None else None
 
+    def _names_index(self, at: int) -> bool:
+        """pandas puts the index's name on a row of its own below a stacked header."""
+        return at < len(self.rows) and self._width(at) <= self.start
+
     def _is_header_of_numbers(self, at: int, above: list[list[str]]) -> bool:
         """Whether the first row with numbers names the columns."""
         if self.hints.header is not None and not above:
             return self.hints.header
-        corner, *names = self._align(at) or [""]
-        names = names[: self.stop - self.margin - 1]
-        labels = self._first_cells(at + 1)
+        cells, depth = self._align(at), max(self.start - self.margin, 1)
+        corner, names = "".join(cells[:depth]), cells[depth : self.stop - self.margin]
+        columns = [self._first_cells(at + 1, offset) for offset in range(depth)]
+        labels = columns[-1]
         if not (names and labels and all(names) and all(labels)):
             return False
         numbered = all(map(is_integer, names))
         if above:
-            return not corner and not above[-1][0] and numbered
+            repeats_labels = len(labels) > 2 and all(map(str.__eq__, names, labels[1:]))
+            is_stacked = repeats_labels and self._names_index(at + 1)
+            return numbered and (is_stacked or not (corner or above[-1][0]))
         if corner:
-            return classify(corner) is not Kind.NUMBER and _same_codes(names, labels)
+            is_repeated = any(_same_codes(names, column) for column in columns)
+            return classify(corner) is not Kind.NUMBER and is_repeated
         quoted = all(isinstance(cell, Quoted) for cell in (*names, *labels))
         if quoted and not isinstance(self.rows[-1].cells[self._width(-1) - 1], Quoted):
             return True
@@ -301,9 +357,12 @@ class _Survey:
         """One name for each column: not a group's name nor a unit, if another row has better."""
         if self.spaced or self.stop - self.margin == 1:
             return rows[-1]
+        depth, width = self.start - self.margin, self.stop - self.margin
+        top = rows[0] + [""] * (width - len(rows[0]))
+        if len(rows) > 1:
+            rows = [[*top[:depth], *carry_on(top[depth:width]), *top[width:]], *rows[1:]]
         for row in rows:
-            names = row[self.start - self.margin : self.stop - self.margin]
-            if len(set(names)) == len(names):
+            if all_differ(row[depth:width]):
                 return row
         return [" ".join(filter(None, names)) for names in zip(*rows, strict=False)]
 
@@ -318,6 +377,10 @@ def _same_codes(names: Sequence[str], labels: Sequence[str]) -> bool:
     return (
         shared > 1
         and list(names[:shared]) == list(labels[:shared])
-        and len(set(names[:shared])) == shared
-        and all(is_integer(name) or classify(name) is Kind.WORD for name in names[:shared])
+        and all_differ(names[:shared])
+        and all(map(_may_be_code, names[:shared]))
     )
+
+
+def _may_be_code(cell: str) -> bool:
+    return is_integer(cell) or classify(cell) is Kind.WORD

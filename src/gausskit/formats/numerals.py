@@ -70,7 +70,7 @@ _SPOILT = re.compile(
 )
 _LEADING_CELLS = 4
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?[0-9]++)?+(?:\0|\Z))*+")
-_INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
 def parse_number(cell: str, decimal: str = ".") -> float | complex | None:
@@ -101,7 +101,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_integer(cell: str) -> bool:
-    """Whether the cell is a whole number written without a point, as labels and sizes are."""
+    """Whether the cell is a whole number written without a point, as codes and sizes are."""
     return _INTEGER.fullmatch(cell) is not None
 
 
