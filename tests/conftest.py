@@ -38,6 +38,18 @@ from gausskit.device.info import Limits  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption("--device", action="append", help="cuda, opencl, portable or host")
+    parser.addoption(
+        "--unpooled",
+        action="store_true",
+        help="allocate each CUDA buffer apart, so that compute-sanitizer knows where it ends",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--unpooled"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
 
 
 @functools.cache
