@@ -24,6 +24,8 @@ demo: $(RUNTIME)
 
 setup: $(TOOLS)
 
+# Every core has a test process already, and idle BLAS threads spin.
+test: export OPENBLAS_NUM_THREADS ?= 1
 test: $(TOOLS)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
