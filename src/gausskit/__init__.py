@@ -52,6 +52,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from gausskit import boinc as boinc
+    from gausskit import heat as heat
     from gausskit.checkpoint.session import Checkpoint
     from gausskit.device.selection import devices
     from gausskit.errors import CheckpointError, DeviceError
@@ -72,4 +74,4 @@ else:
         return value
 
     def __dir__():
-        return sorted({*__all__, "__version__"})
+        return sorted({*__all__, *_SUBPACKAGES, "__version__"})

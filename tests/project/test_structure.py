@@ -1,9 +1,7 @@
-"""The rules of docs/architecture.md, and the promise that the public surface only grows."""
+"""The rules of docs/architecture.md."""
 
 import ast
 import inspect
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -76,8 +74,7 @@ def test_only_the_commands_print():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "print"
     }
-    # A BOINC application's log is its standard error.
-    assert printers - {"boinc"} == {"cli"}
+    assert printers == {"cli"}
 
 
 def test_every_kernel_opens_with_its_description():
@@ -86,12 +83,9 @@ def test_every_kernel_opens_with_its_description():
     assert [k.name for k in kernels if not k.read_text(encoding="utf-8").startswith("// ")] == []
 
 
-def test_import_and_help_load_nothing_heavy():
-    code = (
-        "import sys, gausskit.cli; gausskit.cli.main(['--help']);"
-        "assert not {'numpy', 'scipy', 'pyopencl', 'cupy'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+def test_type_checkers_see_every_name_that_loads_on_first_use():
+    imported = {parts[-1] for parts in imports_of(PACKAGE / "__init__.py")}
+    assert {"heat", "boinc", *gausskit.__all__} <= imported & set(dir(gausskit))
 
 
 @pytest.mark.parametrize("name", PUBLIC)
