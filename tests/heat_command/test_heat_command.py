@@ -147,6 +147,15 @@ def test_a_map_puts_x_across_and_y_up_with_units(heat, monkeypatch):
     figures[0].draw_without_rendering()
 
 
+def test_the_slices_of_a_block_share_a_scale(heat, monkeypatch):
+    figures = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda f, *_, **__: figures.append(f))
+    heat("--shape 12,24,16 --boundary insulated --steps 0 --plot block.png")
+    figures[0].draw_without_rendering()
+    scales = [axes.bbox.width / axes.get_xlim()[1] for axes in figures[0].axes if axes.images]
+    assert scales == pytest.approx([scales[0]] * 3, rel=0.02)
+
+
 def test_frames_go_to_a_gif_the_probes_and_a_series(heat):
     image = pytest.importorskip("PIL.Image")
     plain = heat("", problem=ROD)[0]

@@ -205,8 +205,12 @@ class Picture:
             figure = new_figure(10.4, max(4 * min(shapes[0], 1.3) + 1.3, 4 * sum(shapes[1:]) + 2.3))
             panels = list(figure.subplot_mosaic("ab;ac").values())
         else:
-            figure = new_figure(12, 3 * min(max(shapes), 1.6) + 1.3)
-            panels = list(figure.subplots(1, 3))
+            # Widths in proportion to the lengths put the three slices on one scale.
+            widths = np.array([1, 1, shapes[0]])
+            inches = min(9 / widths.sum(), 4.8 / max(widths * shapes))
+            size = inches * widths.sum() + 3.4, inches * max(widths * shapes) + 1.3
+            figure = new_figure(*size)
+            panels = list(figure.subplots(1, 3, width_ratios=widths))
         setters: list[Callable[[Any], None]] = []
         for axes, view, plane, shape in zip(panels, self.views, planes, shapes, strict=True):
             image = self._map(axes, view, plane)
