@@ -15,7 +15,7 @@ def check_plot(path: Path, suffixes: Sequence[str] = STILL) -> None:
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"{path}: a plot's name must end in {', '.join(suffixes)}")
     if find_spec("matplotlib") is None:
-        raise ImportError("--plot needs Matplotlib: install gausskit's plot extra")
+        raise ImportError("--plot needs Matplotlib: pip install matplotlib")
     check_writable(path)
 
 

@@ -31,7 +31,7 @@ def load_mpi() -> Any:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise ImportError(
-            "MPI needs mpi4py and an MPI library: pip install 'gausskit[mpi]', and also "
+            "MPI needs mpi4py and an MPI library: pip install mpi4py, and also "
             f"pip install mpich if the system has no MPI ({str(error).splitlines()[0]})"
         ) from error
     return MPI
