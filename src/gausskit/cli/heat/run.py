@@ -261,8 +261,9 @@ def _report(request: Request, case: Case, summary: dict[str, Any]) -> None:
     def degrees(value: float | None, digits: int = 6) -> str | None:
         return None if value is None else f"{value:.{digits}g} {case.labels.temperature}".strip()
 
+    ranks = "1 rank" if summary["ranks"] == 1 else f"{summary['ranks']} ranks"
     lines = {
-        "device": summary["device"] + (f", on {summary['ranks']} ranks" if request.mpi else ""),
+        "device": summary["device"] + (f", on {ranks}" if request.mpi else ""),
         "grid": f"{' × '.join(map(str, summary['shape']))}, {summary['dtype']}",
     }
     if case.steady:
