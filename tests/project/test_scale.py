@@ -1,0 +1,101 @@
+"""Large work costs what its arithmetic says, and comes in pieces that can be interrupted.
+
+Work is counted, not timed, so that a busy machine changes nothing.
+"""
+
+import cProfile
+import signal
+import tracemalloc
+
+import numpy as np
+import pytest
+from linalg.support import assert_close, noise, regular
+
+import gausskit as gk
+from gausskit.device import selection
+from gausskit.linalg.batched import launch
+from gausskit.linalg.blocked import products
+
+LONGEST = 1 << 18
+# The portable kernels are left out: they take long to build, and are launched by the same code.
+BACKENDS = sorted({d.backend for d in gk.devices() if selection.is_real(d)} - {"host"})
+
+
+@pytest.fixture(params=BACKENDS)
+def driven(request):
+    return selection.open_device(request.param)
+
+
+@pytest.fixture
+def product_launches(driven, monkeypatch):
+    """The multiply-adds of each matrix product, with launches held to `LONGEST`."""
+    sizes, count = [], products.Pacer.count
+    monkeypatch.setattr(products, "_LONGEST_PER_UNIT", LONGEST // driven.limits.compute_units)
+    monkeypatch.setattr(products.Pacer, "count", lambda p, n: sizes.append(n) or count(p, n))
+    # A kept plan has its limit, and replays its launches unseen.
+    monkeypatch.setattr(driven, "keep", lambda key, nbytes, make: make())
+    return sizes
+
+
+def test_a_large_inverse_is_cut_into_short_launches(driven, product_launches):
+    a, fractions = regular((512, 512)), []
+    assert_close(gk.inv(a, device=driven, progress=fractions.append), np.linalg.inv(a))
+    assert max(product_launches) <= LONGEST
+    # Solving against the identity would take 4n³/3.
+    assert 0.5 * 512**3 < sum(product_launches) < 1.1 * 512**3
+    assert len(fractions) > 100
+    assert fractions == sorted(fractions)
+
+
+def test_ctrl_c_stops_a_large_inverse_part_way(driven, product_launches):
+    a = regular((512, 512))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            gk.inv(a, device=driven, progress=lambda f: f and signal.raise_signal(signal.SIGINT))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert 0 < sum(product_launches) < 0.1 * 512**3
+    assert_close(gk.inv(a, device=driven), np.linalg.inv(a))
+
+
+def test_a_long_batch_is_cut_into_short_launches(driven, monkeypatch):
+    counts, start = [], launch.Plan._launch
+    for name in ("_LAUNCH_WORK", "_CPU_LAUNCH_WORK"):
+        monkeypatch.setattr(launch, name, LONGEST)
+    monkeypatch.setattr(
+        launch.Plan, "_launch", lambda p, a, *rest: counts.append(a.shape[0]) or start(p, a, *rest)
+    )
+    a = regular((10_000, 4, 4))
+    assert_close(gk.inv(a, device=driven), np.linalg.inv(a))
+    assert sum(counts) == len(a)
+    assert max(counts) * 4**3 <= LONGEST
+
+
+def cost(job):
+    """Calls, which include every launch and transfer, and the most host memory held."""
+    job()
+    tracemalloc.start()
+    try:
+        with cProfile.Profile() as profile:
+            job()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    return np.array([sum(entry.callcount for entry in profile.getstats()), peak])
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda k, on: gk.inv(np.broadcast_to(regular((4, 4)), (20_000 * k, 4, 4)), device=on),
+        lambda k, on: gk.solve(regular((130, 130)), noise((130, 200 * k)), device=on),
+        lambda k, on: gk.heat.evolve(noise((100 * k, 100)), steps=50, device=on),
+        lambda k, on: gk.heat.evolve(noise((100, 100)), steps=50 * k, device=on),
+    ],
+    ids=["matrices", "right-hand sides", "cells", "steps"],
+)
+@pytest.mark.parametrize("place", [*BACKENDS, "host"])
+def test_ten_times_the_work_costs_at_most_ten_times_as_much(job, place):
+    usual, tenfold = (cost(lambda k=k: job(k, place)) for k in (1, 10))
+    assert (tenfold < 11 * usual).all(), tenfold / usual
