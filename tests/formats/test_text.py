@@ -259,6 +259,15 @@ def test_refusals(load, content, message):
         load(content)
 
 
+@pytest.mark.parametrize("total", ["Total,", ",Total", ","])
+@pytest.mark.parametrize("corner", ["code,name", ","])
+def test_a_total_below_a_table_of_codes(load, corner, total):
+    content = f"{corner},01,02\n01,x,1,2\n02,y,3,4\n{total},4,6\n"
+    with pytest.raises(gk.FormatError, match=r"adds up.*--last-line 3"):
+        load(content)
+    assert load(content, last_line=3).values.tolist() == [[1, 2], [3, 4]]
+
+
 def test_a_header_that_ends_before_the_values(load):
     with pytest.raises(gk.FormatError, match=r"0 names for 2 columns.*--first-line 2"):
         load("5%\n,1,2\n,3,4\n", header=True)

@@ -149,9 +149,11 @@ class _Survey:
 
     def _count_code_and_name(self, numeric: list[int]) -> int:
         """2 if the rows start like ``01, Farming``, as statistical offices label them, else 0."""
-        indent, width = self._indent(numeric[-1]), self._width(numeric[-1])
+        indent, width = min(map(self._indent, numeric[-2:])), self._width(numeric[-1])
         rows = [at for at in numeric if (self._indent(at), self._width(at)) == (indent, width)]
-        if any(self.kinds[at][indent + 1 : indent + 3] != [Kind.WORD, Kind.NUMBER] for at in rows):
+        starts = {at: self.kinds[at][indent + 1 : indent + 3] for at in rows}
+        rows = [at for at in rows if starts[at][:1] != [Kind.EMPTY]]  # a total may have no name
+        if not rows or any(starts[at] != [Kind.WORD, Kind.NUMBER] for at in rows):
             return 0
         codes, names = zip(*(self.rows[at].cells[indent : indent + 2] for at in rows), strict=True)
         # A word that repeats is a unit, and one that starts with a digit a number gone wrong.
@@ -314,7 +316,10 @@ class _Survey:
         corner, names = "".join(cells[:depth]), cells[depth : self.stop - self.margin]
         columns = [self._first_cells(at + 1, offset) for offset in range(depth)]
         labels = columns[-1]
-        if not (names and labels and all(names) and all(labels)):
+        named = [*map(any, zip(*columns, strict=False))]
+        if self.start > self.margin and len(named) > 2:
+            named.pop()  # a total may have no label
+        if not (names and labels and all(names) and all(named)):
             return False
         numbered = all(map(is_integer, names))
         if above:
