@@ -1,0 +1,88 @@
+"""The library's kernels in as few launches as reach them all, for runs under compute-sanitizer.
+
+The sanitizer makes each launch thousands of times dearer, which puts most other tests out of reach.
+"""
+
+import lapack
+import numpy as np
+import pytest
+from heat.reference import random_problem, reference_steps
+from linalg.support import TYPES, assert_close, conditioned, noise, regular
+from steady.direct import direct_steady
+
+import gausskit as gk
+from gausskit.heat import Convective, Flux
+from gausskit.heat.problem import COEFFICIENTS
+
+pytestmark = pytest.mark.gpu
+
+F32, F64 = np.float32, np.float64
+
+
+def check_solve(device, n, dtype, sides=1, **options):
+    # Shuffled, so that every step has a row to swap.
+    a, b = np.random.default_rng(n).permutation(regular((n, n), dtype)), noise((n, sides), dtype)
+    assert_close(gk.solve(a, b, device=device, **options), np.linalg.solve(a, b))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_blocked(device, dtype):
+    a, b = regular((140, 140), dtype)[::-1], noise((140, 20), dtype)
+    with device.tuning.trying("blocked", {"block_fraction": 2}):
+        factors = gk.lu_factor(a, device=device)
+        assert_close(factors.solve(b), np.linalg.solve(a, b))
+        assert_close(factors.slogdet().logabsdet, np.linalg.slogdet(a).logabsdet)
+        assert_close(gk.inv(a, device=device), np.linalg.inv(a))
+        check_solve(device, 140, dtype)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("cluster", [1, 16], ids=["tournament", "cluster"])
+def test_tall_panels(device, dtype, cluster):
+    """Small groups stand in for a large matrix."""
+    cluster = min(cluster, device.tuning("blocked", np.dtype(dtype))["cluster"])
+    sizes = {"cluster": cluster, "solo_rows": 0, "panel_group": 64, "panel_rows": 1}
+    with device.tuning.trying("blocked", sizes):
+        check_solve(device, 290, dtype)
+
+
+def test_refinement(device):
+    a = np.stack([regular((140, 140)), conditioned(140, 1e12)])
+    b = noise((2, 140, 1))
+    x = gk.solve(a, b, device=device, precision="mixed")
+    assert lapack.solve_ratio(a, b, x).max() < lapack.THRESHOLD
+
+
+def test_tensor_products(device):
+    if device.info.backend != "cuda":
+        pytest.skip("CUDA only")
+    with device.tuning.trying("blocked", {"block": 128, "block_fraction": 1}):
+        check_solve(device, 800, F32, precision="tensor")
+
+
+@pytest.mark.parametrize("n", [3, 25, 100])
+def test_batches(device, n):
+    a, b = regular((70 // n + 2, n, n), F32), noise((n, 1), F32)
+    assert_close(gk.inv(a, device=device), np.linalg.inv(a))
+    assert_close(gk.solve(a, b, device=device), np.linalg.solve(a, b))
+    assert_close(gk.slogdet(a, device=device).sign, np.linalg.slogdet(a).sign)
+    assert_close(gk.solve(a[0], a, device=device), np.linalg.solve(a[0], a))
+
+
+@pytest.mark.parametrize("per_cell", [(), COEFFICIENTS], ids=["uniform", "mixed"])
+@pytest.mark.parametrize("shape", [(1000,), (70001,), (101, 601), (20, 70, 141)], ids=str)
+def test_heat_steps(device, shape, per_cell):
+    boundary = [(Convective(h=2, ambient=3), Flux(0.4)), "periodic", "fixed"][: len(shape)]
+    u, arguments = random_problem(0, shape, F32, boundary if per_cell else "fixed", per_cell)
+    run = gk.heat.evolve(u, steps=12, tol=1e-30, device=device, **arguments)
+    expected = reference_steps(u, 12, run.dt, **arguments)
+    assert np.abs(run.u - expected).max() <= 16 * np.finfo(F32).eps * np.abs(expected).max()
+
+
+def test_steady_state(device):
+    u = noise((10, 9, 8), F32)
+    arguments = {"conductivity": 2 + u.T.reshape(u.shape), "source": 1.0, "boundary": "fixed"}
+    with pytest.warns(RuntimeWarning, match="after 2 iterations"):
+        rest = gk.heat.steady(u, max_iterations=2, device=device, **arguments)
+    expected = direct_steady(u, **arguments)
+    assert np.abs(rest.u - expected).max() < 0.1 * np.abs(u - expected).max()
