@@ -27,8 +27,8 @@ class Culprits:
         self.trouble = trouble
         self._origin = origin
         self.total = prod(batch)
-        self._named = [_unravel(place, batch) for place in trouble.first]
-        self.first = self._named[0]
+        self._named = _unravel(trouble.first, batch)
+        self.first = tuple(self._named[0])
         self.many = trouble.matrices > 1
         self.verb = "are" if self.many else "is"
 
@@ -39,8 +39,8 @@ class Culprits:
     def __str__(self) -> str:
         if not self.first:
             return "the matrix"
-        named = [np.add(index, self._origin).tolist() for index in self._named if self._origin]
-        names = ", ".join(map(str, named or map(list, self._named)))
+        named = np.add(self._named, self._origin).tolist() if self._origin else self._named
+        names = str(named)[1:-1]
         if not self.many:
             return f"matrix {names} of the batch"
         count = self.trouble.matrices
@@ -63,7 +63,7 @@ def complain_of_answers(
     zero_pivot: Callable[[Index], int] | None = None,
 ) -> None:
     """``real`` is rcond's type. ``zero_pivot`` finds the 1-based column for a singular matrix."""
-    worst, lowest = culprits.trouble.status, culprits.trouble.lowest_rcond
+    worst = culprits.trouble.status
     carry_on = " inv_ex and solve_ex give the others' answers." * (culprits.total > 1)
     if worst == Status.NOT_FINITE:
         raise ValueError(culprits.not_finite(with_b) + carry_on)
@@ -74,6 +74,11 @@ def complain_of_answers(
             f"pivot{column}. Look for rows or columns that are zero or that depend on "
             f"others.{carry_on}"
         )
+    warn_of_conditioning(culprits, real)
+
+
+def warn_of_conditioning(culprits: Culprits, real: np.dtype[Any]) -> None:
+    lowest = culprits.trouble.lowest_rcond
     category, epsilon = _ill_conditioned(real)
     if lowest == 0:
         cause = f"{real} overflowed in the answer or the condition number"
@@ -106,8 +111,10 @@ def _ill_conditioned(real: np.dtype[Any]) -> tuple[type[Warning], str]:
     return LinAlgWarning, f"{real}'s epsilon of {np.finfo(real).eps:.3g}"
 
 
-def _unravel(place: int, shape: Index) -> Index:
-    return (place,) if len(shape) == 1 else tuple(map(int, np.unravel_index(place, shape)))
+def _unravel(places: list[int], shape: Index) -> list[list[int]]:
+    if len(shape) == 1:
+        return [[place] for place in places]
+    return [list(map(int, np.unravel_index(place, shape))) for place in places]
 
 
 def _warn(message: str, category: type[Warning]) -> None:

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.interop import NUMPY, Home, home_of
 from gausskit.device.selection import DeviceChoice, open_device
 from gausskit.errors import DeviceMemoryError
 from gausskit.linalg import placement, shortcut, stacks, streaming
-from gausskit.linalg.complaints import Culprits, Index
+from gausskit.linalg.complaints import Culprits, Index, warn_of_conditioning
 from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Progress
+from gausskit.linalg.results import Status
+from gausskit.linalg.shapes import real_type
 from gausskit.linalg.summary import (
     LARGEST_BATCH,
     Trouble,
@@ -59,10 +60,7 @@ def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any],
     if home.device is not None and kind in (Inverse, Solution) and call.is_plain:
         chosen = cast(Device, home.choose(call.device))
         if launch := shortcut.find(chosen, operands):
-            answer, trouble = launch(home, cast(Array, operands[0]), cast(Array, operands[-1]))
-            if trouble:
-                _complain(kind(operands, None), home, chosen, trouble, call)
-            return [answer], chosen.info.id
+            return [_run_shortcut(launch, kind, operands, home, call)], chosen.info.id
     task = kind(operands, call.precision)
     if call.out is not None:
         _check_out(call.out, home, task)
@@ -134,6 +132,19 @@ def run_whole(home: Home, task: Task, device: Device | None, call: Call) -> list
         if trouble:
             _complain(task, home, device, trouble, call)
     return outputs
+
+
+def _run_shortcut(
+    launch: shortcut.Shortcut, kind: type[Task], operands: Sequence[Any], home: Home, call: Call
+) -> Any:
+    a = operands[0]
+    answer, trouble = launch(home, a, operands[-1])
+    # Millions of random matrices always warn, and that needs neither a task nor the device.
+    if trouble and trouble.status == Status.ILL_CONDITIONED:
+        warn_of_conditioning(Culprits(trouble, a.shape[:-2], call.origin), real_type(a.dtype))
+    elif trouble:
+        _complain(kind(operands, None), home, launch.device, trouble, call)
+    return answer
 
 
 def _run_streamed(home: Home, task: Task, device: Device | None, call: Call) -> list[Any]:

@@ -26,7 +26,7 @@ Layout = tuple[np.dtype[Any], Shape, Shape]
 class Shortcut:
     def __init__(self, device: Device, plan: Plan, a: Shape, answer: Shape, sides: int) -> None:
         count, n = prod(a[:-2]), a[-1]
-        self._device, self._plan, self._summaries = device, plan, summaries_of(device)
+        self.device, self._plan, self._summaries = device, plan, summaries_of(device)
         self._matrices = _packed((count, n, n))
         self._columns = _packed((count, n, sides))
         self._answer = _packed(answer)
@@ -36,7 +36,7 @@ class Shortcut:
 
     def __call__(self, home: Home, a: Array, b: Array) -> tuple[Any, Trouble | None]:
         """The answer as the caller's kind of array. For an inverse ``b`` is ``a``."""
-        device, dtype, none = self._device, a.dtype, self._no_verdicts
+        device, dtype, none = self.device, a.dtype, self._no_verdicts
         with device.session(home.queue):
             summary = self._summaries.take()
             out = device.empty(self._columns[0], dtype)

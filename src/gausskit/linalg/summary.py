@@ -21,6 +21,8 @@ _NAMED = 5
 _RCOND, _TALLIES = 1, 2
 _WORDS = _TALLIES + 3 * (1 + _NAMED)
 _ALL_BITS = 2**32 - 1
+# Millions of random matrices always hold a bad one, and a clearing for each call would show.
+_CLEARED_AT_ONCE = 64
 
 
 class Trouble(NamedTuple):
@@ -70,19 +72,18 @@ class Summaries:
 
     def take(self) -> Array:
         """A summary that holds zeros."""
-        if self._clean:
-            return self._clean.pop()
-        summary = self._device.empty((_WORDS,), np.uint32)
-        self._device.zero(summary)
-        return summary
+        if not self._clean:
+            stock = self._device.empty((_CLEARED_AT_ONCE, _WORDS), np.uint32)
+            self._device.zero(stock)
+            self._clean = [stock[number] for number in range(_CLEARED_AT_ONCE)]
+        return self._clean.pop()
 
     def redeem(self, summary: Array) -> list[int]:
         """Wait for the device and read a summary, which the caller gives up."""
         self._device.download(self._landing, summary)
         words: list[int] = self._landing.tolist()
-        if any(words):
-            self._device.zero(summary)
-        self._clean.append(summary)
+        if not any(words):
+            self._clean.append(summary)
         return words
 
 
