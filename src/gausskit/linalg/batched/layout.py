@@ -82,7 +82,9 @@ def _by_rows(
     team_bytes = (n * (n | 1) + 2 * team) * dtype.itemsize + n + 3
     if team > 1 and not shuffles:
         team_bytes += 2 * (max(n, sizes["columns"] + 1) * dtype.itemsize + 32)
-    group = max(min(sizes["group"], limits.max_group), team)
+    # Lone lanes wait on memory, and groups of one warp would keep too few loads under way.
+    wanted = max(sizes["group"], 2 * _WARP) if team == 1 else sizes["group"]
+    group = max(min(wanted, limits.max_group), team)
     while group // team * team_bytes > limits.local_memory - 64:
         group //= 2
     if group < (_WARP if shuffles else team):
