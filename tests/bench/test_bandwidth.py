@@ -20,7 +20,7 @@ def test_json_has_every_rate(each_runtime, capsys):
     assert main(["bandwidth", "--size", "1", "--json", "--device", each_runtime.info.id]) == 0
     document = json.loads(capsys.readouterr().out)
     sizes = {(r["operation"], r["memory"], r["group"]): r["bytes"] for r in document["rates"]}
-    buffer = 16 * 16380 * 4
+    buffer = 16 * 16376 * 4
     expected = {
         (operation, memory, group): passes * buffer
         for operation, passes in (("fill", 1), ("copy", 2))

@@ -68,6 +68,4 @@ def test_no_kernel_races_or_strays(oclgrind):
 @pytest.mark.parametrize("path", sorted(KERNELS.glob("*.cl")), ids=lambda path: path.name)
 def test_compiles_for_cuda(nvrtc, path):
     grid = {"NDIM": 3, "SIZE_X": 5, "SIZE_Y": 6, "SIZE_Z": 7, "RUN": 1, "MATERIALS": 2}
-    assert "registers" in nvrtc(
-        path, dtype=np.dtype(np.float32), WORDS=4, FILLS=4, ROUNDS=64, **grid
-    )
+    assert "registers" in nvrtc(path, dtype=np.dtype(np.float32), WORDS=4, ROUNDS=64, **grid)

@@ -17,8 +17,9 @@ from gausskit.device.contract import Device, Kernel
 from gausskit.errors import DeviceError
 
 _SOURCE = KERNELS / "bandwidth.cl"
-# 16 bytes short of 64 KiB, so that packed rows start at every misalignment in turn.
-_COLUMNS = 16380
+# 32 bytes short of 64 KiB, so that packed rows start all over a cache line. A row that ended inside
+# a 32-byte sector would make the memory read that sector before writing it.
+_COLUMNS = 16376
 _ROWS_PER_MIB = 16
 _GROUPS = (32, 64, 128, 256, 512, 1024, 4096)
 _MOST_TRANSFERRED_MIB = 256
@@ -82,9 +83,9 @@ class _Pattern:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._words, self._fills = (1, 1) if device.limits.cpu_kernels else (4, 4)
+        self._words = 1 if device.limits.cpu_kernels else 4
         self._fill, self._copy, self._find_wrong = kernels = [
-            device.kernel(_SOURCE, name, WORDS=self._words, FILLS=self._fills)
+            device.kernel(_SOURCE, name, WORDS=self._words)
             for name in ("fill", "copy", "find_wrong")
         ]
         self.max_group = min(largest_group(device, kernel) for kernel in kernels)
@@ -104,8 +105,7 @@ class _Pattern:
 
     def _launch(self, kernel: Kernel, group: int, arrays: list[Array], *seed: np.uint32) -> None:
         group, matrix = min(group, self.max_group), arrays[-1]
-        per_item = self._words * (self._fills if kernel is self._fill else 1)
-        grid = groups_for(_COLUMNS, group * per_item), matrix.shape[0]
+        grid = groups_for(_COLUMNS, group * self._words), matrix.shape[0]
         kernel(grid, *arrays, _COLUMNS, matrix.strides[0], *seed, group=(group,))
 
     def check(self, array: Array | NDArray[Any], operation: str) -> None:

@@ -19,19 +19,14 @@ typedef uint words;
 FUNCTION words count_from(uint first) { return first; }
 #endif
 
-// A work-item stores FILLS times, a grid's width apart. With one store each, a fast card starts
-// groups more slowly than its memory takes their words.
 KERNEL fill(ARRAY(uint, target), index_t columns, index_t pitch, uint seed)
 {
     OPEN(target);
-    const index_t row = group_id(1), width = group_count(0) * group_size(0) * WORDS;
-    UNROLL for (int store = 0; store < FILLS; store++) {
-        const index_t column = COLUMN + store * width;
-        // Indexed by vectors: from the address of a word, NVIDIA's compiler makes four stores.
-        if (column < columns)
-            ((GLOBAL words *)target)[(row * pitch + column) / WORDS] =
-                count_from(seed + (uint)(row * columns + column));
-    }
+    const index_t row = group_id(1), column = COLUMN;
+    // Indexed by vectors: from the address of a word, NVIDIA's compiler makes four stores.
+    if (column < columns)
+        ((GLOBAL words *)target)[(row * pitch + column) / WORDS] =
+            count_from(seed + (uint)(row * columns + column));
 }
 
 KERNEL copy(ARRAY(uint, target), ARRAY(const uint, origin), index_t columns, index_t pitch)
