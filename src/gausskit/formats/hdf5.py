@@ -8,15 +8,9 @@ from numpy.typing import NDArray
 from gausskit.formats.arrays import NUMERIC_KINDS, densify
 from gausskit.formats.matlab import NUMERIC_CLASSES, read_variable
 from gausskit.formats.memory import require_array
+from gausskit.formats.messages import choose, damage_as_error, import_extra
 from gausskit.formats.source import Source
-from gausskit.formats.table import (
-    Contents,
-    FormatError,
-    Hints,
-    choose,
-    damage_as_error,
-    import_extra,
-)
+from gausskit.formats.table import Contents, FormatError, Hints
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _PART_NAMES = (("real", "imag"), ("re", "im"), ("r", "i"))

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from gausskit.formats.arrays import NUMERIC_KINDS, densify
 from gausskit.formats.memory import require_array
+from gausskit.formats.messages import choose, damage_as_error
 from gausskit.formats.source import Source
-from gausskit.formats.table import Contents, Hints, choose, damage_as_error
+from gausskit.formats.table import Contents, Hints
 
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 NUMERIC_CLASSES = {"double", "single", "logical", "sparse", *_INTEGERS}

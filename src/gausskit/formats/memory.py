@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from gausskit.device import host_memory
 from gausskit.errors import DeviceMemoryError
-from gausskit.formats.table import FormatError, spell_shape
+from gausskit.formats.messages import spell_shape
+from gausskit.formats.table import FormatError
 
 
 def require_memory(size: int, what: str) -> None:

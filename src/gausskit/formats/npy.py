@@ -9,8 +9,9 @@ from numpy.lib import format as npy_format
 
 from gausskit.formats.arrays import NUMERIC_KINDS, densify
 from gausskit.formats.memory import require_array, require_memory
+from gausskit.formats.messages import choose, damage_as_error
 from gausskit.formats.source import Source
-from gausskit.formats.table import Contents, FormatError, Hints, choose, damage_as_error
+from gausskit.formats.table import Contents, FormatError, Hints
 
 MAGIC = npy_format.MAGIC_PREFIX
 

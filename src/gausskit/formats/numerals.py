@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from gausskit.formats.table import FormatError, option, quote
+from gausskit.formats.messages import option, quote
+from gausskit.formats.table import FormatError
 
 
 class Quoted(str):

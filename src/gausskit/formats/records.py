@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.formats.bulk import parse_block
+from gausskit.formats.messages import quote
 from gausskit.formats.numerals import parse_number
 from gausskit.formats.source import Source
 from gausskit.formats.splitting import is_comment, numbered_lines
-from gausskit.formats.table import FormatError, quote
+from gausskit.formats.table import FormatError
 
 
 def read_records(

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from gausskit.formats.layout import filled_width
 from gausskit.formats.memory import require_array
+from gausskit.formats.messages import choose, option
 from gausskit.formats.numerals import is_integer, is_number
 from gausskit.formats.records import read_records
 from gausskit.formats.source import Source, open_source
 from gausskit.formats.splitting import Row
-from gausskit.formats.table import Contents, FormatError, choose, option
+from gausskit.formats.table import Contents, FormatError
 
 Floats = NDArray[np.float64]
 

@@ -15,7 +15,8 @@ from typing import BinaryIO, cast
 import numpy as np
 
 from gausskit.errors import format_bytes
-from gausskit.formats.table import FormatError, damage_as_error
+from gausskit.formats.messages import damage_as_error
+from gausskit.formats.table import FormatError
 
 BLOCK_CHARACTERS = 1 << 19
 LONGEST_LINE = 1 << 26

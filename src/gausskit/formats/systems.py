@@ -9,9 +9,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from gausskit.formats.messages import option, spell_shape
 from gausskit.formats.reading import read_source
 from gausskit.formats.source import Source, open_source, split_name
-from gausskit.formats.table import Contents, FormatError, Hints, Table, option, spell_shape
+from gausskit.formats.table import Contents, FormatError, Hints, Table
 
 _LOG = logging.getLogger("gausskit.formats")
 _Read = TypeVar("_Read")

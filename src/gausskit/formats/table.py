@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:  # The commands import this for their --help, which must not wait for NumPy.
@@ -81,58 +79,3 @@ class Contents:
     delimiter: str | None = None
     decimal: str | None = None
     from_matlab: bool = False
-
-
-def option(name: str, value: object) -> str:
-    """Spell a reading option for a message, as both the command and the library take it."""
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        return f"--{'' if value else 'no-'}{flag} ({name}={value})"
-    return f"--{flag} {value!r} ({name}={value!r})"
-
-
-def quote(text: str) -> str:
-    """Show a piece of a file in a message, shortened and with control characters escaped."""
-    return repr(text if len(text) <= 40 else text[:37] + "...")
-
-
-def spell_shape(shape: Iterable[int]) -> str:
-    return " x ".join(map(str, shape)) or "a scalar"
-
-
-def choose(path: str, name: str | None, arrays: Mapping[str, tuple[int, ...]]) -> str:
-    """Return the array that ``FILE:NAME`` means, or the only one; else list them all."""
-    if name is not None and name in arrays:
-        return name
-    if name is None and len(arrays) == 1:
-        return next(iter(arrays))
-    if not arrays:
-        raise FormatError("it holds no array of numbers")
-    listed = [f"{key} ({spell_shape(shape)})" for key, shape in arrays.items()]
-    problem = "it holds several arrays" if name is None else f"it has no array of numbers {name!r}"
-    raise FormatError(
-        f"{problem}; pick one as in {path}:{next(iter(arrays))} from "
-        + ", ".join(listed[:50] + ["..."] * (len(listed) > 50))
-    )
-
-
-def import_extra(module: str, purpose: str) -> Any:
-    """Import a package of the ``formats`` extra."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ImportError(f"{purpose} need {module}: pip install 'gausskit[formats]'") from error
-
-
-@contextmanager
-def damage_as_error(kind: str) -> Iterator[None]:
-    """Report as one error the many that other people's readers raise on a damaged file."""
-    try:
-        yield
-    except (FormatError, ImportError):
-        raise
-    except Exception as error:
-        cause = str(error) or type(error).__name__
-        raise FormatError(
-            f"this {kind} is damaged or cut short ({cause}); save it again"
-        ) from error

@@ -13,10 +13,11 @@ from gausskit.formats.grid import Grid, value_cells
 from gausskit.formats.labels import guard, label_cells
 from gausskit.formats.layout import Layout, filled_width, find_layout
 from gausskit.formats.memory import require_memory
+from gausskit.formats.messages import option, quote
 from gausskit.formats.numerals import Quoted, find_decimal, is_number
 from gausskit.formats.source import Source
 from gausskit.formats.splitting import Row, Splitter, find_splitter, is_comment, numbered_lines
-from gausskit.formats.table import Contents, FormatError, Hints, Table, option, quote
+from gausskit.formats.table import Contents, FormatError, Hints, Table
 
 # The layout is judged from this much of the file: enough rows of a narrow table to get past a
 # long title, and few enough of a wide one to cost nothing.

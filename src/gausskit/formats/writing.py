@@ -20,7 +20,8 @@ from gausskit.errors import format_bytes
 from gausskit.formats import market, spreadsheet, text
 from gausskit.formats.arrays import NUMERIC_KINDS
 from gausskit.formats.atomic import atomic_output, atomic_path, check_writable
-from gausskit.formats.table import FormatError, Labels, Table, import_extra
+from gausskit.formats.messages import import_extra
+from gausskit.formats.table import FormatError, Labels, Table
 
 Progress = Callable[[float], None] | None
 

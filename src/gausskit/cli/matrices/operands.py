@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.formats.memory import require_array, require_memory
-from gausskit.formats.table import spell_shape
+from gausskit.formats.messages import spell_shape
 from gausskit.linalg.shapes import working_type
 
 # A stack of more bytes than this stays on disk, and so does its result.
