@@ -5,14 +5,17 @@ Work is counted, not timed, so that a busy machine changes nothing.
 
 import cProfile
 import signal
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
 import pytest
-from linalg.support import assert_close, noise, regular
+from linalg.support import TYPES, assert_close, noise, regular
 
 import gausskit as gk
 from gausskit.device import selection
+from gausskit.linalg import lapack
 from gausskit.linalg.batched import launch
 from gausskit.linalg.blocked import products
 
@@ -57,6 +60,61 @@ def test_ctrl_c_stops_a_large_inverse_part_way(driven, product_launches):
         signal.signal(signal.SIGINT, before)
     assert 0 < sum(product_launches) < 0.1 * 512**3
     assert_close(gk.inv(a, device=driven), np.linalg.inv(a))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_long_lapack_calls_give_the_same_answers_aside(monkeypatch, dtype):
+    a, b = regular((2, 50, 50), dtype), noise((2, 50, 3), dtype)
+    directly = gk.inv(a, device="host"), gk.solve(a, b, device="host")
+    monkeypatch.setattr(lapack, "_LONG_FROM_ORDER", 50)
+    np.testing.assert_array_equal(gk.inv(a, device="host"), directly[0])
+    np.testing.assert_array_equal(gk.solve(a, b, device="host"), directly[1])
+
+
+# LAPACK is stood in for by a call that never returns, and is as deaf to signals.
+ENDLESS_LAPACK = """
+import ctypes, os, signal, sys, scipy.linalg
+from gausskit.cli import main
+
+def getrf(*arguments, **options):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    os.kill(os.getpid(), signal.SIGINT)
+    ctypes.CDLL(None).sleep(1000)
+
+find = scipy.linalg.get_lapack_funcs
+scipy.linalg.get_lapack_funcs = lambda names, **options: [
+    getrf if name == "getrf" else routine for name, routine in zip(names, find(names, **options))
+]
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(main())
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signal masks")
+def test_ctrl_c_does_not_wait_for_lapack(tmp_path):
+    np.save(tmp_path / "a.npy", np.eye(1024))
+    command = [sys.executable, "-c", ENDLESS_LAPACK, "det", "a.npy", "--device", "host"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=60).returncode == 130
+
+
+AFTER_THE_MAIN_THREAD = """
+import atexit, threading, numpy as np, gausskit as gk, scipy.linalg
+from gausskit.device.staging import Copiers
+
+def work():
+    copy = np.zeros(100)
+    Copiers().copy(copy, np.ones(100))
+    print(gk.inv(2 * np.eye(1024), device="host").trace() + copy.sum())
+
+work()
+atexit.register(work)
+threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+"""
+
+
+def test_work_goes_on_after_the_main_thread_has_ended():
+    printed = subprocess.check_output([sys.executable, "-c", AFTER_THE_MAIN_THREAD], text=True)
+    assert printed.split() == ["612.0"] * 3
 
 
 def test_a_long_batch_is_cut_into_short_launches(driven, monkeypatch):

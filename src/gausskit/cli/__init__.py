@@ -4,7 +4,9 @@ Each subcommand is a module of this package with a Typer ``app`` that parses, ca
 and prints. Only the module of the subcommand being run is imported.
 """
 
+import os
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
@@ -32,7 +34,21 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv` (by default the process's own) and return its exit status."""
-    args = list(sys.argv[1:] if argv is None else argv)
+    status = _run(list(sys.argv[1:] if argv is None else argv))
+    if argv is None and status == ExitStatus.INTERRUPTED:
+        _leave_abandoned_work(status)
+    return status
+
+
+def _leave_abandoned_work(status: int) -> None:
+    """Python would wait at exit for a LAPACK call that Ctrl-C left running in its thread."""
+    if any(thread.name.startswith("lapack") for thread in threading.enumerate()):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+
+def _run(args: list[str]) -> int:
     try:
         with library_messages():
             if args and args[0] in COMMANDS:

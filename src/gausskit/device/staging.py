@@ -31,7 +31,11 @@ class Copiers(ThreadPoolExecutor):
     def copy(self, target: Host, origin: Host) -> None:
         axis = next((axis for axis, extent in enumerate(target.shape) if extent > 1), 0)
         pieces = (np.array_split(array, self._count, axis) for array in (target, origin))
-        list(self.map(np.copyto, *pieces))
+        try:
+            list(self.map(np.copyto, *pieces))
+        except RuntimeError:
+            # Once the main thread has ended, no executor takes work.
+            np.copyto(target, origin)
 
 
 def upload(

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device.host_memory import require_host_memory
+from gausskit.linalg import lapack
 from gausskit.linalg.results import Status
 from gausskit.linalg.shapes import Systems, real_type
 
@@ -45,7 +46,7 @@ class HostFactors:
 
     def solve(self, b: Stack) -> Answer:
         """Columns are independent, and the verdicts are those of the matrices alone."""
-        (getrs,) = _lapack(self.lu, "getrs")
+        (getrs,) = lapack.routines(self.lu, "getrs")
         x = np.full(b.shape, np.nan, self.lu.dtype)
         for index in np.flatnonzero(self.status < Status.SINGULAR) if b.size else ():
             # SciPy renumbers the pivots in place while it solves, which other threads would see.
@@ -72,7 +73,7 @@ def factor(a: Stack, dtype: np.dtype[Any], *, estimate: bool = True) -> HostFact
     pivots = np.zeros((count, n), np.int32)
     status = np.zeros(count, np.int8)
     rcond = np.ones(count, real_type(dtype))
-    lange, getrf, gecon = _lapack(lu, "lange", "getrf", "gecon")
+    lange, getrf, gecon = lapack.routines(lu, "lange", "getrf", "gecon")
     with np.errstate(all="ignore"):
         _transpose(lu, a)
         for index in range(count):
@@ -99,7 +100,7 @@ def invert(a: Stack, dtype: np.dtype[Any]) -> Answer:
     )
     factors = factor(a, dtype, estimate=False)
     inverse, status, rcond = factors.lu, factors.status, factors.rcond
-    lange, getri, getri_lwork = _lapack(inverse, "lange", "getri", "getri_lwork")
+    lange, getri, getri_lwork = lapack.routines(inverse, "lange", "getri", "getri_lwork")
     workspace = int(getri_lwork(a.shape[-1])[0].real)
     with np.errstate(all="ignore"):
         for index in np.flatnonzero(status == Status.OK):
@@ -214,9 +215,3 @@ def _grade(status: Stack, rcond: Stack) -> None:
 def _transpose(target: Stack, origin: Stack) -> None:
     for start in range(0, origin.shape[1], _STRIP):
         target[:, :, start : start + _STRIP] = origin[:, start : start + _STRIP].transpose(0, 2, 1)
-
-
-def _lapack(like: Stack, *names: str) -> list[Any]:
-    from scipy.linalg import get_lapack_funcs
-
-    return list(get_lapack_funcs(names, dtype=like.dtype))
