@@ -99,14 +99,14 @@ def test_ctrl_c_does_not_wait_for_lapack(tmp_path):
 
 AFTER_THE_MAIN_THREAD = """
 import atexit, threading, numpy as np, gausskit as gk, scipy.linalg
-from gausskit.device.staging import Copiers
 
 def work():
+    from gausskit.device.staging import Copiers
+
     copy = np.zeros(100)
     Copiers().copy(copy, np.ones(100))
     print(gk.inv(2 * np.eye(1024), device="host").trace() + copy.sum())
 
-work()
 atexit.register(work)
 threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
 """
@@ -114,7 +114,7 @@ threading.Thread(target=lambda: (threading.main_thread().join(), work())).start(
 
 def test_work_goes_on_after_the_main_thread_has_ended():
     printed = subprocess.check_output([sys.executable, "-c", AFTER_THE_MAIN_THREAD], text=True)
-    assert printed.split() == ["612.0"] * 3
+    assert printed.split() == ["612.0"] * 2
 
 
 def test_a_long_batch_is_cut_into_short_launches(driven, monkeypatch):

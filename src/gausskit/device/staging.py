@@ -7,7 +7,8 @@ piece through pinned memory while the piece before it is on the bus.
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -21,21 +22,27 @@ _MOST_COPIERS = 8
 Host = NDArray[Any]
 
 
-class Copiers(ThreadPoolExecutor):
+class Copiers:
     """Threads that share a copy within host memory."""
 
     def __init__(self) -> None:
         self._count = min(os.cpu_count() or 1, _MOST_COPIERS)
-        super().__init__(self._count)
+        self._pool: futures.Executor | None = None
 
     def copy(self, target: Host, origin: Host) -> None:
         axis = next((axis for axis, extent in enumerate(target.shape) if extent > 1), 0)
         pieces = (np.array_split(array, self._count, axis) for array in (target, origin))
         try:
-            list(self.map(np.copyto, *pieces))
+            self._pool = self._pool or futures.ThreadPoolExecutor(self._count)
+            list(self._pool.map(np.copyto, *pieces))
         except RuntimeError:
-            # Once the main thread has ended, no executor takes work.
+            # Once the main thread has ended, executors can be neither imported nor used.
+            self.close()
             np.copyto(target, origin)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown()
 
 
 def upload(
@@ -47,7 +54,7 @@ def upload(
 ) -> None:
     """``halves`` are two pinned vectors. ``start`` queues a transfer, and ``finish`` waits."""
     try:
-        with Copiers() as copiers:
+        with closing(Copiers()) as copiers:
             for on_device, on_host, pinned in _pieces(target, host, halves):
                 copiers.copy(pinned, on_host)
                 finish()
@@ -64,7 +71,7 @@ def download(
     finish: Callable[[], None],
 ) -> None:
     try:
-        with Copiers() as copiers:
+        with closing(Copiers()) as copiers:
             landed = None
             for on_device, on_host, pinned in _pieces(origin, host, halves):
                 start(pinned, on_device)

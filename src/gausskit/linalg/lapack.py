@@ -7,7 +7,7 @@ caller leaves it to finish there. It writes only to arrays that the caller has n
 import ctypes
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent import futures
 from functools import partial
 from typing import Any, Literal
 
@@ -37,13 +37,13 @@ def routines(like: NDArray[Any], *names: str) -> list[Any]:
 
 
 def _aside(routine: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    worker = ThreadPoolExecutor(1, thread_name_prefix="lapack")
+    worker = futures.ThreadPoolExecutor(1, thread_name_prefix="lapack")
     try:
         outcome = worker.submit(routine, *arguments, **options)
     finally:
         worker.shutdown(wait=False)
     while not outcome.done():
-        wait([outcome], _POLL_SECONDS)
+        futures.wait([outcome], _POLL_SECONDS)
     return outcome.result()
 
 

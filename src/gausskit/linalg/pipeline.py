@@ -60,7 +60,7 @@ class Pipeline:
             for chunk, landed, event, _ in under_way:
                 yield self._collect(chunk, landed, event)
         finally:
-            self._copiers.shutdown()
+            self._copiers.close()
             for lane in (_UPLOADS, 0, _DOWNLOADS):
                 with device.lane(lane):
                     device.finish()
