@@ -63,7 +63,7 @@ def load(tmp_path):
         "4.5,-1200.25\n1,0.002\n".encode("utf-8-sig"),
         "4.5\t-1200.25\r\n1\t0.002\r\n".encode("utf-16"),
         "4.5\t-1200.25\r\n1\t0.002\r\n".encode("utf-16-be"),
-        gzip.compress(b"4.5,-1200.25\n1,0.002\n"),
+        gzip.compress(b"4.5,-1200.25\n1,0.002\n", mtime=0),
     ],
     ids=repr,
 )
@@ -250,7 +250,7 @@ def test_numbers_in_other_spellings_never_pass_for_labels(load, cell):
         ("# name: A\n1 2\n# name: B\n3 4\n", "Octave"),
         ('1\n""\n3\n', "line 2, column 1 is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0", "neither text"),
-        (gzip.compress(b"1,2\n" * 99)[:-9], "gzip file is damaged"),
+        (gzip.compress(b"1,2\n" * 99, mtime=0)[:-9], "gzip file is damaged"),
     ],
     ids=repr,
 )
