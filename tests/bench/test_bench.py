@@ -78,9 +78,9 @@ def test_an_unknown_peer(bench):
 
 def test_json_holds_checked_times_and_their_ratios(bench, best, known_ceilings):
     names = ["inv/256/float32", "solve/30/float64/numpy", "heat/99/float32", "inv/900000/float32"]
-    status, out, _ = bench(*names, "--json", "--device", best.info.id)
+    status, out, errors = bench(*names, "--json", "--device", best.info.id)
     inverse, solve, heat, huge = runner.outcomes_of(json.loads(out))
-    assert status == 0
+    assert status == 0, errors
     assert (huge.entries, huge.skipped) == ([], "too large for the device's memory")
     assert {best.info.id, "auto", "NumPy", "SciPy"} <= {entry.name for entry in solve.entries}
     assert "textbook" in {entry.name for entry in heat.entries}
@@ -90,6 +90,12 @@ def test_json_holds_checked_times_and_their_ratios(bench, best, known_ceilings):
         assert ours.speedup == (min(rest) / ours.seconds if rest else None)
     ours = inverse.entries[0]
     assert ours.ceiling_share == pytest.approx(2 * 256**3 / 2e11 / ours.seconds)
+
+
+@pytest.mark.parametrize("size", ["3", "20", "30000x3", "7x8x9"])
+def test_a_small_grid_is_timed_before_it_comes_to_rest(bench, known_ceilings, size):
+    status, _, errors = bench(f"heat/{size}/float32", others="none")
+    assert status == 0, errors
 
 
 def test_a_wrong_result_gets_no_time_and_fails_the_command(bench, known_ceilings, monkeypatch):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from math import prod
+from math import ceil, pi, prod
 
 import numpy as np
 
@@ -78,12 +78,18 @@ def parse(name: str, *, gpu: bool) -> Row:
         if min(sizes) < 3:
             raise ValueError(f"{name}: a grid needs 3 cells or more along each axis")
         steps = _SMALL_GRID_STEPS if prod(sizes) < _SMALL_GRID else _HEAT_STEPS[len(sizes) - 1]
-        return Row(name, task, sizes, dtype, variant, steps // (2 if variant == "materials" else 1))
+        steps = min(steps // (2 if variant == "materials" else 1), _steps_to_settle(sizes))
+        return Row(name, task, sizes, dtype, variant, steps)
     if len(sizes) > 1:
         raise ValueError(f"{name}: a matrix's size is one number, its order")
     elements = 1 << (22 if not gpu else 24 if variant == "numpy" else 26)
     count = max(elements // sizes[0] ** 2, 1) if task in _BATCH else 1
     return Row(name, task, (count, *sizes, *sizes), dtype, variant)
+
+
+def _steps_to_settle(sizes: Sequence[int]) -> int:
+    """About when the slowest mode has fallen by e. Much later the stopping test would end a run."""
+    return ceil(2 * len(sizes) / sum((pi / (size - 1)) ** 2 for size in sizes))
 
 
 def _names(
