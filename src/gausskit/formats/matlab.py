@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ def read_variable(
 def read(source: Source, hints: Hints) -> Contents:
     from scipy.io import loadmat, whosmat
 
+    # New versions of SciPy warn unless this is given, and old ones do not know it.
+    options = {"spmatrix": False} if "spmatrix" in signature(loadmat).parameters else {}
     with damage_as_error(".mat file"), source.open() as stream:
         shapes: dict[str, tuple[int, ...]] = {}
         classes: dict[str, str] = {}
@@ -50,7 +53,7 @@ def read(source: Source, hints: Hints) -> Contents:
 
         def load(name: str) -> Any:
             stream.seek(0)
-            return loadmat(stream, variable_names=[name])[name]
+            return loadmat(stream, variable_names=[name], **options)[name]
 
         for name, shape, matlab_class in whosmat(stream):
             if matlab_class in NUMERIC_CLASSES and not name.startswith("__"):

@@ -33,6 +33,13 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("gausskit-cp1252", _as_windows_1252)
 
 
+class _SmallReads(io.FileIO):
+    """Keeps gzip from reading far ahead, so that the position tells how much it has unpacked."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, 4096))
+
+
 class Source:
     """A file that can be read several times, and the name of the array wanted from it."""
 
@@ -55,7 +62,7 @@ class Source:
         size = self.path.stat().st_size
         if not self.gzipped:
             return size
-        with self.path.open("rb") as packed, gzip.GzipFile(fileobj=packed) as stream:
+        with _SmallReads(self.path) as packed, gzip.GzipFile(fileobj=packed) as stream:
             expanded = 0
             while expanded < _PROBE_BYTES and packed.tell() < _PROBE_COMPRESSED_BYTES:
                 if not (piece := self._unpack(cast(BinaryIO, stream), 1 << 20)):
