@@ -20,8 +20,9 @@ Progress = Callable[[float], None] | None
 
 # Matrices go along the launch's last axis, which CUDA limits to this.
 _MOST_AT_ONCE = 65535
-# Factors up to this size come from a kept plan and are copied out. Larger ones are made in place.
-_LARGEST_COPIED_FACTORS = 1 << 29
+# Factors up to this size come from a kept plan and are copied out. Larger ones are made in
+# place, by launches that cannot be recorded but are long enough to hide Python's time.
+_LARGEST_COPIED_FACTORS = 1 << 32
 
 
 def supports(device: Device, dtype: np.dtype[Any], n: int) -> bool:
