@@ -4,16 +4,19 @@
 
 Each kind of run is made without a checkpoint and with one, and the results must be identical.
 "held up" is the share of the second run that was spent in checkpoint calls and in fetching the
-state for them. "slower" compares the two wall times. It needs a quiet machine, but it alone sees
-what a batch's background writing takes from the cores. The verdict goes by the larger of the two,
-and there is none for a run that ended within its first period, as a batch that fits in memory may.
+state for them. "writing" is the share of all cores' time that went into checksums and files, which
+a batch spends in the background. "slower" compares the two wall times, and needs a quiet machine.
+The verdict goes by the largest of the three, and there is none for a run that ended within its
+first period, as a batch that fits in memory may.
 """
 
 import argparse
+import os
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, thread_time
 
 import numpy as np
 
@@ -27,7 +30,7 @@ TARGET = 0.02
 class Metered(gk.Checkpoint):
     """Stands between a run and its session, with a clock."""
 
-    seconds = 0.0
+    seconds = writing = 0.0
     saves = periods = 0
 
     @contextmanager
@@ -37,9 +40,18 @@ class Metered(gk.Checkpoint):
             self.restored = self._session.restored
             self.seconds += perf_counter() - began
             self._became_due = None
+            store = self._session._store
+            store.prepare = partial(self._count_writing, store.prepare)
             yield self
             began = perf_counter()
         self.seconds += perf_counter() - began
+
+    def _count_writing(self, prepare, *state):
+        began = thread_time()
+        try:
+            return prepare(*state)
+        finally:
+            self.writing += thread_time() - began
 
     def due(self):
         began = perf_counter()
@@ -100,7 +112,8 @@ def main():
     args = parser.parse_args()
 
     print(
-        "kind       state MB  plain s  checkpointed s  saves  s per save  held up   slower  verdict"
+        "kind       state MB  plain s  checkpointed s  saves  s per save  held up  writing  "
+        " slower  verdict"
     )
     for name in args.kinds:
         run = kinds[name](args.size, np.random.default_rng())
@@ -114,10 +127,12 @@ def main():
         if not np.array_equal(result, expected):
             raise SystemExit(f"{name}: the checkpointed run gave another result")
         held_up, slower = meter.seconds / total, total / plain - 1
-        verdict = f"{'under' if max(held_up, slower) < TARGET else 'OVER'} {TARGET:.0%}"
+        writing = meter.writing / total / os.cpu_count()
+        verdict = f"{'under' if max(held_up, writing, slower) < TARGET else 'OVER'} {TARGET:.0%}"
         print(
             f"{name:10} {result.nbytes / 1e6:8.0f} {plain:8.2f} {total:15.2f} {meter.saves:6} "
-            f"{meter.seconds / max(meter.saves, 1):11.3f} {held_up:8.2%} {slower:8.2%} ",
+            f"{meter.seconds / max(meter.saves, 1):11.3f} {held_up:8.2%} {writing:8.2%} "
+            f"{slower:8.2%} ",
             verdict if meter.periods else "none: shorter than a period",
             flush=True,
         )

@@ -357,3 +357,12 @@ def test_one_ranks_failure_is_every_ranks(path):
 
     on_ranks(3, work)
     assert not path.exists()
+
+
+def test_a_state_larger_than_the_write_cache_comes_back_whole(tmp_path):
+    state = np.arange(9_000_000.0)
+    checkpoint = gk.Checkpoint(tmp_path / "run.ckpt", every=0)
+    with checkpoint.open({"kind": "ramp"}) as session:
+        session.save({}, {"state": state}, note="the end")
+    with checkpoint.open({"kind": "ramp"}) as session:
+        np.testing.assert_array_equal(session.restored.read("state"), state)

@@ -21,9 +21,10 @@ import threading
 import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,7 @@ _PREFIX = struct.Struct("<8sII")
 _CHECKSUM = struct.Struct("<I")
 # Small enough to stay in cache between the checksum and the write.
 _CHUNK_BYTES = 1 << 20
+_MOST_CACHED_BYTES = 32 << 20
 
 
 class DamagedCheckpointError(CheckpointError):
@@ -114,11 +116,14 @@ def write(
     checksum = zlib.crc32(opening)
     try:
         with path.open("wb") as file:
-            file.write(opening)
+            cached = file.write(opening)
             for rows in arrays.values():
                 for chunk in chunks(rows.array, cancel):
                     checksum = zlib.crc32(chunk, checksum)
-                    file.write(chunk)
+                    cached += file.write(chunk)
+                    if cached >= _MOST_CACHED_BYTES:
+                        _drop_from_cache(file)
+                        cached = 0
             file.write(_CHECKSUM.pack(checksum))
             file.flush()
             os.fsync(file.fileno())
@@ -126,6 +131,15 @@ def write(
         path.unlink(missing_ok=True)
         raise
     return checksum
+
+
+def _drop_from_cache(file: BinaryIO) -> None:
+    """Reusing the same few pages takes a third of the processor time of filling fresh ones."""
+    if hasattr(os, "posix_fadvise"):
+        file.flush()
+        os.fsync(file.fileno())
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _plain_number(value: object) -> object:
