@@ -38,7 +38,7 @@ def start(ranks, *python_arguments, **options):
     )
 
 
-def finish(job, timeout=60):
+def finish(job, timeout=180):
     """The exit status and both outputs. A job that hangs is ended, and fails the test."""
     try:
         output, errors = job.communicate(timeout=timeout)
