@@ -64,6 +64,7 @@ def load(tmp_path):
         "4.5\t-1200.25\r\n1\t0.002\r\n".encode("utf-16"),
         "4.5\t-1200.25\r\n1\t0.002\r\n".encode("utf-16-be"),
         gzip.compress(b"4.5,-1200.25\n1,0.002\n", mtime=0),
+        bytes(5000).join(gzip.compress(row, mtime=0) for row in (b"4.5,-1200.25\n", b"1,0.002\n")),
     ],
     ids=repr,
 )

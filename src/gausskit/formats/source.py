@@ -6,6 +6,7 @@ import io
 import os
 import shutil
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ LONGEST_LINE = 1 << 26
 _LINES_IN_A_CELL = 20
 _PROBE_BYTES = 1 << 26
 _PROBE_COMPRESSED_BYTES = 1 << 21
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -31,13 +33,6 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 
 
 codecs.register_error("gausskit-cp1252", _as_windows_1252)
-
-
-class _SmallReads(io.FileIO):
-    """Keeps gzip from reading far ahead, so that the position tells how much it has unpacked."""
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        return super().read(size and min(size, 4096))
 
 
 class Source:
@@ -62,13 +57,20 @@ class Source:
         size = self.path.stat().st_size
         if not self.gzipped:
             return size
-        with _SmallReads(self.path) as packed, gzip.GzipFile(fileobj=packed) as stream:
-            expanded = 0
+        # Not through the gzip module, which reads too far ahead to tell how much it has used.
+        with self.path.open("rb") as packed, self._unpacking():
+            member, expanded, waiting = zlib.decompressobj(_GZIP_WINDOW), 0, b""
             while expanded < _PROBE_BYTES and packed.tell() < _PROBE_COMPRESSED_BYTES:
-                if not (piece := self._unpack(cast(BinaryIO, stream), 1 << 20)):
+                if not (waiting := waiting or packed.read(4096)):
                     return expanded
-                expanded += len(piece)
-            return expanded * size // packed.tell()
+                if member.eof:
+                    # Zeros may pad a member.
+                    if not (waiting := waiting.lstrip(b"\0")):
+                        continue
+                    member = zlib.decompressobj(_GZIP_WINDOW)
+                expanded += len(member.decompress(waiting))
+                waiting = member.unused_data
+            return expanded * size // (packed.tell() - len(waiting))
 
     @property
     def encoding(self) -> str:
