@@ -58,6 +58,13 @@ class Kernel(ABC):
         is for kernels that were built without a group size.
         """
 
+    @abstractmethod
+    def prepare(self, groups: tuple[int, ...], *arguments: Argument | None) -> Callable[..., None]:
+        """A launch that is packed once, to be made often and cheaply.
+
+        Each None stands for an array, and the result takes those. The other arrays must outlive it.
+        """
+
 
 class Session:
     """Holds a device for one thread. Sessions nest; the outermost chooses the queue."""

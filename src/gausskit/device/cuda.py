@@ -7,7 +7,7 @@ import struct
 import sys
 import weakref
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -34,6 +34,8 @@ _HIGHEST_PRIORITY = -100  # The driver clamps this to its own range.
 
 _PORTABLE_CLUSTER = 8
 _MOST_PARAMETER_BYTES = 4096
+
+_pack_array_into = struct.Struct("Qq").pack_into
 
 
 def count() -> int:
@@ -112,8 +114,8 @@ class CudaKernel(Kernel):
             else:
                 values.append(argument)
         device = self._device
-        layout.pack_into(device._parameters, 0, *values)
-        device._parameter_bytes.value = layout.size
+        layout.pack_into(device._parameters.bytes, 0, *values)
+        device._parameters.size.value = layout.size
         driver.launchKernel(
             self._function,
             *(*groups, 1, 1)[:3],
@@ -121,8 +123,49 @@ class CudaKernel(Kernel):
             self._dynamic_local,
             device.launch_stream(),
             0,
-            device._launch_options_address,
+            device._parameters.address,
         )
+
+    def prepare(self, groups: tuple[int, ...], *arguments: Argument | None) -> Callable[..., None]:
+        formats, places = "", []
+        values: list[Any] = []
+        for argument in arguments:
+            if argument is None:
+                places.append(struct.calcsize(formats + "0Q"))
+            formats += "Qq" if argument is None else _format_of(argument)
+            values += (0, 0) if argument is None else _values_of(argument)
+        block = _ParameterBlock(struct.calcsize(formats))
+        struct.pack_into(formats, block.bytes, 0, *values)
+        group = self._group or ()
+        shape = self._function, *(*groups, 1, 1)[:3], *(*group, 1, 1, 1)[:3], self._dynamic_local
+        launch, stream = partial(driver.launchKernel, *shape), self._device.launch_stream
+
+        def launch_with(*arrays: Array) -> None:
+            for place, array in zip(places, arrays, strict=True):
+                _pack_array_into(block.bytes, place, array.buffer.ptr, array.offset)
+            launch(stream(), 0, block.address)
+
+        return launch_with
+
+
+class _ParameterBlock:
+    """A kernel's arguments as bytes. ``address`` is what a launch takes as its extra options."""
+
+    def __init__(self, capacity: int) -> None:
+        self.bytes = ctypes.create_string_buffer(capacity)
+        self.size = ctypes.c_size_t(capacity)
+        self._options = (ctypes.c_void_p * 5)(
+            _PARAMETER_BUFFER,
+            ctypes.addressof(self.bytes),
+            _PARAMETER_BYTES,
+            ctypes.addressof(self.size),
+            _PARAMETERS_END,
+        )
+        self.address = ctypes.addressof(self._options)
+
+
+def _values_of(argument: Argument) -> tuple[Any, ...]:
+    return (argument.buffer.ptr, argument.offset) if isinstance(argument, Array) else (argument,)
 
 
 def _format_of(argument: Argument) -> str:
@@ -146,16 +189,7 @@ class CudaDevice(Device):
         self._is_idle = True
         self._callers_ordinal = ordinal
         self._borrowed_stream: Any = None
-        self._parameters = ctypes.create_string_buffer(_MOST_PARAMETER_BYTES)
-        self._parameter_bytes = ctypes.c_size_t()
-        self._launch_options = (ctypes.c_void_p * 5)(
-            _PARAMETER_BUFFER,
-            ctypes.addressof(self._parameters),
-            _PARAMETER_BYTES,
-            ctypes.addressof(self._parameter_bytes),
-            _PARAMETERS_END,
-        )
-        self._launch_options_address = ctypes.addressof(self._launch_options)
+        self._parameters = _ParameterBlock(_MOST_PARAMETER_BYTES)
         with cupy.cuda.Device(ordinal):
             self._last_session = cupy.cuda.Event(disable_timing=True)
             self._clock = cupy.cuda.Event(), cupy.cuda.Event()

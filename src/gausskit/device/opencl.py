@@ -6,7 +6,7 @@ import struct
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import prod
 from typing import Any
@@ -31,6 +31,7 @@ class OpenCLKernel(Kernel):
     ) -> None:
         self._device = device
         self._group = group
+        self._program = program
         self._handle = cl.Kernel(program, name)
         query, about = self._handle.get_work_group_info, cl.kernel_work_group_info
         self.max_group = query(about.WORK_GROUP_SIZE, device.handle)
@@ -41,27 +42,36 @@ class OpenCLKernel(Kernel):
     ) -> None:
         if 0 in groups:
             return
-        local = (*(group or self._group or ()), 1, 1, 1)[:3]
-        counts = (*groups, 1, 1)
-        items = (counts[0] * local[0], counts[1] * local[1], counts[2] * local[2])
-        buffers: list[Any] = []
-        values: list[Any] = []
-        position = 0
-        for argument in arguments:
-            if type(argument) is Array:
-                buffers += (position, argument.buffer)
-                position += 1
-                argument = argument.offset
-            values += (position, _pack_index(argument) if isinstance(argument, int) else argument)
-            position += 1
-        self._device._submit(self._enqueue, tuple(buffers), tuple(values), items, local)
+        buffers, values, _ = _by_position(arguments)
+        extent = _extent(groups, group or self._group)
+        self._device._submit(self._enqueue, self._handle, buffers, values, *extent)
 
-    def _enqueue(self, queue: Any, buffers: Any, values: Any, items: Any, local: Any) -> Any:
+    def prepare(self, groups: tuple[int, ...], *arguments: Argument | None) -> Callable[..., None]:
+        # A kernel object remembers its arguments, so this launch gets one of its own.
+        handle = cl.Kernel(self._program, self._handle.function_name)
+        buffers, values, places = _by_position(arguments)
+        handle._set_arg_multi(buffers)
+        handle._set_arg_buf_multi(values)
+        extent = _extent(groups, self._group)
+
+        def launch_with(*arrays: Array) -> None:
+            buffers: tuple[Any, ...] = ()
+            offsets: tuple[Any, ...] = ()
+            for place, array in zip(places, arrays, strict=True):
+                buffers += (place, array.buffer)
+                offsets += (place + 1, _pack_index(array.offset))
+            self._device._submit(self._enqueue, handle, buffers, offsets, *extent)
+
+        return launch_with
+
+    def _enqueue(
+        self, queue: Any, handle: Any, buffers: Any, values: Any, items: Any, local: Any
+    ) -> Any:
         # What PyOpenCL's generated launchers call, without generating one for each kernel.
-        self._handle._set_arg_multi(buffers)
-        self._handle._set_arg_buf_multi(values)
+        handle._set_arg_multi(buffers)
+        handle._set_arg_buf_multi(values)
         try:
-            return cl.enqueue_nd_range_kernel(queue, self._handle, items, local)
+            return cl.enqueue_nd_range_kernel(queue, handle, items, local)
         except cl.Error as error:
             # Not checked beforehand: some drivers run larger groups than they own up to.
             if prod(local) > self.max_group and not self._device.limits.nvidia_arch:
@@ -77,6 +87,33 @@ class OpenCLKernel(Kernel):
             f"{self._device} runs the kernel {self._handle.function_name} in groups of at most "
             f"{self.max_group}, not {group}. {remedy}"
         )
+
+
+def _extent(groups: tuple[int, ...], group: tuple[int, ...] | None) -> tuple[Any, Any]:
+    """The work-items in all and in one group, along three axes."""
+    local = (*(group or ()), 1, 1, 1)[:3]
+    counts = (*groups, 1, 1)
+    return (counts[0] * local[0], counts[1] * local[1], counts[2] * local[2]), local
+
+
+def _by_position(arguments: Sequence[Argument | None]) -> tuple[Any, Any, list[int]]:
+    """Buffers and other values, each after its position, and the positions of missing arrays."""
+    buffers: list[Any] = []
+    values: list[Any] = []
+    missing = []
+    position = 0
+    for argument in arguments:
+        if argument is None:
+            missing.append(position)
+            position += 2
+            continue
+        if type(argument) is Array:
+            buffers += (position, argument.buffer)
+            position += 1
+            argument = argument.offset
+        values += (position, _pack_index(argument) if isinstance(argument, int) else argument)
+        position += 1
+    return tuple(buffers), tuple(values), missing
 
 
 class OpenCLDevice(Device):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.device.array import Array, packed_strides
+from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.interop import Home, Operand
 from gausskit.linalg import batched
@@ -25,25 +25,19 @@ Layout = tuple[np.dtype[Any], Shape, Shape]
 
 class Shortcut:
     def __init__(self, device: Device, plan: Plan, a: Shape, answer: Shape, sides: int) -> None:
-        count, n = prod(a[:-2]), a[-1]
-        self.device, self._plan, self._summaries = device, plan, summaries_of(device)
-        self._matrices = _packed((count, n, n))
-        self._columns = _packed((count, n, sides))
-        self._answer = _packed(answer)
-        ignored = self._summaries.ignored
-        # A stride of zero tells the kernel that nobody wants each matrix's verdict.
-        self._no_verdicts = Array(ignored.buffer, ignored.dtype, (count,), (0,))
+        self.device, self._shape = device, answer
+        with device.session():
+            self._summaries = summaries_of(device)
+            self._launch = plan.prepare(prod(a[:-2]), sides, self._summaries.ignored)
 
     def __call__(self, home: Home, a: Array, b: Array) -> tuple[Any, Trouble | None]:
         """The answer as the caller's kind of array. For an inverse ``b`` is ``a``."""
-        device, dtype, none = self.device, a.dtype, self._no_verdicts
+        device, dtype = self.device, a.dtype
         with device.session(home.queue):
             summary = self._summaries.take()
-            out = device.empty(self._columns[0], dtype)
-            a = Array(a.buffer, dtype, *self._matrices, a.offset)
-            b = Array(b.buffer, dtype, *self._columns, b.offset)
-            self._plan(a, b, out, out, none, none, summary)
-            answer = home.give(device, Array(out.buffer, dtype, *self._answer))
+            out = device.empty(self._shape, dtype)
+            self._launch(a, b, out, summary)
+            answer = home.give(device, out)
             return answer, trouble_in_summary(self._summaries.redeem(summary), dtype)
 
 
@@ -72,7 +66,3 @@ def _prepare(device: Device, revision: int, *layouts: Layout) -> Shortcut | None
     sides = prod(b) // (count * n)
     plan = batched.single_launch(device, dtype, count, n, sides if layouts[1:] else 0)
     return None if plan is None else Shortcut(device, plan, a, b, sides)
-
-
-def _packed(shape: Shape) -> tuple[Shape, Shape]:
-    return shape, packed_strides(shape)

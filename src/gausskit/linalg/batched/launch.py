@@ -1,5 +1,6 @@
 """Launch the kernels that take job.cl's arguments."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -82,6 +83,20 @@ class Plan:
             verdicts = slice(first * verdicts_each, (first + at_once) * verdicts_each)
             matrices = a[part], b[part], out[part], order[part]
             self._launch(*matrices, status[verdicts], rcond[verdicts], summary, shares)
+
+    def prepare(self, count: int, sides: int, unused: Array) -> Callable[..., None]:
+        """One launch on packed stacks that takes a, b, out and a summary, and gives no verdicts."""
+        n = self._n
+        # A step of zero tells the kernel that nobody wants each matrix's verdict.
+        job = None, n * n, n, 1, None, n * sides, sides, 1, None, unused, 0, unused, 0, unused, None
+        if not self._on_cpu:
+            groups = -(-count // self.layout.problems)
+            return self._kernel.prepare((groups,), *job, count, sides, 1)
+        groups, run = self._runs(count)
+        rest = count, sides, 1, None, n, run, int(self._variant.estimate)
+        launch = self._kernel.prepare((groups,), *job, *rest)
+        shape = groups, self._run_workspace()
+        return lambda *arrays: launch(*arrays, self._device.empty(shape, self._dtype))
 
     def _launch(
         self,
