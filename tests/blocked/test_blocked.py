@@ -7,6 +7,7 @@ from engines import collect, new_verdicts, poisoned, upload
 from gausskit.device import copying
 from gausskit.linalg import blocked
 from gausskit.linalg.blocked.launching import KERNELS
+from gausskit.linalg.blocked.plan import Plan
 
 F32, F64, C64, C128 = lapack.TYPES
 # Sizes that bring every level of blocking, and the tournament, within reach of small matrices.
@@ -108,6 +109,45 @@ def test_recorded_calls_see_new_values(device, look_ahead):
             check_all(device, lapack.random(rng, (1, 330, 330), F64), np.zeros(1, bool), 2)
 
 
+@pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
+def test_relayed_sweeps_agree_with_stepped_ones(device, dtype):
+    if not device.limits.shuffles:
+        pytest.skip("NVIDIA only")
+    rng = np.random.default_rng(5)
+    # Each round finds the mail of the one before, which must not be taken for new.
+    rounds = [lapack.random(rng, (2, 700, 700), dtype) for _ in range(3)]
+    results = []
+    for groups in (0, 100):
+        with device.tuning.trying("blocked", {"relayed_groups": groups}):
+            results.append([run(device, "solve", a, a[:, :, :3] * a[:, :, 3:6]) for a in rounds])
+    np.testing.assert_equal(*results)
+
+
+def test_a_plan_keeps_nothing_of_a_bad_or_interrupted_run(device, monkeypatch):
+    a = lapack.random(np.random.default_rng(6), (1, 140, 140), F64)
+    assert run(device, "invert", a * np.nan)[1] == 3
+    assert run(device, "invert", a)[1] == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(Plan, "_compute", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            run(device, "invert", a * np.nan)
+    inverse, status, _ = run(device, "invert", a.transpose(0, 2, 1))
+    assert status == 0
+    assert inverse_ratio(a.transpose(0, 2, 1), inverse) < 30
+
+
+@pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
+def test_pivots_at_the_ends_of_the_range(device, dtype):
+    info = np.finfo(dtype)
+    sizes = [info.tiny / 64, info.tiny, info.tiny * 4, info.max / 64, info.max / 4, info.max / 2]
+    a = np.tile(np.eye(140, dtype=dtype), (len(sizes), 1, 1))
+    a[:, 3, 3] = np.multiply(sizes, 1 + 0.5j if dtype.kind == "c" else 1)
+    a[:, 100, 3] = a[:, 3, 3] / 4
+    lu, *_, logarithm = factors_of(device, a)
+    np.testing.assert_allclose(lu[:, 100, 3], 0.25, rtol=4 * info.eps)
+    np.testing.assert_allclose(logarithm, np.log(np.abs(a[:, 3, 3])), rtol=4 * info.eps)
+
+
 def test_every_runtime(each_runtime):
     check_random(each_runtime, F64, 200, 20)
 
@@ -192,10 +232,10 @@ def test_no_race_or_stray_access(oclgrind):
 @pytest.mark.parametrize(("dtype", "arch", "cluster"), [(F32, 90, 16), (F64, 75, 1)], ids=str)
 def test_kernels_compile_for_cuda(nvrtc, dtype, arch, cluster):
     for name, group, defines in [
-        ("panel", 256, {"WIDTH": 16, "CHUNK": 4, "ROWS": 2, "CLUSTER": cluster}),
+        ("panel", 256, {"WIDTH": 16, "CHUNK": 8, "ROWS": 2, "CLUSTER": cluster}),
         ("multipliers", 64, {"WIDTH": 16}),
         ("substitute", 128, {"HEIGHT": 64}),
-        ("sweep", 128, {"SIDES": 1}),
+        ("sweep", 128, {"SIDES": 1, "RELAYED": cluster > 1}),
         ("moves", 64, {"RUN": 1}),
         ("verdict", 256, {}),
     ]:

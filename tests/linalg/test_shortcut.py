@@ -1,4 +1,4 @@
-"""Plain calls on packed device arrays take one prepared launch, with the general path's results."""
+"""Plain calls on packed device arrays take a prepared path, with the general path's results."""
 
 import numpy as np
 import pytest
@@ -33,6 +33,9 @@ def taken(monkeypatch):
         ((2, 70, 3, 3), None, True),
         ((3, 3), (3,), True),
         ((2, 70, 3, 3), (2, 70, 3, 2), True),
+        ((130, 130), None, True),
+        ((130, 130), (130,), True),
+        ((2, 1, 130, 130), (2, 1, 130, 20), True),
         ((3, 3, 3), (3,), False),
         ((3, 3, 3), (3, 3), False),
         ((1, 3, 3), (4, 3, 1), False),
@@ -51,11 +54,25 @@ def test_the_answer_is_that_of_the_general_path(device, put, taken, a_shape, b_s
     )
 
 
-def test_a_slice_keeps_its_offset(device, put, taken):
-    a = regular((9, 3, 3))
+@pytest.mark.parametrize("n", [3, 130])
+def test_a_slice_keeps_its_offset(device, put, taken, n):
+    a = regular((9, n, n))
     answer = gk.inv(put(a)[4:7], device=device).get()
     assert taken()
     np.testing.assert_array_equal(answer, gk.inv(put(a), device=device).get()[4:7])
+
+
+def test_a_larger_bad_matrix_is_named_and_leaves_no_trace(device, put, taken):
+    a = regular((2, 130, 130))
+    good = put(a)
+    a[1, :, 4] *= 1e-30
+    with pytest.warns(LinAlgWarning, match=r"matrix \[1\]"):
+        gk.inv(put(a), device=device)
+    a[1, :, 4] = 0
+    with pytest.raises(np.linalg.LinAlgError, match=r"matrix \[1\].*column 5"):
+        gk.inv(put(a), device=device)
+    assert np.isfinite(gk.inv(good, device=device).get()).all()
+    assert taken()
 
 
 def test_bad_matrices_are_named_and_leave_no_trace(device, put, taken):

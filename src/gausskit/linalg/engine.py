@@ -8,6 +8,7 @@ Every array has one leading batch axis. ``a`` is (count, n, n) and ``b`` is (cou
 type and with any strides, zero included. Outputs are packed. None of count, n and k is zero.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,6 +16,9 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
+
+# Takes a, b, out and a summary, all packed and of any shape. For an inverse b is a.
+Prepared = Callable[[Array, Array, Array, Array], None]
 
 
 @dataclass(slots=True)
@@ -53,6 +57,14 @@ class Engine(Protocol):
         self, device: Device, dtype: np.dtype[Any], count: int, n: int, k: int
     ) -> int:
         """Device memory needed besides inputs and outputs; k is 0 for an inverse or factors."""
+
+    def prepare(
+        self, device: Device, dtype: np.dtype[Any], count: int, n: int, k: int
+    ) -> Prepared | None:
+        """``solve``, or ``invert`` if k is 0, with all decisions made and only a summary kept.
+
+        None for work that must be split, or is too long to gain from it.
+        """
 
     def invert(self, device: Device, a: Array, out: Array, verdicts: Verdicts) -> None: ...
 

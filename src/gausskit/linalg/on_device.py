@@ -166,6 +166,11 @@ def _verdicts(device: Device, count: int, dtype: np.dtype[Any], options: Options
     )
 
 
+def engine_for(device: Device, dtype: np.dtype[Any], n: int) -> Engine:
+    batched = _engine("batched")
+    return batched if batched.supports(device, dtype, n) else _engine("blocked")
+
+
 def fitting_engine(
     device: Device, shape: tuple[int, ...], k: int, dtype: np.dtype[Any], *, uploads: int = 0
 ) -> Engine:
@@ -174,9 +179,7 @@ def fitting_engine(
     ``k`` is 0 for an inverse or factors.
     """
     count, n = prod(shape[:-2]), shape[-1]
-    engine = _engine("batched")
-    if not engine.supports(device, dtype, n):
-        engine = _engine("blocked")
+    engine = engine_for(device, dtype, n)
     output = count * n * (k or n) * dtype.itemsize
     needed = uploads + output + engine.workspace_bytes(device, dtype, count, n, k)
     device.require(needed, _describe(shape, dtype), largest=output)

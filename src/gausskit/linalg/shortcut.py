@@ -1,7 +1,8 @@
-"""The plain `inv` or `solve` of small matrices that lie packed on a device, as one prepared launch.
+"""The plain `inv` or `solve` of matrices that lie packed on a device, by a prepared call.
 
-Such a kernel passes over a gigabyte in a third of a millisecond, so the general path's decisions
-would be a good part of the call. They depend only on the operands' layout, and are made once here.
+A gigabyte of small matrices takes a third of a millisecond, as does one of order 256, so the
+general path's decisions would be a good part of the call. They depend only on the operands'
+layout, and are made once here.
 """
 
 from collections.abc import Sequence
@@ -14,8 +15,8 @@ import numpy as np
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.interop import Home, Operand
-from gausskit.linalg import batched
-from gausskit.linalg.batched.launch import Plan
+from gausskit.linalg.engine import Prepared
+from gausskit.linalg.on_device import engine_for
 from gausskit.linalg.shapes import Shape
 from gausskit.linalg.summary import Trouble, summaries_of, trouble_in_summary
 
@@ -24,11 +25,9 @@ Layout = tuple[np.dtype[Any], Shape, Shape]
 
 
 class Shortcut:
-    def __init__(self, device: Device, plan: Plan, a: Shape, answer: Shape, sides: int) -> None:
-        self.device, self._shape = device, answer
-        with device.session():
-            self._summaries = summaries_of(device)
-            self._launch = plan.prepare(prod(a[:-2]), sides, self._summaries.ignored)
+    def __init__(self, device: Device, launch: Prepared, answer: Shape) -> None:
+        self.device, self._launch, self._shape = device, launch, answer
+        self._summaries = summaries_of(device)
 
     def __call__(self, home: Home, a: Array, b: Array) -> tuple[Any, Trouble | None]:
         """The answer as the caller's kind of array. For an inverse ``b`` is ``a``."""
@@ -63,6 +62,7 @@ def _prepare(device: Device, revision: int, *layouts: Layout) -> Shortcut | None
     if any(layout[0] != dtype or not Array(None, *layout).is_packed for layout in layouts):
         return None
     count, n = prod(a[:-2]), a[-1]
-    sides = prod(b) // (count * n)
-    plan = batched.single_launch(device, dtype, count, n, sides if layouts[1:] else 0)
-    return None if plan is None else Shortcut(device, plan, a, b, sides)
+    sides = prod(b) // (count * n) if layouts[1:] else 0
+    with device.session():
+        launch = engine_for(device, dtype, n).prepare(device, dtype, count, n, sides)
+        return None if launch is None else Shortcut(device, launch, b)

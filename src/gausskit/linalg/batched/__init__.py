@@ -12,7 +12,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.linalg.batched.launch import Plan
 from gausskit.linalg.batched.layout import KERNELS, Operation, Variant, choose
-from gausskit.linalg.engine import Factors, Verdicts
+from gausskit.linalg.engine import Factors, Prepared, Verdicts
 from gausskit.linalg.summary import summaries_of
 
 _HELPER_GROUP = 64
@@ -29,13 +29,12 @@ def workspace_bytes(device: Device, dtype: np.dtype[Any], count: int, n: int, k:
     return plan.workspace_bytes(count * shares) + verdict_bytes
 
 
-def single_launch(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> Plan | None:
-    """The plan for packed solves, or inverses if ``k`` is 0, where one launch does them all."""
-    if not supports(device, dtype, n):
-        return None
+def prepare(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> Prepared | None:
     operation = Operation.SOLVE if k else Operation.INVERT
     plan = _plan(device, device.tuning.revision, dtype, n, operation, True, k > 1, k > 0)
-    return plan if count <= plan.most_at_once(k or n) and plan.shares(count, k) == 1 else None
+    if count > plan.most_at_once(k or n) or plan.shares(count, k) > 1:
+        return None
+    return plan.prepare(count, k or n, summaries_of(device).ignored)
 
 
 def invert(device: Device, a: Array, out: Array, verdicts: Verdicts) -> None:

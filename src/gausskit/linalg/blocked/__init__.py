@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gausskit.device import copying
-from gausskit.device.array import Array
+from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Device
 from gausskit.linalg.blocked import moves
-from gausskit.linalg.blocked.launching import round_up, stack
+from gausskit.linalg.blocked.launching import real_type, round_up, stack
 from gausskit.linalg.blocked.plan import Plan, Task, per_matrix
 from gausskit.linalg.blocked.products import Pacer, Products
 from gausskit.linalg.blocked.triangles import Triangles
-from gausskit.linalg.engine import Factors, Verdicts
+from gausskit.linalg.engine import Factors, Prepared, Verdicts
 
 Progress = Callable[[float], None] | None
 
@@ -23,15 +24,38 @@ _MOST_AT_ONCE = 65535
 # Factors up to this size come from a kept plan and are copied out. Larger ones are made in
 # place, by launches that cannot be recorded but are long enough to hide Python's time.
 _LARGEST_COPIED_FACTORS = 1 << 32
+# Beside larger work, the general path's decisions take no time.
+_LARGEST_PREPARED = 1 << 28
+
+# The device idles while a task's sizes are worked out, so each is made once.
+_task = lru_cache(maxsize=256)(Task)
 
 
 def supports(device: Device, dtype: np.dtype[Any], n: int) -> bool:
     return True
 
 
+@lru_cache(maxsize=256)
 def workspace_bytes(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> int:
     task = Task("solve" if k else "invert", dtype, count, n, k, probed=k > 0)
     return replace(task, count=min(count, _at_once(device, task))).nbytes
+
+
+def prepare(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> Prepared | None:
+    task = Task("solve" if k else "invert", dtype, count, n, k, probed=k > 0)
+    if count > _at_once(device, task) or task.nbytes > min(_LARGEST_PREPARED, _room(device)):
+        return None
+    status, rcond = device.empty((count,), np.int8), device.empty((count,), real_type(dtype))
+    square, columns = (count, n, n), (count, n, k or n)
+
+    def view(array: Array, shape: tuple[int, ...]) -> Array:
+        return Array(array.buffer, dtype, shape, packed_strides(shape), array.offset)
+
+    def launch(a: Array, b: Array, out: Array, summary: Array) -> None:
+        operands = view(a, square), view(b, columns) if k else None, view(out, columns)
+        _kept_plan(device, task).run(*operands, Verdicts(status, rcond, summary), None)
+
+    return launch
 
 
 def invert(
@@ -44,7 +68,7 @@ def invert(
     progress: Progress = None,
 ) -> None:
     count, n, _ = a.shape
-    whole = Task("invert", a.dtype, count, n, tensor=tensor)
+    whole = _task("invert", a.dtype, count, n, tensor=tensor)
     for part, task, report in _parts(device, whole, progress):
         _kept_plan(device, task).run(a[part], None, out[part], _within(verdicts, part), report)
 
@@ -60,7 +84,7 @@ def solve(
     progress: Progress = None,
 ) -> None:
     count, n, sides = b.shape
-    whole = Task("solve", a.dtype, count, n, sides, probed=True, tensor=tensor)
+    whole = _task("solve", a.dtype, count, n, sides, probed=True, tensor=tensor)
     for part, task, report in _parts(device, whole, progress):
         _kept_plan(device, task).run(a[part], b[part], out[part], _within(verdicts, part), report)
 
@@ -75,7 +99,7 @@ def factor(
     progress: Progress = None,
 ) -> Factors:
     count, n, _ = a.shape
-    whole = Task("factor", a.dtype, count, n, probed=estimate, tensor=tensor)
+    whole = _task("factor", a.dtype, count, n, probed=estimate, tensor=tensor)
     stored = device.empty(whole.stored_shape, a.dtype)
     pivots = device.empty((count, whole.size), np.int32)
     for part, task, report in _parts(device, whole, progress):
@@ -90,7 +114,7 @@ def factor(
 
 def solve_factored(device: Device, factors: Factors, b: Array, out: Array) -> None:
     count, n, sides = b.shape
-    whole = Task("solve", b.dtype, count, n, sides)
+    whole = _task("solve", b.dtype, count, n, sides)
     size, lu = whole.size, factors.lu
     padded = Array(lu.buffer, lu.dtype, (whole.count, size, size), lu.strides, lu.offset)
     products = Products(device, b.dtype)
@@ -110,14 +134,17 @@ def solve_factored(device: Device, factors: Factors, b: Array, out: Array) -> No
 def slogdet(device: Device, factors: Factors, sign: Array, logarithm: Array) -> None:
     lu, pivots, status = factors.lu, factors.pivots, factors.status
     per_matrix(
-        *(device, "find_determinant", lu.dtype, lu.shape[0], sign, logarithm),
+        *(device, "find_determinant", lu.dtype, lu.shape[0], lu.shape[1], sign, logarithm),
         *(*stack(lu), lu.shape[1], pivots, pivots.strides[0], status, status.strides[0]),
     )
 
 
+def _room(device: Device) -> int:
+    return min(device.limits.max_allocation, device.info.memory // 16)
+
+
 def _at_once(device: Device, task: Task) -> int:
-    room = min(device.limits.max_allocation, device.info.memory // 16)
-    return max(min(_MOST_AT_ONCE, room // replace(task, count=1).nbytes), 1)
+    return max(min(_MOST_AT_ONCE, _room(device) // replace(task, count=1).nbytes), 1)
 
 
 def _parts(

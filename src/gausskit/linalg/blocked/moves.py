@@ -1,13 +1,16 @@
 """Copies into, within and out of padded working matrices."""
 
+from collections.abc import Callable
+
 from gausskit.device.array import Array
-from gausskit.device.contract import Argument, Device
+from gausskit.device.contract import Argument, Device, Kernel
 from gausskit.linalg.blocked.launching import KERNELS, groups_for, stack
 
 _SOURCE = KERNELS / "moves.cl"
 _POSITIONS_SOURCE = KERNELS / "positions.cl"
 
 Arguments = tuple[Argument, ...]
+Loader = Callable[[Array], None]
 
 _CPU_RUN = 512
 _MOST_SHARES = 32
@@ -15,12 +18,22 @@ _MOST_SHARES = 32
 
 def shares_of(size: int) -> int:
     """Into how many shares the rows are cut when their column sums are kept."""
-    return min(groups_for(size, 64), _MOST_SHARES)
+    # A small matrix is loaded sooner in short shares, but a large one's would take up memory.
+    return min(groups_for(size, 16), _MOST_SHARES // (2 if size <= 1024 else 1))
 
 
-def load_matrix(device: Device, work: Array, a: Array, sums: Array, flags: Array) -> None:
-    given: Arguments = (a, *a.strides, *a.shape[1:], 1, flags, False, sums, flags)
-    _walk(device, "load", work, sums.shape[1], *stack(work), *work.shape[1:], *given)
+def matrix_loader(device: Device, work: Array, a: Array, sums: Array, flags: Array) -> Loader:
+    """Loads any array of the shape and strides of ``a``."""
+    kernel, groups = _walker(device, "load", work, sums.shape[1])
+    given: Arguments = (*a.strides, *a.shape[1:], 1, flags, False, sums, flags)
+    return kernel.prepare(groups, *stack(work), *work.shape[1:], None, *given)
+
+
+def sides_loader(device: Device, work: Array, b: Array, flags: Array) -> Loader:
+    """Loads any array of the shape and strides of ``b``."""
+    kernel, groups = _walker(device, "load", work, None)
+    given: Arguments = (*b.strides, *b.shape[1:], 0, flags, False, work, flags)
+    return kernel.prepare(groups, *stack(work), *work.shape[1:], None, *given)
 
 
 def load_sides(
@@ -62,10 +75,17 @@ def find_positions(device: Device, position: Array, pivots: Array) -> None:
 
 
 def _walk(device: Device, name: str, area: Array, shares: int | None, *arguments: Argument) -> None:
+    kernel, groups = _walker(device, name, area, shares)
+    kernel(groups, *arguments)
+
+
+def _walker(
+    device: Device, name: str, area: Array, shares: int | None
+) -> tuple[Kernel, tuple[int, ...]]:
     count, rows, columns = area.shape
     on_cpu = device.limits.cpu_kernels
     group, run = (1, _CPU_RUN) if on_cpu else (min(64, device.limits.max_group), 1)
     if shares is None:
         shares = min(groups_for(rows, 64 if on_cpu else 16), 4096)
     kernel = device.kernel(_SOURCE, name, dtype=area.dtype, group=group, RUN=run)
-    kernel((groups_for(columns, group * run), shares, count), *arguments)
+    return kernel, (groups_for(columns, group * run), shares, count)

@@ -1,5 +1,8 @@
 """Factor the narrow panels at the bottom of the blocking: the critical path of a large LU."""
 
+from math import prod
+from typing import NamedTuple
+
 from gausskit.device.array import Array
 from gausskit.device.contract import Device, Kernel
 from gausskit.linalg.blocked.launching import (
@@ -17,6 +20,12 @@ _CPU_SOURCE = KERNELS / "panel_cpu.cl"
 _MULTIPLIERS_SOURCE = KERNELS / "multipliers.cl"
 
 
+class _Shape(NamedTuple):
+    group: int
+    each: int  # rows to a work-item
+    blocks: int = 1
+
+
 class Panels:
     """Factors leaves of ``work``, noting swaps in ``pivots`` and zero pivots in ``flags``."""
 
@@ -30,8 +39,13 @@ class Panels:
         self._triangles = triangles
         self._sizes = device.tuning("blocked", work.dtype)
         self._group = min(self._sizes["panel_group"], power_of_two_within(device.limits.max_group))
-        self.width = UNIT if device.limits.cpu_kernels else self._sizes["leaf"]
         count, size, _ = work.shape
+        self.width = UNIT if device.limits.cpu_kernels else self._sizes["leaf"]
+        self._most_each = self._sizes["panel_rows"]
+        # Where one row to a work-item is enough, the second's registers can widen a narrow leaf.
+        is_short = size <= self._sizes["cluster"] * self._group
+        if self.width < UNIT and self._most_each > 1 and is_short:
+            self.width, self._most_each = UNIT, self._most_each // 2
         nominees = groups_for(size, self._group) * self.width
         self._nominees = device.empty((2, count, nominees), pivots.dtype)
         self._head = device.empty((count, self.width, self.width), work.dtype)
@@ -79,28 +93,31 @@ class Panels:
         shape = self._shape_for(rows, count)
         if shape is None:
             return False
-        blocks, each = shape
-        self._launch(self._kernel(each, blocks), blocks, panel, top, rows, None, pivots, panel)
+        self._launch(self._kernel(*shape), shape.blocks, panel, top, rows, None, pivots, panel)
         return True
 
-    def _shape_for(self, rows: int, count: int) -> tuple[int, int] | None:
-        """Blocks and rows per work-item. More blocks are quicker, until a batch fills the card."""
-        sizes = self._sizes
-        most_each, most_blocks = sizes["panel_rows"], sizes["cluster"]
+    def _shape_for(self, rows: int, count: int) -> _Shape | None:
+        """More and smaller blocks are quicker, until a batch fills the card."""
+        sizes, full = self._sizes, self._group
+        small, most_blocks = min(sizes["small_group"], full), sizes["cluster"]
         is_crowded = count * most_blocks > self._device.limits.compute_units
         solo = most_blocks == 1 or rows <= sizes["solo_rows"] or is_crowded
-        shapes = [(1, each) for each in (1, 2, 4) if solo]
-        shapes += [(blocks, each) for each in (1, 2, 4) for blocks in (4, 8, 16)]
+        shapes = []
+        if solo:
+            shapes += [_Shape(small, 1), *(_Shape(full, each) for each in (1, 2, 4))]
+        if not is_crowded:
+            shapes += [_Shape(small, 1, blocks) for blocks in (4, 8, 16)]
+        shapes += [_Shape(full, each, blocks) for each in (1, 2, 4) for blocks in (4, 8, 16)]
         fitting = (
-            (blocks, each)
-            for blocks, each in shapes
-            if blocks <= most_blocks and each <= most_each and blocks * each * self._group >= rows
+            shape
+            for shape in shapes
+            if shape.blocks <= most_blocks and shape.each <= self._most_each and prod(shape) >= rows
         )
         return next(fitting, None)
 
     def _run_tournament(self, panel: Array, pivots: Array, top: int) -> None:
         entrants, listed, round_number = panel.shape[1], None, 0
-        most = self._sizes["panel_rows"]
+        most = self._most_each
         while entrants > most * self._group:
             # The least work per group that still gets to the final in this round, if any does.
             each = next(
@@ -114,17 +131,19 @@ class Panels:
             )
             heats = groups_for(entrants, each * self._group)
             winners = self._nominees[round_number % 2]
-            self._launch(self._kernel(each), heats, panel, top, entrants, listed, winners, None)
+            kernel = self._kernel(self._group, each)
+            self._launch(kernel, heats, panel, top, entrants, listed, winners, None)
             entrants, listed, round_number = heats * self.width, winners, round_number + 1
         each = next(each for each in (1, 2, 4) if each * self._group >= entrants)
-        self._launch(self._kernel(each), 1, panel, top, entrants, listed, pivots, self._head)
+        final = self._kernel(self._group, each)
+        self._launch(final, 1, panel, top, entrants, listed, pivots, self._head)
 
-    def _kernel(self, each: int, cluster: int = 1) -> Kernel:
+    def _kernel(self, group: int, each: int, cluster: int = 1) -> Kernel:
         return self._device.kernel(
             _GPU_SOURCE,
             "factor_panel",
             dtype=self._work.dtype,
-            group=self._group,
+            group=group,
             WIDTH=self.width,
             CHUNK=self._sizes["chunk"],
             ROWS=each,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from time import perf_counter
 from typing import Any, Literal
@@ -50,12 +51,12 @@ class Task:
     def columns(self) -> int:
         return self.size + round_up(self.probed * _PROBES + self.sides)
 
-    @property
+    @cached_property
     def stored_shape(self) -> tuple[int, int, int]:
         # Rows a power of two apart would all compete for the same cache sets.
         return self.count, self.size, self.columns + UNIT * (self.columns % 256 == 0)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         elements = prod(self.stored_shape) + self.count * self.size * (
             2 * moves.shares_of(self.size) + 3 + scratch_rows(self.size) * (self.goal == "invert")
@@ -91,6 +92,10 @@ class Plan:
         self._elimination = Elimination(
             device, work, self.pivots, self._flags, invert=task.goal == "invert", tensor=task.tensor
         )
+        self._loaders: list[moves.Loader] = []
+        self._loaded_strides: object = None
+        # A run that gets as far as its verdicts clears them for the next.
+        self._flags_are_clear = False
         self._is_short = False
         self._replay: Callable[[], None] | None = None
 
@@ -104,10 +109,10 @@ class Plan:
     ) -> None:
         """Only the first and last launches see the caller's arrays, so the rest can be recorded."""
         device, task, flags = self._device, self._task, self._flags
-        device.zero(flags)
-        moves.load_matrix(device, self._square, a, self._sums, flags)
-        if b is not None:
-            moves.load_sides(device, self._sides, b, flags)
+        if not self._flags_are_clear:
+            device.zero(flags)
+        self._flags_are_clear = False
+        self._load(a, b)
         self._compute(progress)
         if out is not None and b is not None:
             moves.store_sides(device, out, self._sides, self._status, flags)
@@ -121,6 +126,19 @@ class Plan:
             *(task.n, self._sums.shape[1], self._sums, task.goal == "invert", self._inverse_sums),
             *(task.probed, *stack(self._probes), self._bound),
         )
+        self._flags_are_clear = True
+
+    def _load(self, a: Array, b: Array | None) -> None:
+        """The device idles until these launches, so they are packed once for each layout."""
+        device, strides = self._device, (a.strides, b and b.strides)
+        if strides != self._loaded_strides:
+            self._loaders = [moves.matrix_loader(device, self._square, a, self._sums, self._flags)]
+            if b is not None:
+                self._loaders.append(moves.sides_loader(device, self._sides, b, self._flags))
+            self._loaded_strides = strides
+        self._loaders[0](a)
+        if b is not None:
+            self._loaders[1](b)
 
     def _compute(self, progress: Callable[[float], None] | None) -> None:
         # A shape that comes only once is not worth recording.
@@ -160,14 +178,15 @@ class Plan:
             triangles.sweep(square, probes, _PROBES, upper=False, adjoint=True)
 
     def _per_matrix(self, name: str, *arguments: Argument) -> None:
-        per_matrix(self._device, name, self._task.dtype, self._task.count, *arguments)
+        task = self._task
+        per_matrix(self._device, name, task.dtype, task.count, task.n, *arguments)
 
 
 def per_matrix(
-    device: Device, name: str, dtype: np.dtype[Any], count: int, *arguments: Argument
+    device: Device, name: str, dtype: np.dtype[Any], count: int, n: int, *arguments: Argument
 ) -> None:
     """Launch one of verdict.cl's kernels."""
     limits = device.limits
-    most = 1024 if limits.shuffles and count < limits.compute_units else 256
+    most = 1024 if limits.shuffles and n > 512 and count < limits.compute_units else 256
     group = 1 if limits.cpu_kernels else power_of_two_within(min(most, limits.max_group))
     device.kernel(_VERDICT_SOURCE, name, dtype=dtype, group=group)((count,), *arguments)

@@ -35,6 +35,10 @@ class Triangles:
         self._on_cpu = device.limits.cpu_kernels
         self._sweep_group = min(sizes["sweep_group"], most)
         self._sweep_sides = sizes["sweep_sides"]
+        # A relay's groups wait for each other, so it pays only while they all fit on the card.
+        can_relay = device.limits.shuffles and self._sweep_sides == 1
+        self._most_relayed = can_relay * sizes["relayed_groups"] * device.limits.compute_units
+        self._chains: dict[tuple[int, int], Array] = {}
         self.band = UNIT if self._on_cpu else min(sizes["band"], most // 2)
 
     def swap_and_solve(
@@ -89,10 +93,22 @@ class Triangles:
         count, size, _ = x.shape
         step = size if self._on_cpu else self._sweep_group
         each = self._sweep_sides
-        kernel = self._kernel(_SWEEP_SOURCES, "sweep", self._sweep_group, SIDES=each)
-        for start in range(0, size, step):
+        relayed = size > step and groups_for(size, step) * sides * count <= self._most_relayed
+        kernel = self._kernel(
+            _SWEEP_SOURCES, "sweep", self._sweep_group, SIDES=each, RELAYED=relayed
+        )
+        chains = [self._chains_for(count * sides, size)] if relayed else []
+        for start in range(0, size, size if relayed else step):
             groups = groups_for(size - start, step), groups_for(sides, each), count
-            kernel(groups, *stack(x), *stack(lu), size, upper, adjoint, start)
+            kernel(groups, *stack(x), *stack(lu), size, upper, adjoint, start, *chains)
+
+    def _chains_for(self, count: int, size: int) -> Array:
+        """relay.cl's memory. A plan's first run, which is never recorded, allocates it."""
+        if (count, size) not in self._chains:
+            chains = self._device.empty((count, 1 + size * self._dtype.itemsize // 4), np.uint64)
+            self._device.zero(chains)
+            self._chains[count, size] = chains
+        return self._chains[count, size]
 
     def _launch(
         self,

@@ -15,10 +15,9 @@
 #include "job.cl"
 #include "team.cl"
 #include "pivoting.cl"
+#include "tiles.cl"
 
-// An odd pitch, and tiles an odd number of teams apart, spread rows and columns over all banks.
-#define PITCH (TEAM == 1 ? N : N | 1)
-#define TILE (TEAMS == 1 ? N * PITCH : (CEILING(N * PITCH, TEAM) | 1) * TEAM)
+#define STAGES CEILING(N, STAGE)
 
 typedef struct {
     LOCAL scalar *tile;
@@ -47,75 +46,6 @@ FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, i
 }
 
 #include "substitution.cl"
-
-// Where the tiles keep an element, counted through the group's packed matrices.
-FUNCTION uint tile_address(uint element)
-{
-    return element + element / N * (PITCH - N) + element / (N * N) * (TILE - N * PITCH);
-}
-
-// The group copies its elements in rounds of one for each work-item.
-#define ELEMENTS (TEAMS * N * N)
-#define ROUNDS CEILING(ELEMENTS, GROUP_X)
-
-FUNCTION uint round_address(uint item, uint round)
-{
-    // Where rounds never straddle a row or a matrix, the second term is a constant.
-    const bool regular = GROUP_X % (N * N) == 0 || (GROUP_X % N == 0 && N * N % GROUP_X == 0);
-    return regular ? tile_address(item) + tile_address(round * GROUP_X)
-                   : tile_address(item + round * GROUP_X);
-}
-
-// How many elements there are from this work-item's first one on.
-FUNCTION int elements_left(const Job *job, int item)
-{
-    return (int)min(job->problems - group_id(0) * TEAMS, (index_t)TEAMS) * (N * N) - item;
-}
-
-FUNCTION void read_packed(const Job *job, LOCAL scalar *tiles)
-{
-    const int item = (uint)local_id(0) % GROUP_X, left = elements_left(job, item);
-    const GLOBAL scalar *a = job->a + group_id(0) * ELEMENTS + item;
-    scalar values[ROUNDS];
-    UNROLL for (int round = 0; round < ROUNDS; round++)
-        values[round] = round * GROUP_X < left ? a[round * GROUP_X] : from_real(0);
-    UNROLL for (int round = 0; round < ROUNDS; round++)
-        if (round * GROUP_X + item < ELEMENTS) tiles[round_address(item, round)] = values[round];
-}
-
-// Not unrolled in full, or the compiler would keep read_packed's addresses in registers for it.
-FUNCTION void write_packed(const Job *job, const LOCAL scalar *tiles)
-{
-    const int item = (uint)local_id(0) % GROUP_X, left = elements_left(job, item);
-    GLOBAL scalar *out = job->out + group_id(0) * ELEMENTS + item;
-    ROLLED for (uint first = 0; first < ROUNDS; first += 16)
-        UNROLL for (uint round = 0; round < 16; round++)
-            if ((int)(first + round) * GROUP_X < left)
-                (out + first * GROUP_X)[round * GROUP_X] = tiles[round_address(item, first + round)];
-}
-
-FUNCTION void read_strided(const Job *job, Problem problem, const Team *team, LOCAL scalar *tile)
-{
-    const GLOBAL scalar *a = job->a + problem.matrix * job->a_step;
-    _Pragma("unroll 4") for (int i = 0; i < N; i++)
-        EACH_SLOT(slot) {
-            const int j = entry_number(team, slot);
-            if (holds_entry(team, slot)) tile[i * PITCH + j] = a[i * job->a_down + j * job->a_across];
-        }
-}
-
-// The largest weight among this lane's columns.
-FUNCTION real column_norm(const Team *team, const LOCAL scalar *tile)
-{
-    real largest = 0;
-    EACH_SLOT(slot) {
-        real sum = 0;
-        UNROLL for (int i = 0; i < N; i++)
-            sum = plus_weight(sum, tile[i * PITCH + nearest_entry(team, slot)]);
-        largest = LARGER(largest, sum);
-    }
-    return largest;
-}
 
 typedef struct {
     scalar entries[SLOTS][N];
@@ -176,7 +106,6 @@ FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned 
             const scalar multiplier = chosen ? from_real(0) : divided(entries[0], divisor);
             eliminate(entries, multiplier, pivot_row, N);
             entries[N - 1] = chosen ? from_real(1) : scale(multiplier, -1);
-            // Any number without the top bit retires a row, so the tag can remember the step.
             rows->tags[slot] = chosen ? k : rows->tags[slot];
             pivots[slot] = chosen ? pivot_row[0] : pivots[slot];
         }
@@ -200,24 +129,26 @@ FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned 
 // Leaves each row of L and U in the tile, in the place of the row that it came from.
 FUNCTION void factor(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned char *order)
 {
-    UNROLL for (int first = 0; first < N; first += STAGE) {
+    // The short stage comes first, where a narrowing saves most.
+    UNROLL for (int stage = 0; stage < STAGES; stage++) {
+        const int end = N - (STAGES - 1 - stage) * STAGE, first = stage ? end - STAGE : 0;
         const int width = N - first;
-        ROLLED for (int k = first; k < min(first + STAGE, N); k++) {
+        ROLLED for (int k = first; k < end; k++) {
             scalar pivot_row[N];
             const int row = fetch_pivot_row(team, rows, pivot_row, width);
-            if (team->lane == 0) order[k] = row;
             const Divisor divisor = divisor_of(pivot_row[0]);
             EACH_SLOT(slot) {
                 scalar *entries = rows->entries[slot];
                 const int i = entry_number(team, slot);
-                rows->tags[slot] = row == i ? RETIRED : rows->tags[slot];
-                const bool retired = rows->tags[slot] == RETIRED;
+                rows->tags[slot] = row == i ? k : rows->tags[slot];
+                const bool retired = is_retired(rows->tags[slot]);
                 const scalar multiplier = retired ? from_real(0) : divided(entries[0], divisor);
                 if (holds_entry(team, slot)) tile[i * PITCH + k] = retired ? entries[0] : multiplier;
                 eliminate(entries, multiplier, pivot_row, width);
             }
         }
     }
+    EACH_SLOT(slot) if (holds_entry(team, slot)) order[rows->tags[slot]] = entry_number(team, slot);
 }
 
 FUNCTION void store_factors(const Job *job, Problem problem, const Team *team, const Factors *factors,

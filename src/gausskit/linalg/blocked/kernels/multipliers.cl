@@ -20,7 +20,8 @@ KERNEL find_multipliers(ARRAY(scalar, panel), index_t pitch, index_t stride, ind
     for (int j = item; j < WIDTH; j += GROUP_X) {
         const scalar pivot = head[j * WIDTH + j];
         boosts[j] = pivot_boost(pivot);
-        inverses[j] = pivot_inverse(pivot, pivot_boost(pivot));
+        // The other rows took no part in the final, so rounding may have left them short of zero.
+        inverses[j] = is_zero(pivot) ? pivot : pivot_inverse(pivot, pivot_boost(pivot));
     }
     BARRIER();
     if (row >= rows) return;

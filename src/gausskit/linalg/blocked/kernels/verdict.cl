@@ -15,6 +15,29 @@
 // The larger, with NaN larger than everything.
 FUNCTION real larger(real a, real b) { return a > b || isnan(a) ? a : b; }
 
+#if HAS_SHUFFLES
+
+FUNCTION real over_lanes(real value, bool is_sum, const int lanes)
+{
+    UNROLL for (int distance = 1; distance < lanes; distance *= 2) {
+        const real other = lane_real(value, local_id(0) % LANES ^ distance);
+        value = is_sum ? value + other : larger(value, other);
+    }
+    return value;
+}
+
+FUNCTION real over_group(real value, bool is_sum, LOCAL real *slots)
+{
+    const int item = local_id(0), warps = GROUP_X / LANES;
+    value = over_lanes(value, is_sum, LANES);
+    BARRIER();
+    if (item % LANES == 0) slots[item / LANES] = value;
+    BARRIER();
+    return over_lanes(slots[item % warps], is_sum, warps);
+}
+
+#else
+
 FUNCTION real over_group(real value, bool is_sum, LOCAL real *slots)
 {
     const int item = local_id(0);
@@ -31,12 +54,15 @@ FUNCTION real over_group(real value, bool is_sum, LOCAL real *slots)
     return slots[0];
 }
 
+#endif
+
 FUNCTION real one_norm(const GLOBAL real *sums, index_t shares, index_t n, LOCAL real *slots)
 {
     real norm = 0;
     for (index_t column = local_id(0); column < n; column += GROUP_X) {
         real total = 0;
-        for (index_t share = 0; share < shares; share++) total += sums[share * n + column];
+        _Pragma("unroll 8") for (index_t share = 0; share < shares; share++)
+            total += sums[share * n + column];
         norm = larger(norm, total);
     }
     return over_group(norm, false, slots);
@@ -67,9 +93,11 @@ FUNCTION scalar direction_of(scalar value)
 KERNEL plant_probes(ARRAY(scalar, x), index_t pitch, index_t stride, index_t size, index_t n)
 {
     x += x_offset + group_id(0) * stride;
-    for (index_t row = local_id(0); row < size; row += GROUP_X)
-        for (int which = 0; which < PROBES; which++)
-            x[row * pitch + which] = from_real(probe(which, row, n));
+    for (index_t row = local_id(0); row < size; row += GROUP_X) {
+        scalar values[PROBES];
+        UNROLL for (int which = 0; which < PROBES; which++) values[which] = from_real(probe(which, row, n));
+        STORE_PACKETS(GLOBAL, x + row * pitch, values, PROBES);
+    }
 }
 
 // Keeps the first bound, and replaces each solved probe by its signs.
@@ -107,9 +135,9 @@ KERNEL find_status(ARRAY(signed char, status), ARRAY(const uint, flags))
 }
 
 // The inverse's norm comes from its column sums if `is_inverse`, else from the probes if
-// `is_probed`.
+// `is_probed`. The flags are cleared.
 KERNEL judge(ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary),
-             ARRAY(const uint, flags), index_t n, index_t shares, ARRAY(const real, sums),
+             ARRAY(uint, flags), index_t n, index_t shares, ARRAY(const real, sums),
              index_t is_inverse, ARRAY(const real, inverse_sums),
              index_t is_probed, ARRAY(const scalar, x), index_t pitch, index_t stride,
              ARRAY(const real, bound))
@@ -122,14 +150,18 @@ KERNEL judge(ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary
         one_norm(inverse_sums + inverse_sums_offset + first_sum, shares, is_inverse ? n : 0, slots);
     if (is_probed) {
         inverse_norm = bound[bound_offset + matrix];
-        for (index_t row = local_id(0); row < n; row += GROUP_X)
-            for (int which = 0; which < PROBES; which++)
-                inverse_norm = larger(inverse_norm, magnitude(x[row * pitch + which]));
+        for (index_t row = local_id(0); row < n; row += GROUP_X) {
+            scalar values[PROBES];
+            LOAD_PACKETS(values, GLOBAL, x + row * pitch, PROBES);
+            UNROLL for (int which = 0; which < PROBES; which++)
+                inverse_norm = larger(inverse_norm, magnitude(values[which]));
+        }
     }
     inverse_norm = over_group(inverse_norm, false, slots);
     if (local_id(0)) return;
 
     const uint found = flags[flags_offset + matrix];
+    flags[flags_offset + matrix] = 0;
     real estimate = is_inverse || is_probed ? 1 / (norm * inverse_norm) : 1;
     if (found || isnan(estimate)) estimate = 0;
     const int verdict = found & BAD_INPUT          ? NOT_FINITE

@@ -1,0 +1,87 @@
+// How rows.cl keeps matrices in local memory, a tile for each team, and moves them in and out.
+
+// An odd pitch, and tiles an odd number of teams apart, spread rows and columns over all banks.
+#define PITCH (TEAM == 1 ? N : N | 1)
+#define TILE (TEAMS == 1 ? N * PITCH : (CEILING(N * PITCH, TEAM) | 1) * TEAM)
+
+// The group copies its elements in rounds of one for each work-item.
+#define ELEMENTS (TEAMS * N * N)
+#define ROUNDS CEILING(ELEMENTS, GROUP_X)
+#define EACH_OWN_ROUND(round, item) \
+    UNROLL for (int round = 0; round < ROUNDS; round++) \
+        if ((round + 1) * GROUP_X <= ELEMENTS || round * GROUP_X + item < ELEMENTS)
+
+// (start + item) / divisor. With a constant start, most rounds need no division or share one.
+FUNCTION uint quotient(uint start, uint item, const uint divisor)
+{
+    const uint rest = start % divisor;
+    return start / divisor + (rest + GROUP_X <= divisor ? 0 : (rest + item) / divisor);
+}
+
+// Where the tiles keep element start + item, counted through the group's packed matrices.
+FUNCTION uint tile_address(uint start, uint item)
+{
+    return start + item + quotient(start, item, N) * (PITCH - N)
+           + quotient(start, item, N * N) * (TILE - N * PITCH);
+}
+
+// Only the last group has fewer than ELEMENTS.
+FUNCTION int element_count(const Job *job)
+{
+    return (int)min(job->problems - group_id(0) * TEAMS, (index_t)TEAMS) * (N * N);
+}
+
+FUNCTION void read_packed(const Job *job, LOCAL scalar *tiles)
+{
+    const int item = (uint)local_id(0) % GROUP_X, count = element_count(job);
+    const GLOBAL scalar *a = job->a + group_id(0) * ELEMENTS + item;
+    if (count < ELEMENTS) {
+        ROLLED for (int start = 0; start + item < ELEMENTS; start += GROUP_X)
+            tiles[tile_address(start, item)] = start + item < count ? a[start] : from_real(0);
+        return;
+    }
+    scalar values[ROUNDS];
+    EACH_OWN_ROUND(round, item) values[round] = a[round * GROUP_X];
+    EACH_OWN_ROUND(round, item) tiles[tile_address(round * GROUP_X, item)] = values[round];
+}
+
+FUNCTION void write_packed(const Job *job, const LOCAL scalar *tiles)
+{
+    int item = local_id(0);
+#if HAS_SHUFFLES
+    // Otherwise the compiler would keep read_packed's addresses in registers until now.
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(item));
+#endif
+    item = (uint)item % GROUP_X;
+    const int count = element_count(job);
+    GLOBAL scalar *out = job->out + group_id(0) * ELEMENTS + item;
+    if (count < ELEMENTS) {
+        ROLLED for (int start = 0; start + item < count; start += GROUP_X)
+            out[start] = tiles[tile_address(start, item)];
+        return;
+    }
+    EACH_OWN_ROUND(round, item) out[round * GROUP_X] = tiles[tile_address(round * GROUP_X, item)];
+}
+
+FUNCTION void read_strided(const Job *job, Problem problem, const Team *team, LOCAL scalar *tile)
+{
+    const GLOBAL scalar *a = job->a + problem.matrix * job->a_step;
+    _Pragma("unroll 4") for (int i = 0; i < N; i++)
+        EACH_SLOT(slot) {
+            const int j = entry_number(team, slot);
+            if (holds_entry(team, slot)) tile[i * PITCH + j] = a[i * job->a_down + j * job->a_across];
+        }
+}
+
+// The largest weight among this lane's columns.
+FUNCTION real column_norm(const Team *team, const LOCAL scalar *tile)
+{
+    real largest = 0;
+    EACH_SLOT(slot) {
+        real sum = 0;
+        UNROLL for (int i = 0; i < N; i++)
+            sum = plus_weight(sum, tile[i * PITCH + nearest_entry(team, slot)]);
+        largest = LARGER(largest, sum);
+    }
+    return largest;
+}
