@@ -1,11 +1,12 @@
 """Copy between device arrays of any strides and types."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gausskit.device.array import Array
-from gausskit.device.contract import Device
+from gausskit.device.contract import Device, Kernel
 from gausskit.device.source import KERNELS
 
 _SOURCE = KERNELS / "copy.cl"
@@ -34,11 +35,18 @@ def copy(device: Device, target: Array, origin: Array) -> None:
     """``target[...] = origin``, for equal shapes. A stride of zero in ``origin`` repeats it."""
     if target.shape != origin.shape:
         raise ValueError(f"cannot copy {origin} into {target}")
-    axes = _merged_axes(target, origin)
-    if len(axes) > _AXES:
+    numbers = _axes(target.shape, target.strides, origin.strides)
+    if len(numbers) > 3 * _AXES:
         for index in range(target.shape[0]):
             copy(device, target[index], origin[index])
         return
+    kernel, per_group = _kernel(device, target.dtype, origin.dtype)
+    kernel((-(-target.size // per_group),), target, origin, *numbers)
+
+
+@lru_cache(maxsize=64)
+def _kernel(device: Device, target: np.dtype[Any], origin: np.dtype[Any]) -> tuple[Kernel, int]:
+    """With the number of elements that one group copies."""
     on_cpu = device.limits.cpu_kernels
     group = 1 if on_cpu else min(256, device.limits.max_group)
     per_item = _ELEMENTS_PER_CPU_ITEM if on_cpu else _ELEMENTS_PER_ITEM
@@ -47,14 +55,12 @@ def copy(device: Device, target: Array, origin: Array) -> None:
         "copy",
         group=group,
         PER_ITEM=per_item,
-        TARGET=_c_type(target.dtype),
-        ORIGIN=_c_type(origin.dtype),
-        TARGET_PARTS=2 if target.dtype.kind == "c" else 1,
-        ORIGIN_PARTS=2 if origin.dtype.kind == "c" else 1,
+        TARGET=_c_type(target),
+        ORIGIN=_c_type(origin),
+        TARGET_PARTS=2 if target.kind == "c" else 1,
+        ORIGIN_PARTS=2 if origin.kind == "c" else 1,
     )
-    padded = [(1, 0, 0)] * (_AXES - len(axes)) + axes
-    numbers = [number for axis in padded for number in axis]
-    kernel((-(-target.size // (group * per_item)),), target, origin, *numbers)
+    return kernel, group * per_item
 
 
 def packed(device: Device, array: Array, dtype: np.dtype[Any] | None = None) -> Array:
@@ -75,14 +81,16 @@ def _c_type(dtype: np.dtype[Any]) -> str:
     return _C_TYPES[dtype.str[1:]]
 
 
-def _merged_axes(target: Array, origin: Array) -> list[tuple[int, int, int]]:
+@lru_cache(maxsize=256)
+def _axes(
+    shape: tuple[int, ...], to_strides: tuple[int, ...], from_strides: tuple[int, ...]
+) -> tuple[int, ...]:
     """Extent and both strides for each axis, with neighbours joined where both arrays allow."""
     axes: list[tuple[int, int, int]] = []
-    for extent, to_step, from_step in zip(
-        target.shape, target.strides, origin.strides, strict=True
-    ):
+    for extent, to_step, from_step in zip(shape, to_strides, from_strides, strict=True):
         if axes and axes[-1][1:] == (extent * to_step, extent * from_step):
             axes[-1] = (axes[-1][0] * extent, to_step, from_step)
         elif extent != 1:
             axes.append((extent, to_step, from_step))
-    return axes
+    padded = [(1, 0, 0)] * (_AXES - len(axes)) + axes
+    return tuple(number for axis in padded for number in axis)

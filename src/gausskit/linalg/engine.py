@@ -19,6 +19,8 @@ from gausskit.device.contract import Device
 
 # Takes a, b, out and a summary, all packed and of any shape. For an inverse b is a.
 Prepared = Callable[[Array, Array, Array, Array], None]
+# Takes b and out, as ``solve_factored`` does.
+PreparedSubstitution = Callable[[Array, Array], None]
 
 
 @dataclass(slots=True)
@@ -77,6 +79,11 @@ class Engine(Protocol):
 
     def solve_factored(self, device: Device, factors: Factors, b: Array, out: Array) -> None:
         """NaN for a matrix whose status is 2 or 3. ``b`` is not checked."""
+
+    def prepare_factored(
+        self, device: Device, factors: Factors, k: int
+    ) -> PreparedSubstitution | None:
+        """``solve_factored`` for repeated use. None for work that is too long to gain from it."""
 
     def slogdet(self, device: Device, factors: Factors, sign: Array, logarithm: Array) -> None:
         """As NumPy's, with (count,) outputs: (0, -inf) if singular, NaN if not finite."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Options, Progress
 from gausskit.linalg.results import SlogdetResult
 from gausskit.linalg.shapes import Shape, real_type, systems_of
+from gausskit.linalg.shortcut import FactoredShortcut
 from gausskit.linalg.tasks import Determinant, LogDeterminant, Solution, Task
 
 _STRICT = Call(strict=True, device=None)
@@ -54,8 +56,9 @@ class LUFactors:
         self._factored = task.factored
         self.shape, self.dtype = task.operands[0].shape, task.dtype
         self.device = dispatch.name_of(self._device)
-        # Tasks take their shapes and types from operands, and this one holds no memory.
-        self._stand_in = np.broadcast_to(np.zeros((), self.dtype), self.shape)
+        self._shortcut = None
+        if isinstance(self._factored, on_device.DeviceFactors):
+            self._shortcut = FactoredShortcut(self._factored, self.shape)
 
     def solve(self, b: Any) -> Any:
         """Solve ``a @ x = b``, with the shapes and broadcasting of :func:`gausskit.solve`.
@@ -69,7 +72,9 @@ class LUFactors:
             home = self._home
         elif home.device is not None:
             home.choose(self._device or "host")
-        return self._solve(home, home.view(b))
+        operand = home.view(b)
+        answer = self._shortcut(home, operand) if self._shortcut else None
+        return self._solve(home, operand) if answer is None else answer
 
     def inv(self) -> Any:
         """The inverse. :func:`gausskit.inv` is quicker if nothing else is wanted of the factors."""
@@ -88,6 +93,11 @@ class LUFactors:
 
     def __repr__(self) -> str:
         return f"<LUFactors of {self.dtype} {self.shape} on {self.device}>"
+
+    @cached_property
+    def _stand_in(self) -> Stack:
+        """Tasks take their shapes and types from operands, and this one holds no memory."""
+        return np.broadcast_to(np.zeros((), self.dtype), self.shape)
 
     def _solve(self, home: Home, b: Operand) -> Any:
         task = _Substitution((self._stand_in, b), self._factored)

@@ -61,6 +61,24 @@ class DeviceFactors:
             self.engine.solve_factored(self.device, self.factors, b, x)
         return x, self.status, self.rcond
 
+    def repeated_solver(self, k: int) -> Callable[[Array, Array], Array] | None:
+        """Takes a stack of k columns and a summary, which it marks if the answer is not finite."""
+        device, (count, n, _), dtype = self.device, self.factors.lu.shape, self.factors.lu.dtype
+        substitute = self.engine.prepare_factored(device, self.factors, k)
+        if substitute is None:
+            return None
+        group, size = min(256, device.limits.max_group), count * n * k
+        kernel = device.kernel(_VERDICTS, "screen", dtype=dtype, group=group, TEAM=1)
+        screen = kernel.prepare((-(-size // group),), None, size, None)
+
+        def solve(b: Array, summary: Array) -> Array:
+            x = device.empty(b.shape, dtype)
+            substitute(b, x)
+            screen(x, summary)
+            return x
+
+        return solve
+
     def diagonal(self, matrix: int) -> Array:
         lu = self.factors.lu[matrix]
         view = Array(lu.buffer, lu.dtype, lu.shape[:1], (sum(lu.strides),), lu.offset)

@@ -3,7 +3,7 @@
 ``Factors.pivots`` holds, for each row of the factors, the number of the row of A that it came from.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.linalg.batched.launch import Plan
 from gausskit.linalg.batched.layout import KERNELS, Operation, Variant, choose
-from gausskit.linalg.engine import Factors, Prepared, Verdicts
+from gausskit.linalg.engine import Factors, Prepared, PreparedSubstitution, Verdicts
 from gausskit.linalg.summary import summaries_of
 
 _HELPER_GROUP = 64
@@ -70,6 +70,10 @@ def factor(device: Device, a: Array, verdicts: Verdicts, *, estimate: bool = Tru
 def solve_factored(device: Device, factors: Factors, b: Array, out: Array) -> None:
     plan, shares = _plan_with_shares(device, factors.lu, b, Operation.SUBSTITUTE)
     plan(factors.lu, b, out, factors.pivots, factors.status, out, out, shares)
+
+
+def prepare_factored(device: Device, factors: Factors, k: int) -> PreparedSubstitution:
+    return partial(solve_factored, device, factors)
 
 
 def slogdet(device: Device, factors: Factors, sign: Array, logarithm: Array) -> None:

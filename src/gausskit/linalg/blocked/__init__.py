@@ -10,12 +10,11 @@ import numpy as np
 from gausskit.device import copying
 from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Device
-from gausskit.linalg.blocked import moves
 from gausskit.linalg.blocked.launching import real_type, round_up, stack
-from gausskit.linalg.blocked.plan import Plan, Task, per_matrix
-from gausskit.linalg.blocked.products import Pacer, Products
-from gausskit.linalg.blocked.triangles import Triangles
-from gausskit.linalg.engine import Factors, Prepared, Verdicts
+from gausskit.linalg.blocked.plan import SURELY_SHORT_MULTIPLY_ADDS, Plan, Task, per_matrix
+from gausskit.linalg.blocked.products import Pacer
+from gausskit.linalg.blocked.substitution import Substitution
+from gausskit.linalg.engine import Factors, Prepared, PreparedSubstitution, Verdicts
 
 Progress = Callable[[float], None] | None
 
@@ -26,6 +25,7 @@ _MOST_AT_ONCE = 65535
 _LARGEST_COPIED_FACTORS = 1 << 32
 # Beside larger work, the general path's decisions take no time.
 _LARGEST_PREPARED = 1 << 28
+_LARGEST_KEPT_SIDES = 1 << 24
 
 # The device idles while a task's sizes are worked out, so each is made once.
 _task = lru_cache(maxsize=256)(Task)
@@ -115,20 +115,19 @@ def factor(
 def solve_factored(device: Device, factors: Factors, b: Array, out: Array) -> None:
     count, n, sides = b.shape
     whole = _task("solve", b.dtype, count, n, sides)
-    size, lu = whole.size, factors.lu
-    padded = Array(lu.buffer, lu.dtype, (whole.count, size, size), lu.strides, lu.offset)
-    products = Products(device, b.dtype)
-    products.pacer = Pacer(device, whole.multiply_adds, None)
-    triangles = Triangles(device, b.dtype, products)
-    for part, task, _ in _parts(device, whole, None):
-        x = device.empty((task.count, size, round_up(task.sides)), b.dtype)
-        position = device.empty((task.count, size), np.int32)
-        ignored_flags = device.empty((task.count,), np.uint32)
-        moves.find_positions(device, position, factors.pivots[part])
-        moves.load_sides(device, x, b[part], ignored_flags, position)
-        triangles.solve_sides(padded[part], x, task.sides, upper=False)
-        triangles.solve_sides(padded[part], x, task.sides, upper=True)
-        moves.store_sides(device, out[part], x, factors.status[part], ignored_flags)
+    pacer = Pacer(device, whole.multiply_adds, None)
+    for part, _, _ in _parts(device, whole, None):
+        own = Factors(factors.lu[part], factors.pivots[part], factors.status[part])
+        Substitution(device, own, sides, pacer)(b[part], out[part])
+
+
+def prepare_factored(device: Device, factors: Factors, k: int) -> PreparedSubstitution | None:
+    count, n, _ = factors.lu.shape
+    # The workspace stays with the factors, so it must be small.
+    nbytes = count * round_up(n) * round_up(k) * factors.lu.dtype.itemsize
+    if nbytes > _LARGEST_KEPT_SIDES or count * n * n * k > SURELY_SHORT_MULTIPLY_ADDS:
+        return None
+    return Substitution(device, factors, k, None)
 
 
 def slogdet(device: Device, factors: Factors, sign: Array, logarithm: Array) -> None:

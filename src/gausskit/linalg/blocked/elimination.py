@@ -54,7 +54,7 @@ class Elimination:
         self.triangles = Triangles(device, work.dtype, self.products)
         self._panels = Panels(device, work, pivots, flags, self.triangles)
         sizes = device.tuning("blocked", work.dtype)
-        block = min(sizes["block"], size // sizes["block_fraction"])
+        block = min(sizes["block"], max(size // sizes["block_fraction"], sizes["least_block"]))
         block = max(block - block % (128 if block >= 128 else UNIT), UNIT)
         self._scratch = None
         if invert:

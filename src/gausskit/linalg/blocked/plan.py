@@ -28,7 +28,7 @@ _VERDICT_SOURCE = KERNELS / "verdict.cl"
 
 _PROBES = 4  # as in verdict.cl
 # A recording can neither report progress nor be interrupted, so only short work is recorded.
-_SURELY_SHORT_MULTIPLY_ADDS = 3e10
+SURELY_SHORT_MULTIPLY_ADDS = 3e10
 _LONGEST_RECORDING_SECONDS = 0.8
 
 
@@ -155,7 +155,7 @@ class Plan:
         finally:
             products.pacer = None
         self._is_short = (
-            multiply_adds < _SURELY_SHORT_MULTIPLY_ADDS
+            multiply_adds < SURELY_SHORT_MULTIPLY_ADDS
             or perf_counter() - started < _LONGEST_RECORDING_SECONDS
         )
 

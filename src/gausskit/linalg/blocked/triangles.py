@@ -35,7 +35,7 @@ class Triangles:
         self._on_cpu = device.limits.cpu_kernels
         self._sweep_group = min(sizes["sweep_group"], most)
         self._sweep_sides = sizes["sweep_sides"]
-        # A relay's groups wait for each other, so it pays only while they all fit on the card.
+        # A relay's groups wait for each other, so it pays only while most of them fit on the card.
         can_relay = device.limits.shuffles and self._sweep_sides == 1
         self._most_relayed = can_relay * sizes["relayed_groups"] * device.limits.compute_units
         self._chains: dict[tuple[int, int], Array] = {}

@@ -73,3 +73,10 @@ KERNEL judge_determinants(ARRAY(scalar, sign), ARRAY(const real, logarithm),
     status[matrix] = verdict;
     summarise(summary, matrix, verdict, 0);
 }
+
+// Only says whether there is any trouble at all: what is not finite in b is not finite in x.
+KERNEL screen(ARRAY(const scalar, x), index_t size, ARRAY(uint, summary))
+{
+    const index_t element = global_id(0);
+    if (element < size && !is_finite(x[x_offset + element])) atomic_or(summary + summary_offset, 1u);
+}
