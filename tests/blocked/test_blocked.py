@@ -148,6 +148,18 @@ def test_pivots_at_the_ends_of_the_range(device, dtype):
     np.testing.assert_allclose(logarithm, np.log(np.abs(a[:, 3, 3])), rtol=4 * info.eps)
 
 
+@pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
+def test_doubled_leaves(device, dtype):
+    if device.limits.cpu_kernels:
+        pytest.skip("GPU kernels only")
+    sizes = {"doubled_rows": 130, "panel_rows": 2, "panel_group": 128, "block_fraction": 1}
+    matrices, singular = lapack.eleven_types(np.random.default_rng(7), 150, dtype)
+    with device.tuning.trying("blocked", sizes):
+        for part in (slice(first, first + 2) for first in range(0, len(matrices), 2)):
+            if not singular[part].all():
+                check_all(device, matrices[part], singular[part], 1)
+
+
 def test_every_runtime(each_runtime):
     check_random(each_runtime, F64, 200, 20)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from linalg.support import noise, regular
+from linalg.support import assert_close, noise, regular
 from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
@@ -73,6 +73,28 @@ def test_a_larger_bad_matrix_is_named_and_leaves_no_trace(device, put, taken):
         gk.inv(put(a), device=device)
     assert np.isfinite(gk.inv(good, device=device).get()).all()
     assert taken()
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (2, 3, 3), (140, 140), (2, 140, 140)], ids=str)
+def test_kept_factors_solve_again_and_again(device, put, shape):
+    a, rng = regular(shape), np.random.default_rng(0)
+    factors = gk.lu_factor(put(a), device=device)
+    for sides in (1, 1, 1, 20, 20, 20, 1):
+        b = rng.normal(size=(*shape[:-1], sides))
+        assert_close(factors.solve(put(b)).get(), np.linalg.solve(a, b))
+        assert_close(factors.solve(b[..., ::-1, :]).get(), np.linalg.solve(a, b[..., ::-1, :]))
+
+
+@pytest.mark.parametrize("n", [3, 140])
+def test_kept_factors_explain_trouble_and_forget_it(device, put, n):
+    factors = gk.lu_factor(put(np.eye(n) / 4), device=device)
+    for _ in range(2):
+        for bad in (np.nan, np.inf):
+            with pytest.raises(ValueError, match="NaN or infinity"):
+                factors.solve(put(np.r_[np.ones(n - 1), bad]))
+        with pytest.warns(LinAlgWarning, match="overflowed"):
+            factors.solve(put(np.full(n, 1e308)))
+        np.testing.assert_array_equal(factors.solve(put(np.ones(n))).get(), np.full(n, 4.0))
 
 
 def test_bad_matrices_are_named_and_leave_no_trace(device, put, taken):

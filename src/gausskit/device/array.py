@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+# Indexing by this very object costs nothing.
+WHOLE = slice(None)
+
 
 @lru_cache(maxsize=256)
 def packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -64,6 +67,8 @@ class Array:
 
     def __getitem__(self, key: int | slice | tuple[int | slice, ...]) -> Array:
         """A view, by NumPy's rules for integers and slices."""
+        if key is WHOLE:
+            return self
         keys = key if isinstance(key, tuple) else (key,)
         shape, strides, offset = [], [], self.offset
         for axis, part in enumerate(keys):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gausskit.device import copying
-from gausskit.device.array import Array, packed_strides
+from gausskit.device.array import WHOLE, Array, packed_strides
 from gausskit.device.contract import Device
 from gausskit.linalg.blocked.launching import real_type, round_up, stack
 from gausskit.linalg.blocked.plan import SURELY_SHORT_MULTIPLY_ADDS, Plan, Task, per_matrix
@@ -158,8 +158,10 @@ def _parts(
             if progress:
                 progress((first + fraction * count) / whole.count)
 
-        task = whole if count == whole.count else replace(whole, count=count)
-        yield slice(first, first + count), task, report
+        if count == whole.count:
+            yield WHOLE, whole, progress
+        else:
+            yield slice(first, first + count), replace(whole, count=count), report
 
 
 def _kept_plan(device: Device, task: Task) -> Plan:

@@ -25,9 +25,9 @@ _TALLEST_BACKWARD_STEP = 1024
 
 
 def scratch_rows(size: int) -> int:
-    """Rows of scratch for an inverse: a twelfth of the matrix, which keeps it all within 2.2 n²."""
+    """Rows of scratch for an inverse: a twelfth of a large matrix keeps it all within 2.2 n²."""
     rows = min(size // 12, _TALLEST_BACKWARD_STEP)
-    return max(rows - rows % (128 if rows >= 128 else UNIT), UNIT)
+    return max(rows - rows % (128 if rows >= 128 else UNIT), 2 * UNIT)
 
 
 def tensor_room(count: int, size: int, columns: int) -> tuple[int, int]:
@@ -117,12 +117,14 @@ class Elimination:
         device.wait(finished)
 
     def _factor(self, block: range) -> None:
-        work, leaf = self._work, self._panels.width
+        work = self._work
         for start in block[:: self.triangles.band]:
             stop = min(start + self.triangles.band, block.stop)
-            for top in range(start, stop, leaf):
-                self._panels.factor(top, block, stop)
-                self._eliminate_below(range(top, top + leaf), range(top + leaf, stop), None)
+            top = start
+            while top < stop:
+                bottom = self._panels.factor(top, block, stop)
+                self._eliminate_below(range(top, bottom), range(bottom, stop), None)
+                top = bottom
             band = slice(start, stop)
             self.triangles.solve(work[:, band, band], work[:, band, stop : block.stop], upper=False)
             self._eliminate_below(range(start, stop), range(stop, block.stop), None)

@@ -40,19 +40,18 @@ class Panels:
         self._sizes = device.tuning("blocked", work.dtype)
         self._group = min(self._sizes["panel_group"], power_of_two_within(device.limits.max_group))
         count, size, _ = work.shape
-        self.width = UNIT if device.limits.cpu_kernels else self._sizes["leaf"]
-        self._most_each = self._sizes["panel_rows"]
-        # Where one row to a work-item is enough, the second's registers can widen a narrow leaf.
-        is_short = size <= self._sizes["cluster"] * self._group
-        if self.width < UNIT and self._most_each > 1 and is_short:
-            self.width, self._most_each = UNIT, self._most_each // 2
-        nominees = groups_for(size, self._group) * self.width
+        self._leaf = UNIT if device.limits.cpu_kernels else self._sizes["leaf"]
+        self._is_crowded = count * self._sizes["cluster"] > device.limits.compute_units
+        nominees = groups_for(size, self._group) * self._leaf
         self._nominees = device.empty((2, count, nominees), pivots.dtype)
-        self._head = device.empty((count, self.width, self.width), work.dtype)
+        self._head = device.empty((count, self._leaf, self._leaf), work.dtype)
 
-    def factor(self, top: int, swapped: range, solved_to: int) -> None:
-        """Factor the leaf at (top, top), swap rows across ``swapped``, and extend its rows of U."""
-        bottom = top + self.width
+    def factor(self, top: int, swapped: range, solved_to: int) -> int:
+        """Factor the leaf at (top, top), swap rows across ``swapped``, and extend its rows of U.
+
+        Returns where the leaf ends.
+        """
+        bottom = top + self._width_at(top, solved_to)
         panel = self._work[:, top:, top:bottom]
         pivots = self._pivots[:, top:bottom]
         own = range(top - swapped.start, bottom - swapped.start)
@@ -75,13 +74,21 @@ class Panels:
                 "find_multipliers",
                 dtype=panel.dtype,
                 group=group,
-                WIDTH=self.width,
+                WIDTH=self._leaf,
             )
             kernel((groups_for(rows, group), 1, count), *stack(panel), rows, self._head)
+        return bottom
+
+    def _width_at(self, top: int, stop: int) -> int:
+        """A short panel needs fewer rows to a work-item, whose registers then take two leaves."""
+        rows, double = self._work.shape[1] - top, 2 * self._leaf
+        is_allowed = rows <= self._sizes["doubled_rows"] and not self._is_crowded
+        fits = top + double <= stop and double <= self._group and self._shape_for(rows, double)
+        return double if is_allowed and fits else self._leaf
 
     def _factor_whole(self, panel: Array, pivots: Array, top: int) -> bool:
         """Factor the panel in one launch, if one group or one cluster can hold it."""
-        count, rows, _ = panel.shape
+        count, rows, width = panel.shape
         device = self._device
         if device.limits.cpu_kernels:
             reals = cpu_vector_reals(device, panel.dtype)
@@ -90,34 +97,35 @@ class Panels:
             )
             kernel((1, 1, count), *stack(panel), top, rows, pivots, pivots.strides[0], self._flags)
             return True
-        shape = self._shape_for(rows, count)
+        shape = self._shape_for(rows, width)
         if shape is None:
             return False
-        self._launch(self._kernel(*shape), shape.blocks, panel, top, rows, None, pivots, panel)
+        kernel = self._kernel(width, *shape)
+        self._launch(kernel, shape.blocks, panel, top, rows, None, pivots, panel)
         return True
 
-    def _shape_for(self, rows: int, count: int) -> _Shape | None:
+    def _shape_for(self, rows: int, width: int) -> _Shape | None:
         """More and smaller blocks are quicker, until a batch fills the card."""
         sizes, full = self._sizes, self._group
         small, most_blocks = min(sizes["small_group"], full), sizes["cluster"]
-        is_crowded = count * most_blocks > self._device.limits.compute_units
-        solo = most_blocks == 1 or rows <= sizes["solo_rows"] or is_crowded
+        most_each = sizes["panel_rows"] * self._leaf // width
+        solo = most_blocks == 1 or rows <= sizes["solo_rows"] or self._is_crowded
         shapes = []
         if solo:
             shapes += [_Shape(small, 1), *(_Shape(full, each) for each in (1, 2, 4))]
-        if not is_crowded:
+        if not self._is_crowded:
             shapes += [_Shape(small, 1, blocks) for blocks in (4, 8, 16)]
         shapes += [_Shape(full, each, blocks) for each in (1, 2, 4) for blocks in (4, 8, 16)]
         fitting = (
             shape
             for shape in shapes
-            if shape.blocks <= most_blocks and shape.each <= self._most_each and prod(shape) >= rows
+            if shape.blocks <= most_blocks and shape.each <= most_each and prod(shape) >= rows
         )
         return next(fitting, None)
 
     def _run_tournament(self, panel: Array, pivots: Array, top: int) -> None:
         entrants, listed, round_number = panel.shape[1], None, 0
-        most = self._most_each
+        most = self._sizes["panel_rows"]
         while entrants > most * self._group:
             # The least work per group that still gets to the final in this round, if any does.
             each = next(
@@ -125,26 +133,26 @@ class Panels:
                     each
                     for each in (1, 2)
                     if each < most
-                    and groups_for(entrants, each * self._group) * self.width <= each * self._group
+                    and groups_for(entrants, each * self._group) * self._leaf <= each * self._group
                 ),
                 most,
             )
             heats = groups_for(entrants, each * self._group)
             winners = self._nominees[round_number % 2]
-            kernel = self._kernel(self._group, each)
+            kernel = self._kernel(self._leaf, self._group, each)
             self._launch(kernel, heats, panel, top, entrants, listed, winners, None)
-            entrants, listed, round_number = heats * self.width, winners, round_number + 1
+            entrants, listed, round_number = heats * self._leaf, winners, round_number + 1
         each = next(each for each in (1, 2, 4) if each * self._group >= entrants)
-        final = self._kernel(self._group, each)
+        final = self._kernel(self._leaf, self._group, each)
         self._launch(final, 1, panel, top, entrants, listed, pivots, self._head)
 
-    def _kernel(self, group: int, each: int, cluster: int = 1) -> Kernel:
+    def _kernel(self, width: int, group: int, each: int, cluster: int = 1) -> Kernel:
         return self._device.kernel(
             _GPU_SOURCE,
             "factor_panel",
             dtype=self._work.dtype,
             group=group,
-            WIDTH=self.width,
+            WIDTH=width,
             CHUNK=self._sizes["chunk"],
             ROWS=each,
             CLUSTER=cluster,
