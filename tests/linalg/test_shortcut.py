@@ -59,7 +59,7 @@ def test_a_slice_keeps_its_offset(device, put, taken, n):
     a = regular((9, n, n))
     answer = gk.inv(put(a)[4:7], device=device).get()
     assert taken()
-    np.testing.assert_array_equal(answer, gk.inv(put(a), device=device).get()[4:7])
+    np.testing.assert_array_equal(answer, gk.inv(put(a[4:7]), device=device).get())
 
 
 def test_a_larger_bad_matrix_is_named_and_leaves_no_trace(device, put, taken):
