@@ -6,6 +6,7 @@ from engines import collect, new_verdicts, poisoned, upload
 
 from gausskit.device import copying
 from gausskit.linalg import blocked
+from gausskit.linalg.blocked import moves
 from gausskit.linalg.blocked.launching import KERNELS
 from gausskit.linalg.blocked.plan import Plan
 
@@ -134,6 +135,17 @@ def test_a_plan_keeps_nothing_of_a_bad_or_interrupted_run(device, monkeypatch):
     inverse, status, _ = run(device, "invert", a.transpose(0, 2, 1))
     assert status == 0
     assert inverse_ratio(a.transpose(0, 2, 1), inverse) < 30
+
+
+def test_an_interrupted_change_of_layout_leaves_the_old_one_right(device, monkeypatch):
+    rng = np.random.default_rng(8)
+    a, b = lapack.random(rng, (1, 140, 140), F64), lapack.random(rng, (1, 140, 1), F64)
+    run(device, "solve", a, b)
+    with monkeypatch.context() as patch:
+        patch.setattr(moves, "sides_loader", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            run(device, "solve", a.transpose(0, 2, 1), b)
+    check_solution(a, b, run(device, "solve", a, b)[0])
 
 
 @pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)

@@ -144,6 +144,7 @@ def test_prelude_is_cuda_too(nvrtc, kernel_file, dtype):
 @pytest.mark.parametrize("size", [128, 129, 191, 1000])
 def test_large_transfers_go_in_pieces(device, monkeypatch, size):
     monkeypatch.setattr(staging, "PIECE_BYTES", 256)
+    monkeypatch.setattr(staging, "_LEAST_SHARE_BYTES", 64)
     host = np.arange(2 * size, dtype=np.float32).reshape(size, 2)[:, 1]
     plainly = np.empty_like(host)
     with device.session():

@@ -1,5 +1,7 @@
 """Plain calls on packed device arrays take a prepared path, with the general path's results."""
 
+import gc
+
 import numpy as np
 import pytest
 from linalg.support import assert_close, noise, regular
@@ -95,6 +97,17 @@ def test_kept_factors_explain_trouble_and_forget_it(device, put, n):
         with pytest.warns(LinAlgWarning, match="overflowed"):
             factors.solve(put(np.full(n, 1e308)))
         np.testing.assert_array_equal(factors.solve(put(np.ones(n))).get(), np.full(n, 4.0))
+
+
+def test_kept_factors_hold_no_workspace_of_a_wide_solve(device):
+    if device.info.backend != "opencl":
+        pytest.skip("only OpenCL's pool is ours alone")
+    a = regular((140, 140))
+    factors = gk.lu_factor(a, device=device)
+    gc.collect()
+    before = device.available_bytes()
+    factors.solve(noise((140, 2000)))
+    assert before - device.available_bytes() < a.nbytes / 2
 
 
 def test_bad_matrices_are_named_and_leave_no_trace(device, put, taken):

@@ -38,12 +38,18 @@ def test_blocked(device, dtype):
 
 @pytest.mark.parametrize("dtype", [F32, F64])
 @pytest.mark.parametrize("cluster", [1, 16], ids=["tournament", "cluster"])
-def test_tall_panels(device, dtype, cluster):
+@pytest.mark.parametrize("each", [1, 2], ids=["single", "doubled"])
+def test_tall_panels(device, dtype, cluster, each):
     """Small groups stand in for a large matrix."""
     cluster = min(cluster, device.tuning("blocked", np.dtype(dtype))["cluster"])
-    sizes = {"cluster": cluster, "solo_rows": 0, "panel_group": 64, "panel_rows": 1}
+    sizes = {"cluster": cluster, "solo_rows": 0, "panel_group": 64, "panel_rows": each}
     with device.tuning.trying("blocked", sizes):
         check_solve(device, 290, dtype)
+
+
+def test_stepped_sweeps(device):
+    with device.tuning.trying("blocked", {"relayed_groups": 0}):
+        check_solve(device, 140, F32)
 
 
 def test_refinement(device):

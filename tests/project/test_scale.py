@@ -103,9 +103,9 @@ import atexit, threading, numpy as np, gausskit as gk, scipy.linalg
 def work():
     from gausskit.device.staging import Copiers
 
-    copy = np.zeros(100)
-    Copiers().copy(copy, np.ones(100))
-    print(gk.inv(2 * np.eye(1024), device="host").trace() + copy.sum())
+    copy = np.zeros(1 << 20)
+    Copiers().copy(copy, np.ones(copy.size))
+    print(gk.inv(2 * np.eye(1024), device="host").trace() + 100 * copy.mean())
 
 atexit.register(work)
 threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()

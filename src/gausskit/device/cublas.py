@@ -74,6 +74,8 @@ class Cublas:
                 self._workspaces[lane] = cupy.cuda.Memory(_WORKSPACE_BYTES)
             workspace = self._workspaces[lane].ptr
             library, handle = self._library, self._handle
+            # An interrupt below must not leave the handle on one stream and this on another.
+            self._bound = None
             self._check(library.cublasSetStream_v2(handle, stream))
             self._check(library.cublasSetWorkspace_v2(handle, workspace, _WORKSPACE_BYTES))
             self._bound = stream, lane

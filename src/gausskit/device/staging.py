@@ -18,6 +18,8 @@ from gausskit.device.array import Array
 
 PIECE_BYTES = 16 << 20
 _MOST_COPIERS = 8
+# Handing a thread less than this takes longer than copying it.
+_LEAST_SHARE_BYTES = 2 << 20
 
 Host = NDArray[Any]
 
@@ -30,8 +32,12 @@ class Copiers:
         self._pool: futures.Executor | None = None
 
     def copy(self, target: Host, origin: Host) -> None:
+        shares = min(self._count, target.nbytes // _LEAST_SHARE_BYTES)
+        if shares < 2:
+            np.copyto(target, origin)
+            return
         axis = next((axis for axis, extent in enumerate(target.shape) if extent > 1), 0)
-        pieces = (np.array_split(array, self._count, axis) for array in (target, origin))
+        pieces = (np.array_split(array, shares, axis) for array in (target, origin))
         try:
             self._pool = self._pool or futures.ThreadPoolExecutor(self._count)
             list(self._pool.map(np.copyto, *pieces))

@@ -46,8 +46,8 @@ class FactoredShortcut:
 
     def __init__(self, factored: DeviceFactors, shape: Shape) -> None:
         self._factored, self._shape = factored, shape
-        self._sides = 0
-        self._solver: Callable[[Array, Array], Array] | None = None
+        # The latest one alone, by its number of columns.
+        self._solvers: dict[int, Callable[[Array, Array], Array] | None] = {}
 
     def __call__(self, home: Home, b: Operand) -> Any:
         """The answer. None sends the call down the general path, which also explains trouble."""
@@ -57,14 +57,15 @@ class FactoredShortcut:
         count, n, _ = lu.shape
         sides = b.size // (count * n)
         with device.session(home.queue):
-            if sides != self._sides:
-                self._solver, self._sides = self._factored.repeated_solver(sides), sides
-            if self._solver is None:
+            if sides not in self._solvers:
+                self._solvers = {sides: self._factored.repeated_solver(sides)}
+            solver = self._solvers[sides]
+            if solver is None:
                 return None
             stack = stacks.on_device(device, stacks.as_columns(b), lu.dtype)
             summaries = summaries_of(device)
             summary = summaries.take()
-            x = self._solver(stacks.as_stack(device, stack, lu.dtype), summary)
+            x = solver(stacks.as_stack(device, stack, lu.dtype), summary)
             answer = home.give(device, x.reshape(*b.shape))
             return None if any(summaries.redeem(summary)) else answer
 

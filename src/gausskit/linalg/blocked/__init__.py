@@ -123,9 +123,10 @@ def solve_factored(device: Device, factors: Factors, b: Array, out: Array) -> No
 
 def prepare_factored(device: Device, factors: Factors, k: int) -> PreparedSubstitution | None:
     count, n, _ = factors.lu.shape
-    # The workspace stays with the factors, so it must be small.
+    # The workspace stays with the factors, so it must be small, and small beside them.
     nbytes = count * round_up(n) * round_up(k) * factors.lu.dtype.itemsize
-    if nbytes > _LARGEST_KEPT_SIDES or count * n * n * k > SURELY_SHORT_MULTIPLY_ADDS:
+    is_large = nbytes > _LARGEST_KEPT_SIDES or 4 * round_up(k) > round_up(n)
+    if is_large or count * n * n * k > SURELY_SHORT_MULTIPLY_ADDS:
         return None
     return Substitution(device, factors, k, None)
 

@@ -92,8 +92,8 @@ class Plan:
         self._elimination = Elimination(
             device, work, self.pivots, self._flags, invert=task.goal == "invert", tensor=task.tensor
         )
-        self._loaders: list[moves.Loader] = []
-        self._loaded_strides: object = None
+        # By strides, so that an interrupt cannot leave loaders under another layout's name.
+        self._loaders: dict[object, list[moves.Loader]] = {}
         # A run that gets as far as its verdicts clears them for the next.
         self._flags_are_clear = False
         self._is_short = False
@@ -131,14 +131,15 @@ class Plan:
     def _load(self, a: Array, b: Array | None) -> None:
         """The device idles until these launches, so they are packed once for each layout."""
         device, strides = self._device, (a.strides, b and b.strides)
-        if strides != self._loaded_strides:
-            self._loaders = [moves.matrix_loader(device, self._square, a, self._sums, self._flags)]
+        loaders = self._loaders.get(strides)
+        if loaders is None:
+            loaders = [moves.matrix_loader(device, self._square, a, self._sums, self._flags)]
             if b is not None:
-                self._loaders.append(moves.sides_loader(device, self._sides, b, self._flags))
-            self._loaded_strides = strides
-        self._loaders[0](a)
+                loaders.append(moves.sides_loader(device, self._sides, b, self._flags))
+            self._loaders = {strides: loaders}
+        loaders[0](a)
         if b is not None:
-            self._loaders[1](b)
+            loaders[1](b)
 
     def _compute(self, progress: Callable[[float], None] | None) -> None:
         # A shape that comes only once is not worth recording.
