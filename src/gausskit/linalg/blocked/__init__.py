@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from gausskit.device import copying
-from gausskit.device.array import WHOLE, Array, packed_strides
+from gausskit.device.array import WHOLE, Array
 from gausskit.device.contract import Device
-from gausskit.linalg.blocked.launching import real_type, round_up, stack
+from gausskit.linalg.blocked.launching import round_up, stack
 from gausskit.linalg.blocked.plan import SURELY_SHORT_MULTIPLY_ADDS, Plan, Task, per_matrix
 from gausskit.linalg.blocked.products import Pacer
 from gausskit.linalg.blocked.substitution import Substitution
 from gausskit.linalg.engine import Factors, Prepared, PreparedSubstitution, Verdicts
+from gausskit.linalg.shapes import real_type
 
 Progress = Callable[[float], None] | None
 
@@ -37,22 +38,19 @@ def supports(device: Device, dtype: np.dtype[Any], n: int) -> bool:
 
 @lru_cache(maxsize=256)
 def workspace_bytes(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> int:
-    task = Task("solve" if k else "invert", dtype, count, n, k, probed=k > 0)
+    task = _solve_or_invert(dtype, count, n, k)
     return replace(task, count=min(count, _at_once(device, task))).nbytes
 
 
 def prepare(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> Prepared | None:
-    task = Task("solve" if k else "invert", dtype, count, n, k, probed=k > 0)
+    task = _solve_or_invert(dtype, count, n, k)
     if count > _at_once(device, task) or task.nbytes > min(_LARGEST_PREPARED, _room(device)):
         return None
     status, rcond = device.empty((count,), np.int8), device.empty((count,), real_type(dtype))
     square, columns = (count, n, n), (count, n, k or n)
 
-    def view(array: Array, shape: tuple[int, ...]) -> Array:
-        return Array(array.buffer, dtype, shape, packed_strides(shape), array.offset)
-
     def launch(a: Array, b: Array, out: Array, summary: Array) -> None:
-        operands = view(a, square), view(b, columns) if k else None, view(out, columns)
+        operands = a.reshape(*square), b.reshape(*columns) if k else None, out.reshape(*columns)
         _kept_plan(device, task).run(*operands, Verdicts(status, rcond, summary), None)
 
     return launch
@@ -139,6 +137,10 @@ def slogdet(device: Device, factors: Factors, sign: Array, logarithm: Array) -> 
     )
 
 
+def _solve_or_invert(dtype: np.dtype[Any], count: int, n: int, k: int) -> Task:
+    return Task("solve" if k else "invert", dtype, count, n, k, probed=k > 0)
+
+
 def _room(device: Device) -> int:
     return min(device.limits.max_allocation, device.info.memory // 16)
 
@@ -152,6 +154,9 @@ def _parts(
 ) -> Iterator[tuple[slice, Task, Progress]]:
     """A batch in as few parts as the device's limits allow, each with its share of the progress."""
     step = 1 if whole.count == 1 else _at_once(device, whole)
+    if step >= whole.count:
+        yield WHOLE, whole, progress
+        return
     for first in range(0, whole.count, step):
         count = min(step, whole.count - first)
 
@@ -159,10 +164,7 @@ def _parts(
             if progress:
                 progress((first + fraction * count) / whole.count)
 
-        if count == whole.count:
-            yield WHOLE, whole, progress
-        else:
-            yield slice(first, first + count), replace(whole, count=count), report
+        yield slice(first, first + count), replace(whole, count=count), report
 
 
 def _kept_plan(device: Device, task: Task) -> Plan:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
+from gausskit.linalg.shapes import real_type
 
 KERNELS = Path(__file__).with_name("kernels")
 
@@ -37,7 +38,3 @@ def cpu_vector_bytes(device: Device) -> int:
 
 def cpu_vector_reals(device: Device, dtype: np.dtype[Any]) -> int:
     return cpu_vector_bytes(device) // real_type(dtype).itemsize
-
-
-def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(dtype.char.lower())

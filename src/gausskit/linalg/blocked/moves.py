@@ -32,16 +32,15 @@ def matrix_loader(device: Device, work: Array, a: Array, sums: Array, flags: Arr
 def sides_loader(device: Device, work: Array, b: Array, flags: Array) -> Loader:
     """Loads any array of the shape and strides of ``b``."""
     kernel, groups = _walker(device, "load", work, None)
-    given: Arguments = (*b.strides, *b.shape[1:], 0, flags, False, work, flags)
+    given = _given_sides(work, b, flags, None)
     return kernel.prepare(groups, *stack(work), *work.shape[1:], None, *given)
 
 
 def load_sides(
     device: Device, work: Array, b: Array, flags: Array, position: Array | None = None
 ) -> None:
-    permuted = (flags, False) if position is None else (position, True)
-    given: Arguments = (b, *b.strides, *b.shape[1:], 0, *permuted, work, flags)
-    _walk(device, "load", work, None, *stack(work), *work.shape[1:], *given)
+    given = _given_sides(work, b, flags, position)
+    _walk(device, "load", work, None, *stack(work), *work.shape[1:], b, *given)
 
 
 def store_sides(device: Device, out: Array, work: Array, status: Array, flags: Array) -> None:
@@ -72,6 +71,12 @@ def find_positions(device: Device, position: Array, pivots: Array) -> None:
     group = min(64, device.limits.max_group)
     kernel = device.kernel(_POSITIONS_SOURCE, "find_positions", group=group)
     kernel((groups_for(size, group), 1, count), position, pivots, pivots.strides[0], size)
+
+
+def _given_sides(work: Array, b: Array, flags: Array, position: Array | None) -> Arguments:
+    """The arguments of the kernel ``load`` that come after ``b`` itself."""
+    permuted = (flags, False) if position is None else (position, True)
+    return *b.strides, *b.shape[1:], 0, *permuted, work, flags
 
 
 def _walk(device: Device, name: str, area: Array, shares: int | None, *arguments: Argument) -> None:

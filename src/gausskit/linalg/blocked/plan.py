@@ -17,12 +17,12 @@ from gausskit.linalg.blocked.launching import (
     KERNELS,
     UNIT,
     power_of_two_within,
-    real_type,
     round_up,
     stack,
 )
 from gausskit.linalg.blocked.products import Pacer
 from gausskit.linalg.engine import Verdicts
+from gausskit.linalg.shapes import real_type
 
 _VERDICT_SOURCE = KERNELS / "verdict.cl"
 
