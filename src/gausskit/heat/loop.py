@@ -9,13 +9,14 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from gausskit.heat import diagnosis
+from gausskit.heat.boundaries import Condition, Convective, Flux
 from gausskit.heat.problem import Field, Problem, check_values
 from gausskit.heat.results import Run, Snapshot
 from gausskit.heat.schedule import Schedule
@@ -35,24 +36,40 @@ _FIRST_REVIEW = 1 << 16
 def describe_job(
     problem: Problem, schedule: Schedule, u: Any, first_row: int = 0
 ) -> dict[str, Any]:
-    """All that decides a run's result, for its checkpoint. The arrays must be on the host."""
-    job = {"kind": "heat", "u": u, **asdict(schedule)}
-    del job["every"]
-    job |= {entry.name: getattr(problem, entry.name) for entry in fields(problem)}
-    del job["shape"]
-    job["dtype"] = problem.dtype.name
-    job["faces"] = [
-        [asdict(face) if is_dataclass(face) else face for face in pair] for pair in problem.faces
-    ]
+    """All that decides a run's result, for its checkpoint. The arrays must be on the host.
+
+    Stored checkpoints hold these keys. Renaming one, or adding one that old runs lack, would refuse
+    them all as another job's.
+    """
+    job = {
+        "kind": "heat",
+        "u": u,
+        "steps": schedule.steps,
+        "time": schedule.time,
+        "dt": schedule.dt,
+        "tol": schedule.tol,
+        "dtype": problem.dtype.name,
+        "spacing": problem.spacing,
+        "faces": [[_describe_face(face) for face in pair] for pair in problem.faces],
+        "conductivity": problem.conductivity,
+        "capacity": problem.capacity,
+        "source": problem.source,
+    }
     return {
         name: Rows(value, first_row) if isinstance(value, np.ndarray) else value
         for name, value in job.items()
     }
 
 
+def _describe_face(face: Condition) -> Any:
+    if isinstance(face, Flux):
+        return {"inflow": face.inflow}
+    return {"h": face.h, "ambient": face.ambient} if isinstance(face, Convective) else face
+
+
 @dataclass
 class _State:
-    """What a checkpoint holds beside the field."""
+    """What a checkpoint holds beside the field, under these very names."""
 
     dt: float
     total_steps: int | None
