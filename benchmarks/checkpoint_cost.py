@@ -22,7 +22,7 @@ import numpy as np
 
 import gausskit as gk
 from gausskit.checkpoint.repeat import invert_repeatedly
-from gausskit.device.host_memory import available_memory
+from gausskit.host_memory import available_memory
 
 TARGET = 0.02
 

@@ -12,7 +12,7 @@ import scipy.io
 import scipy.sparse
 
 import gausskit as gk
-from gausskit.device import host_memory
+from gausskit import host_memory
 from gausskit.formats import rodinia
 
 A = np.array([[1.5, 2], [3, 4]])

@@ -11,7 +11,7 @@ import pytest
 import scipy.io
 
 import gausskit as gk
-from gausskit.formats.atomic import atomic_output
+from gausskit.atomic import atomic_output
 
 A = np.array([[0.1, 2], [3, 1 / 3]])
 FORMULAS = ["=1+1", "@SUM(A1)"], ["+A1", "\t-2+3"]

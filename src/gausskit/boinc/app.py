@@ -12,11 +12,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Self
 
+from gausskit.atomic import atomic_path
 from gausskit.boinc import system
 from gausskit.boinc.link import GRAPHICS_BYTES, TICK_SECONDS, Link
 from gausskit.boinc.task import InitData, Task, resolve
-from gausskit.checkpoint.lock import LockHeldError, locked
-from gausskit.formats.atomic import atomic_path
+from gausskit.locks import LockHeldError, locked
 
 if TYPE_CHECKING:
     from gausskit.resume import Checkpointer

@@ -15,10 +15,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from gausskit.atomic import atomic_path
 from gausskit.boinc import system
 from gausskit.boinc.channels import Channel, receive, send
 from gausskit.boinc.task import InitData, Task
-from gausskit.formats.atomic import atomic_path
 
 TICK_SECONDS = 0.1
 # Time is counted in ticks, so that a computer waking from hibernation does not see a dead client.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.atomic import atomic_output
+from gausskit.atomic import atomic_output
 
 _FIRST_BANNER = "\n----------------- Before being inversed ----------------\n\n"
 _LAST_BANNER = "\n\n----------------- Final inversion #{} ----------------\n\n"

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit import heat
+from gausskit.atomic import atomic_output
 from gausskit.boinc.app import App
 from gausskit.boinc.paced import forget_checkpoints
-from gausskit.formats.atomic import atomic_output
 from gausskit.formats.reading import load
 from gausskit.linalg.api import inv_ex
 

@@ -22,9 +22,9 @@ from numpy.typing import NDArray
 from gausskit.checkpoint import container
 from gausskit.checkpoint.container import DamagedCheckpointError, StoredRows
 from gausskit.checkpoint.fingerprint import differences, fingerprint
-from gausskit.checkpoint.lock import LockHeldError, locked
 from gausskit.checkpoint.ranks import on_each, on_first
 from gausskit.errors import CheckpointError
+from gausskit.locks import LockHeldError, locked
 from gausskit.resume import ConstantJob, Job, Ranks, Rows
 
 _PART_SUFFIX = ".part"

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 import typer
 
+from gausskit.atomic import check_writable
 from gausskit.boinc import App
 from gausskit.cli.exits import ExitStatus, NoAnswer
 from gausskit.cli.options import QuietOption, examples, new_app
 from gausskit.errors import DeviceError, DeviceMemoryError
-from gausskit.formats.atomic import check_writable
 
 app = new_app()
 

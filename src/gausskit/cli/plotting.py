@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gausskit.formats.atomic import atomic_path, check_writable
+from gausskit.atomic import atomic_path, check_writable
 
 STILL = (".png", ".svg", ".pdf")
 

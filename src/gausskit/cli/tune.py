@@ -46,9 +46,9 @@ def tune(
     Every candidate's result is checked. Another run goes on from the saved sizes, and gets further
     because it finds the kernels already compiled. Leave the device otherwise idle.
     """
+    from gausskit.atomic import check_writable
     from gausskit.bench import tuner
     from gausskit.bench.runner import choose_device
-    from gausskit.formats.atomic import check_writable
 
     known = {search.name: search for search in tuner.SEARCHES}
     if unknown := [part for part in parts or [] if part not in known]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from gausskit.device import host_memory
+from gausskit import host_memory
 from gausskit.errors import DeviceMemoryError
 from gausskit.formats.messages import spell_shape
 from gausskit.formats.table import FormatError

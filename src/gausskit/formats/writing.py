@@ -16,10 +16,10 @@ from typing import Any, BinaryIO, TextIO, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gausskit.atomic import atomic_output, atomic_path, check_writable
 from gausskit.errors import format_bytes
 from gausskit.formats import market, spreadsheet, text
 from gausskit.formats.arrays import NUMERIC_KINDS
-from gausskit.formats.atomic import atomic_output, atomic_path, check_writable
 from gausskit.formats.messages import import_extra
 from gausskit.formats.table import FormatError, Labels, Table
 

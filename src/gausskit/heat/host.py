@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.device.host_memory import require_host_memory
 from gausskit.heat.problem import Field, Problem
 from gausskit.heat.scheme import Axis, make_scheme
 from gausskit.heat.stepper import Stepper, Survey, moving_threshold
+from gausskit.host_memory import require_host_memory
 
 # Rows are taken in blocks of about this many cells, so that the temporaries stay in cache.
 _BLOCK_CELLS = 1 << 15

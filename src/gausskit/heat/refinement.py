@@ -15,13 +15,13 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from gausskit.device.host_memory import available_memory
 from gausskit.heat.balance import Balance, HostBalance
 from gausskit.heat.conjugate import ConjugateGradients, largest
 from gausskit.heat.islands import Islands, drains, fluid_temperatures, free_box
 from gausskit.heat.multigrid import Multigrid, V
 from gausskit.heat.problem import Problem, check_values
 from gausskit.heat.scheme import make_scheme
+from gausskit.host_memory import available_memory
 
 # The default tolerance as a share of the range of temperatures, by the type's size.
 _RELATIVE_TOLERANCE = {4: 1e-5, 8: 1e-9}

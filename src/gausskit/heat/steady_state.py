@@ -13,7 +13,6 @@ import numpy as np
 from gausskit.device import selection
 from gausskit.device.contract import Device
 from gausskit.device.copying import copy, packed
-from gausskit.device.host_memory import require_host_memory
 from gausskit.heat.arguments import Arguments, read_arguments
 from gausskit.heat.balance import HostBalance
 from gausskit.heat.boundaries import Boundary
@@ -21,6 +20,7 @@ from gausskit.heat.device_balance import DeviceBalance
 from gausskit.heat.problem import DeviceArray, Field, Problem, positive_number
 from gausskit.heat.refinement import Goal, Outcome, refine
 from gausskit.heat.schedule import whole_number
+from gausskit.host_memory import require_host_memory
 
 # How many arrays of the grid's size a solve holds, beside its links and coefficients.
 _FIELDS = 14

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.device.host_memory import require_host_memory
+from gausskit.host_memory import require_host_memory
 from gausskit.linalg import lapack
 from gausskit.linalg.results import Status
 from gausskit.linalg.shapes import Systems, real_type

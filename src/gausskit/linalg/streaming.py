@@ -12,7 +12,7 @@ import numpy as np
 from gausskit.device import timing
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
-from gausskit.device.host_memory import require_host_memory
+from gausskit.host_memory import require_host_memory
 from gausskit.linalg import stacks
 from gausskit.linalg.chunks import Chunk, chunk_bytes, chunk_size, chunks_of, output_bytes
 from gausskit.linalg.host import Stack

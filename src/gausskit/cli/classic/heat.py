@@ -49,8 +49,8 @@ def command(
         raise ValueError(f"THRESHOLD must be a positive number, not {threshold:g}")
     on_cpu, output = _sort_words(words or [])
 
+    from gausskit.atomic import atomic_output, check_writable
     from gausskit.classic import launching, rod
-    from gausskit.formats.atomic import atomic_output, check_writable
 
     if output:
         check_writable(output)

@@ -20,11 +20,11 @@ from gausskit.cli.heat.faces import Face, read_faces
 from gausskit.cli.heat.grid import AXES, Grid, cells_across
 from gausskit.cli.heat.plot import Labels
 from gausskit.cli.heat.table import Table, is_whole
-from gausskit.device.host_memory import require_host_memory
 from gausskit.formats.fields import read_cell_table
 from gausskit.formats.reading import read
 from gausskit.formats.table import Hints
 from gausskit.heat.problem import check_values, field_dtype
+from gausskit.host_memory import require_host_memory
 
 VERSION = 1
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from gausskit.atomic import atomic_path
 from gausskit.checkpoint.ranks import on_each, on_first
 from gausskit.cli.heat.grid import Grid
-from gausskit.formats.atomic import atomic_path
 from gausskit.formats.fields import ENCODERS, Encoded, Layout
 from gausskit.resume import Ranks
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.atomic import atomic_output
 from gausskit.cli.heat import output, plot
 from gausskit.cli.heat.case import Case
-from gausskit.formats.atomic import atomic_output
 from gausskit.formats.fields import read_vtk_series, vtk_series
 from gausskit.resume import Ranks
 

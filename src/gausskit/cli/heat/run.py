@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any
 
 from gausskit import heat
+from gausskit.atomic import check_writable
 from gausskit.checkpoint.ranks import Alone
 from gausskit.checkpoint.session import Checkpoint
 from gausskit.cli.console import note, print_json, progress_bar, report
@@ -23,7 +24,6 @@ from gausskit.cli.heat.ranks import world
 from gausskit.cli.heat.recorder import Recorder
 from gausskit.cli.plotting import check_plot
 from gausskit.device import timing
-from gausskit.formats.atomic import check_writable
 from gausskit.formats.table import Hints
 from gausskit.resume import Ranks
 
