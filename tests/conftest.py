@@ -60,7 +60,7 @@ def real_devices():
 @functools.cache
 def restricted(*, float64=True):
     """The best OpenCL device, posing as the least that a GPU may be."""
-    from gausskit.device.opencl import OpenCLDevice
+    from gausskit.device.backends.opencl import OpenCLDevice
 
     real = selection.open_device("opencl")
     limits = Limits(

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from gausskit import DeviceError
-from gausskit.device import opencl_discovery, selection, source
+from gausskit.device import selection, source
+from gausskit.device.backends import opencl_discovery
 
 cl = pytest.importorskip("pyopencl")
 
@@ -107,7 +108,7 @@ def test_apple_is_timed_by_the_host(device, monkeypatch):
         pytest.skip("an OpenCL driver's fault")
     monkeypatch.setattr(opencl_discovery, "is_apple", lambda handle: True)
     clock = SimpleNamespace(perf_counter=iter([10.0, 13.0]).__next__)
-    monkeypatch.setattr("gausskit.device.opencl.time", clock)
+    monkeypatch.setattr("gausskit.device.backends.opencl.time", clock)
     with device.session(), device.stopwatch() as watch:
         device.zero(device.empty((4,), np.int32))
     assert watch.seconds == 3

@@ -8,7 +8,7 @@ from gausskit.device.contract import Device
 
 def native(device: Device, array: Array) -> Any:
     """A packed array's memory as a CuPy or PyOpenCL array."""
-    from gausskit.device.opencl import OpenCLDevice
+    from gausskit.device.backends.opencl import OpenCLDevice
 
     if not isinstance(device, OpenCLDevice):
         from gausskit.device.interop_cuda import to_cupy

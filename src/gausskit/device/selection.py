@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.device import opencl_discovery, source
+from gausskit.device import source
+from gausskit.device.backends import opencl_discovery
 from gausskit.device.contract import Device, refuse_forked_child
 from gausskit.device.info import DeviceInfo
 from gausskit.errors import DeviceError
@@ -138,7 +139,7 @@ def _cuda_devices() -> tuple[DeviceInfo, ...]:
 def _find_cuda() -> tuple[tuple[DeviceInfo, ...], str]:
     """The devices, and the reason when there are none."""
     try:
-        from gausskit.device import cuda
+        from gausskit.device.backends import cuda
 
         return tuple(map(cuda.describe, range(cuda.count()))), "no card was found"
     except (ImportError, RuntimeError, OSError) as error:
@@ -157,7 +158,7 @@ def _open_cuda(which: str) -> Device:
     if not listed:
         raise DeviceError(f"there is no CUDA device ({why_no_cuda()}). {INSTALL_CUDA}")
     info = listed[_match("cuda", which, list(listed))]
-    from gausskit.device.cuda import CudaDevice
+    from gausskit.device.backends.cuda import CudaDevice
 
     return _once(info.id, lambda: CudaDevice(listed.index(info)))
 
@@ -198,7 +199,7 @@ def _once(key: Hashable, start: Callable[[], Device]) -> Device:
 
 
 def _start_opencl(handle: Any, info: DeviceInfo, context: Any) -> Device:
-    from gausskit.device.opencl import OpenCLDevice
+    from gausskit.device.backends.opencl import OpenCLDevice
 
     if lacking := opencl_discovery.shortcoming(handle):
         raise DeviceError(

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from gausskit.device.binary_cache import replace_file
+from gausskit.device.backends.binary_cache import replace_file
 from gausskit.device.info import DeviceInfo
 
 FORMAT_VERSION = 1

@@ -16,10 +16,11 @@ import numpy as np
 from cupy.cuda import driver, nvrtc, runtime
 from numpy.typing import DTypeLike, NDArray
 
-from gausskit.device import binary_cache, source
+from gausskit.device import source
 from gausskit.device.array import Array
+from gausskit.device.backends import binary_cache
+from gausskit.device.backends.cublas import Cublas
 from gausskit.device.contract import URGENT_LANE, Argument, Device, Kernel
-from gausskit.device.cublas import Cublas
 from gausskit.device.info import DeviceInfo, Limits
 from gausskit.errors import DeviceError
 

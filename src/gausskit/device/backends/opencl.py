@@ -16,8 +16,9 @@ import pyopencl as cl
 from numpy.typing import DTypeLike, NDArray
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from gausskit.device import binary_cache, opencl_discovery, source
+from gausskit.device import source
 from gausskit.device.array import Array, packed_strides
+from gausskit.device.backends import binary_cache, opencl_discovery
 from gausskit.device.contract import Argument, Device, Kernel
 from gausskit.device.info import DeviceInfo, Limits
 from gausskit.errors import DeviceError, DeviceMemoryError

@@ -1,0 +1,1 @@
+"""The device contract on each driver."""
