@@ -8,7 +8,7 @@ from linalg.support import assert_close, noise, regular
 from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
-from gausskit.device.native import native
+from gausskit.device.interop.native import native
 from gausskit.linalg import shortcut
 
 

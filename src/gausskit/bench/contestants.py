@@ -15,7 +15,7 @@ from gausskit.classic import inversion, rod
 from gausskit.device import copying, interop
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
-from gausskit.device.native import native
+from gausskit.device.interop.native import native
 
 Routine = Callable[..., Any]
 

@@ -16,7 +16,7 @@ from gausskit.bench.rows import Row
 from gausskit.device import interop
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
-from gausskit.device.native import native
+from gausskit.device.interop.native import native
 
 
 class WrongHardware(Exception):

@@ -11,7 +11,7 @@ def native(device: Device, array: Array) -> Any:
     from gausskit.device.backends.opencl import OpenCLDevice
 
     if not isinstance(device, OpenCLDevice):
-        from gausskit.device.interop_cuda import to_cupy
+        from gausskit.device.interop.cupy import to_cupy
 
         return to_cupy(array)
     import pyopencl.array

@@ -45,7 +45,7 @@ class TorchHome(Home):
         value = value.detach().resolve_conj().resolve_neg()
         if self.device is None:
             return np.asarray(value.numpy())
-        from gausskit.device.interop_cuda import from_address
+        from gausskit.device.interop.cupy import from_address
 
         layout = _TYPES[value.dtype], tuple(value.shape), value.stride()
         return from_address(value.data_ptr(), *layout, owner=value, ordinal=self._place.index)
@@ -55,6 +55,6 @@ class TorchHome(Home):
             return torch.from_numpy(result)
         if not result.size:
             return torch.from_numpy(np.empty(result.shape, result.dtype)).to(self._place)
-        from gausskit.device.interop_cuda import to_cupy
+        from gausskit.device.interop.cupy import to_cupy
 
         return torch.from_dlpack(to_cupy(result))

@@ -39,7 +39,7 @@ class JaxHome(Home):
             return np.asarray(value)
         if not value.size:
             return np.empty(value.shape, value.dtype)
-        from gausskit.device.interop_cuda import from_dlpack
+        from gausskit.device.interop.cupy import from_dlpack
 
         return from_dlpack(value, self._place.local_hardware_id)
 
@@ -53,7 +53,7 @@ class JaxHome(Home):
             return jax.device_put(result, self._place)
         if not result.size:
             return jax.device_put(np.empty(result.shape, result.dtype), self._place)
-        from gausskit.device.interop_cuda import to_cupy
+        from gausskit.device.interop.cupy import to_cupy
 
         # Once the caller has this, JAX may reuse the inputs' memory on a stream of its own.
         device.finish()

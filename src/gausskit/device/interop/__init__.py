@@ -139,19 +139,19 @@ def _finder(kind: Any) -> Callable[[Any], Home] | None:
         return base is not None and base in kind.__mro__
 
     if is_a("pyopencl.array", "Array"):
-        from gausskit.device.interop_opencl import OpenCLHome
+        from gausskit.device.interop.pyopencl import OpenCLHome
 
         return OpenCLHome
     if is_a("cupy", "ndarray"):
-        from gausskit.device.interop_cuda import cupy_home
+        from gausskit.device.interop.cupy import cupy_home
 
         return cupy_home
     if is_a("torch", "Tensor"):
-        from gausskit.device.interop_torch import TorchHome
+        from gausskit.device.interop.torch import TorchHome
 
         return TorchHome
     if is_a("jax", "Array") or is_a("jax.core", "Tracer"):
-        from gausskit.device.interop_jax import JaxHome
+        from gausskit.device.interop.jax import JaxHome
 
         return JaxHome
     return None
