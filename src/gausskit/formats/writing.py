@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 from gausskit.atomic import atomic_output, atomic_path, check_writable
 from gausskit.errors import format_bytes
 from gausskit.formats import market, spreadsheet, text
-from gausskit.formats.arrays import NUMERIC_KINDS
+from gausskit.formats.dense import NUMERIC_KINDS
 from gausskit.formats.messages import import_extra
 from gausskit.formats.table import FormatError, Labels, Table
 
