@@ -13,7 +13,7 @@ import scipy.sparse
 
 import gausskit as gk
 from gausskit import host_memory
-from gausskit.formats import rodinia
+from gausskit.formats.arrays import rodinia
 
 A = np.array([[1.5, 2], [3, 4]])
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gausskit as gk
-from gausskit.formats.bulk import parse_block
+from gausskit.formats.tables.bulk import parse_block
 
 LABELLED = ["csv", "tsv", "txt", "csv.gz", "xlsx"]
 EXTENSIONS = [*LABELLED, "mtx", "mtx.gz", "npy", "npy.gz", "npz", "mat", "h5", "CSV"]

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats import hdf5, market, matlab, npy, spreadsheet, text
+from gausskit.formats.arrays import hdf5, market, matlab, npy
 from gausskit.formats.memory import require_memory
 from gausskit.formats.source import Source, open_source
 from gausskit.formats.table import Contents, FormatError, Hints, Table
+from gausskit.formats.tables import spreadsheet, text
 
 Reader = Callable[[Source, Hints], Contents]
 

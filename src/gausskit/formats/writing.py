@@ -18,10 +18,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from gausskit.atomic import atomic_output, atomic_path, check_writable
 from gausskit.errors import format_bytes
-from gausskit.formats import market, spreadsheet, text
-from gausskit.formats.dense import NUMERIC_KINDS
+from gausskit.formats.arrays import market
+from gausskit.formats.arrays.dense import NUMERIC_KINDS
 from gausskit.formats.messages import import_extra
 from gausskit.formats.table import FormatError, Labels, Table
+from gausskit.formats.tables import spreadsheet, text
 
 Progress = Callable[[float], None] | None
 

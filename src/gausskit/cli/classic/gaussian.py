@@ -76,7 +76,8 @@ def command(
     import numpy as np
 
     from gausskit.classic import gaussian, launching
-    from gausskit.formats import rodinia, writing
+    from gausskit.formats import writing
+    from gausskit.formats.arrays import rodinia
 
     if output:
         writing.check_output(output, 1)

@@ -13,7 +13,7 @@ from gausskit.cli.console import progress_bar
 from gausskit.cli.matrices import Request, answers, operands, reports
 from gausskit.formats import systems
 from gausskit.formats.table import Table
-from gausskit.formats.text import spell_number
+from gausskit.formats.tables.text import spell_number
 from gausskit.linalg.complaints import complain
 from gausskit.linalg.results import Result, Status
 

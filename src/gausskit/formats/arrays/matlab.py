@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.dense import NUMERIC_KINDS, densify
+from gausskit.formats.arrays.dense import NUMERIC_KINDS, densify
 from gausskit.formats.memory import require_array
 from gausskit.formats.messages import choose, damage_as_error
 from gausskit.formats.source import Source

@@ -7,17 +7,23 @@ from typing import TextIO
 
 import numpy as np
 
-from gausskit.formats import rodinia
-from gausskit.formats.bulk import parse_block
-from gausskit.formats.grid import Grid, value_cells
-from gausskit.formats.labels import guard, label_cells
-from gausskit.formats.layout import Layout, filled_width, find_layout
+from gausskit.formats.arrays import rodinia
 from gausskit.formats.memory import require_memory
 from gausskit.formats.messages import option, quote
-from gausskit.formats.numerals import Quoted, find_decimal, is_number
 from gausskit.formats.source import Source
-from gausskit.formats.splitting import Row, Splitter, find_splitter, is_comment, numbered_lines
 from gausskit.formats.table import Contents, FormatError, Hints, Table
+from gausskit.formats.tables.bulk import parse_block
+from gausskit.formats.tables.grid import Grid, value_cells
+from gausskit.formats.tables.labels import guard, label_cells
+from gausskit.formats.tables.layout import Layout, filled_width, find_layout
+from gausskit.formats.tables.numerals import Quoted, find_decimal, is_number
+from gausskit.formats.tables.splitting import (
+    Row,
+    Splitter,
+    find_splitter,
+    is_comment,
+    numbered_lines,
+)
 
 # The layout is judged from this much of the file: enough rows of a narrow table to get past a
 # long title, and few enough of a wide one to cost nothing.

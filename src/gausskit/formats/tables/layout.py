@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from gausskit.formats.messages import option, quote
-from gausskit.formats.numerals import Kind, Quoted, classify, classify_row, is_integer
-from gausskit.formats.splitting import Row
 from gausskit.formats.table import FormatError, Hints
+from gausskit.formats.tables.numerals import Kind, Quoted, classify, classify_row, is_integer
+from gausskit.formats.tables.splitting import Row
 
 # Digits without a word, which are more likely numbers that ran together than a title or a date.
 _FIGURES = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=.*\d)[\W\deEdDij]+")

@@ -11,13 +11,13 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats import text
+from gausskit.formats.arrays.records import read_records
 from gausskit.formats.memory import require_array
 from gausskit.formats.messages import quote, spell_shape
-from gausskit.formats.records import read_records
 from gausskit.formats.source import Source
-from gausskit.formats.splitting import is_comment, numbered_lines
 from gausskit.formats.table import Contents, FormatError, Hints, Table
+from gausskit.formats.tables import text
+from gausskit.formats.tables.splitting import is_comment, numbered_lines
 
 _FIELDS = {"pattern": 0, "integer": 1, "unsigned-integer": 1, "real": 1, "double": 1, "complex": 2}
 _MIRRORS = {

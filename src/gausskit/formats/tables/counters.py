@@ -8,10 +8,10 @@ this waits until the table's shape is known.
 import re
 from collections.abc import Sequence
 
-from gausskit.formats.layout import Layout, all_differ, counts_from
 from gausskit.formats.messages import option
-from gausskit.formats.numerals import Quoted, is_integer
 from gausskit.formats.table import FormatError, Hints
+from gausskit.formats.tables.layout import Layout, all_differ, counts_from
+from gausskit.formats.tables.numerals import Quoted, is_integer
 
 _INDEX_NAME = re.compile(r"unnamed: 0|index|id|row|#|no\.?|nr\.?", re.IGNORECASE)
 _YEARS = range(1800, 2200)

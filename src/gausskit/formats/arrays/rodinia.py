@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.layout import filled_width
+from gausskit.formats.arrays.records import read_records
 from gausskit.formats.memory import require_array
 from gausskit.formats.messages import choose, option
-from gausskit.formats.numerals import is_integer, is_number
-from gausskit.formats.records import read_records
 from gausskit.formats.source import Source, open_source
-from gausskit.formats.splitting import Row
 from gausskit.formats.table import Contents, FormatError
+from gausskit.formats.tables.layout import filled_width
+from gausskit.formats.tables.numerals import is_integer, is_number
+from gausskit.formats.tables.splitting import Row
 
 Floats = NDArray[np.float64]
 

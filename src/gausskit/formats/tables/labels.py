@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from gausskit.formats.numerals import Kind, classify
 from gausskit.formats.table import Table
+from gausskit.formats.tables.numerals import Kind, classify
 
 # Spreadsheets run a CSV cell that starts with one of these, even in quotes.
 _FORMULA = re.compile(r"'*\s*[-=+@＝＋－＠]")

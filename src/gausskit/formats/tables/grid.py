@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.counters import has_counting_header, has_counting_labels
-from gausskit.formats.labels import unguard
-from gausskit.formats.layout import Layout, all_differ, carry_on, filled_width, is_remark
 from gausskit.formats.memory import require_array, require_memory
 from gausskit.formats.messages import option, quote
-from gausskit.formats.numerals import Kind, Quoted, classify, is_number, parse_number
-from gausskit.formats.splitting import Row
 from gausskit.formats.table import Contents, FormatError, Hints
+from gausskit.formats.tables.counters import has_counting_header, has_counting_labels
+from gausskit.formats.tables.labels import unguard
+from gausskit.formats.tables.layout import Layout, all_differ, carry_on, filled_width, is_remark
+from gausskit.formats.tables.numerals import Kind, Quoted, classify, is_number, parse_number
+from gausskit.formats.tables.splitting import Row
 
 _TOTAL = re.compile(r"^$|\b(totaa?l[es]?|sum|summ?[ae]|somme|all|(ins)?gesamt)\b", re.IGNORECASE)
 

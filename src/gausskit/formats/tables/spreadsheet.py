@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any, BinaryIO
 
-from gausskit.formats.grid import Grid, value_cells
-from gausskit.formats.labels import label_cells
-from gausskit.formats.layout import filled_width, find_layout
 from gausskit.formats.memory import require_memory
 from gausskit.formats.messages import choose, damage_as_error, import_extra
-from gausskit.formats.numerals import Kind, Quoted, Stored, classify, find_decimal
 from gausskit.formats.source import Source
-from gausskit.formats.splitting import Row
 from gausskit.formats.table import Contents, FormatError, Hints, Table
-from gausskit.formats.text import spell_number
+from gausskit.formats.tables.grid import Grid, value_cells
+from gausskit.formats.tables.labels import label_cells
+from gausskit.formats.tables.layout import filled_width, find_layout
+from gausskit.formats.tables.numerals import Kind, Quoted, Stored, classify, find_decimal
+from gausskit.formats.tables.splitting import Row
+from gausskit.formats.tables.text import spell_number
 
 LARGEST_SHEET = (1_048_576, 16_384)
 # Cells in Python take about this many times the room of their XML.

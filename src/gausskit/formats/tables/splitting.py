@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from gausskit.formats.numerals import (
+from gausskit.formats.tables.numerals import (
     SPREADSHEET_ERROR,
     Kind,
     Quoted,

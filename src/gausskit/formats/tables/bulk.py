@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.rounding import to_floats
+from gausskit.formats.tables.rounding import to_floats
 
 _END, _SIGN, _POINT, _E, _E_SIGN, _OTHER = range(6)
 # (mark, next mark, whether digits stand between them)

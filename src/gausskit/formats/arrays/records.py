@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.bulk import parse_block
 from gausskit.formats.messages import quote
-from gausskit.formats.numerals import parse_number
 from gausskit.formats.source import Source
-from gausskit.formats.splitting import is_comment, numbered_lines
 from gausskit.formats.table import FormatError
+from gausskit.formats.tables.bulk import parse_block
+from gausskit.formats.tables.numerals import parse_number
+from gausskit.formats.tables.splitting import is_comment, numbered_lines
 
 
 def read_records(

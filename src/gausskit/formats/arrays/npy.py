@@ -7,7 +7,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from gausskit.formats.dense import NUMERIC_KINDS, densify
+from gausskit.formats.arrays.dense import NUMERIC_KINDS, densify
 from gausskit.formats.memory import require_array, require_memory
 from gausskit.formats.messages import choose, damage_as_error
 from gausskit.formats.source import Source

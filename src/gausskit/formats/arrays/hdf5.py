@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.dense import NUMERIC_KINDS, densify
-from gausskit.formats.matlab import NUMERIC_CLASSES, read_variable
+from gausskit.formats.arrays.dense import NUMERIC_KINDS, densify
+from gausskit.formats.arrays.matlab import NUMERIC_CLASSES, read_variable
 from gausskit.formats.memory import require_array
 from gausskit.formats.messages import choose, damage_as_error, import_extra
 from gausskit.formats.source import Source

@@ -1,0 +1,1 @@
+"""Formats that state their own shape."""

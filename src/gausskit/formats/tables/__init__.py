@@ -1,0 +1,1 @@
+"""Tables of cells, in text or in a worksheet, whose layout has to be found."""
