@@ -14,8 +14,9 @@ COMMA := ,
 RUNTIME := $(VENV)/installed-$(subst $(COMMA),-,$(EXTRAS))
 TOOLS := $(RUNTIME)+dev
 DEVICE ?= $(shell $(BIN)/python -c "import gausskit; print(gausskit.devices()[0].id)")
+KERNELS = $(shell find src -name "*.cl")
 
-.PHONY: demo setup test lint bench clean
+.PHONY: demo setup test lint format bench clean
 
 demo: $(RUNTIME)
 	$(BIN)/gausskit devices
@@ -32,7 +33,13 @@ test: $(TOOLS)
 lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
 	$(BIN)/mypy
+
+format: $(TOOLS)
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(KERNELS)
 
 bench: $(RUNTIME)
 	$(BIN)/gausskit bench

@@ -10,7 +10,10 @@ typedef uint4 words;
 FUNCTION words count_from(uint first)
 {
     words w;
-    w.x = first; w.y = first + 1; w.z = first + 2; w.w = first + 3;
+    w.x = first;
+    w.y = first + 1;
+    w.z = first + 2;
+    w.w = first + 3;
     return w;
 }
 #else
@@ -31,16 +34,17 @@ KERNEL fill(ARRAY(uint, target), index_t columns, index_t pitch, uint seed)
 
 KERNEL copy(ARRAY(uint, target), ARRAY(const uint, origin), index_t columns, index_t pitch)
 {
-    OPEN(target); OPEN(origin);
+    OPEN(target);
+    OPEN(origin);
     const index_t column = COLUMN, at = group_id(1) * pitch + column;
-    if (column < columns)
-        *(GLOBAL words *)(target + at) = *(GLOBAL const words *)(origin + at);
+    if (column < columns) *(GLOBAL words *)(target + at) = *(GLOBAL const words *)(origin + at);
 }
 
 KERNEL find_wrong(ARRAY(uint, wrong), ARRAY(const uint, matrix), index_t columns, index_t pitch,
                   uint seed)
 {
-    OPEN(wrong); OPEN(matrix);
+    OPEN(wrong);
+    OPEN(matrix);
     const index_t row = group_id(1), first = COLUMN;
     for (index_t column = first; column < first + WORDS && column < columns; column++)
         if (matrix[row * pitch + column] != seed + (uint)(row * columns + column))

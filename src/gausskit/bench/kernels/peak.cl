@@ -6,13 +6,10 @@ KERNEL count_up(ARRAY(real, totals), real one)
 {
     OPEN(totals);
     real chains[8];
-    UNROLL for (int i = 0; i < 8; i++)
-        chains[i] = i * one;
+    FOR_UNROLLED(int i = 0; i < 8; i++) chains[i] = i * one;
     for (int round = 0; round < ROUNDS; round += 32)
-        UNROLL for (int i = 0; i < 8 * 32; i++)
-            chains[i % 8] = fma(chains[i % 8], one, one);
+        FOR_UNROLLED(int i = 0; i < 8 * 32; i++) chains[i % 8] = fma(chains[i % 8], one, one);
     real total = 0;
-    UNROLL for (int i = 0; i < 8; i++)
-        total += chains[i] - i;
+    FOR_UNROLLED(int i = 0; i < 8; i++) total += chains[i] - i;
     totals[global_id(0)] = total;
 }

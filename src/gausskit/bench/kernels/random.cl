@@ -14,13 +14,11 @@ KERNEL uniform(ARRAY(real, values), index_t size, index_t seed, real low, real h
 {
     OPEN(values);
     const index_t i = global_id(0);
-    if (i < size)
-        values[i] = fma((real)(scramble(seed, i) >> 11) * 0x1p-53f, high - low, low);
+    if (i < size) values[i] = fma((real)(scramble(seed, i) >> 11) * 0x1p-53f, high - low, low);
 }
 
 KERNEL add_to_diagonal(ARRAY(real, matrix), index_t n, real weight)
 {
     OPEN(matrix);
-    if (global_id(0) < n)
-        matrix[global_id(0) * (n + 1)] += weight;
+    if (global_id(0) < n) matrix[global_id(0) * (n + 1)] += weight;
 }

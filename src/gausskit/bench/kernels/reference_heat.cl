@@ -17,19 +17,20 @@
 KERNEL step_heat(ARRAY(real, next), ARRAY(const real, now), ARRAY(const real, k),
                  ARRAY(const real, c), real dt)
 {
-    OPEN(next); OPEN(now); OPEN(k); OPEN(c);
+    OPEN(next);
+    OPEN(now);
+    OPEN(k);
+    OPEN(c);
     const index_t line = global_id(0) / RUNS_PER_LINE, y = line % SIZE_Y, z = line / SIZE_Y;
     if (z >= SIZE_Z || (NDIM > 1 && (y == 0 || y == SIZE_Y - 1))
-                    || (NDIM > 2 && (z == 0 || z == SIZE_Z - 1)))
+        || (NDIM > 2 && (z == 0 || z == SIZE_Z - 1)))
         return;
     const index_t first = line * SIZE_X + 1 + global_id(0) % RUNS_PER_LINE * RUN;
     const index_t end = min(first + RUN, (line + 1) * SIZE_X - 1);
     for (index_t i = first; i < end; i++) {
         real gain = ALONG_AXIS(1);
-        if (NDIM > 1)
-            gain += ALONG_AXIS(SIZE_X);
-        if (NDIM > 2)
-            gain += ALONG_AXIS((index_t)SIZE_X * SIZE_Y);
+        if (NDIM > 1) gain += ALONG_AXIS(SIZE_X);
+        if (NDIM > 2) gain += ALONG_AXIS((index_t)SIZE_X * SIZE_Y);
         next[i] = now[i] + dt * gain / CAPACITY;
     }
 }

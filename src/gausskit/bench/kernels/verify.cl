@@ -9,10 +9,11 @@ FUNCTION real larger(real a, real b) { return a > b || isnan(a) ? a : b; }
 KERNEL multiply_vector(ARRAY(real, y), index_t size, ARRAY(const real, a), ARRAY(const real, x),
                        index_t n, index_t row_step, index_t column_step)
 {
-    OPEN(y); OPEN(a); OPEN(x);
+    OPEN(y);
+    OPEN(a);
+    OPEN(x);
     const index_t i = global_id(0), first = i / n * n;
-    if (i >= size)
-        return;
+    if (i >= size) return;
     real sum = 0;
     for (index_t j = 0; j < n; j++)
         sum += a[first * n + (i - first) * row_step + j * column_step] * x[first + j];
@@ -21,10 +22,10 @@ KERNEL multiply_vector(ARRAY(real, y), index_t size, ARRAY(const real, a), ARRAY
 
 KERNEL column_sums(ARRAY(real, sums), index_t size, ARRAY(const real, a), index_t n, index_t width)
 {
-    OPEN(sums); OPEN(a);
+    OPEN(sums);
+    OPEN(a);
     const index_t i = global_id(0), matrix = i / width;
-    if (i >= size)
-        return;
+    if (i >= size) return;
     real sum = 0;
     for (index_t row = 0; row < n; row++)
         sum += fabs(a[(matrix * n + row) * width + i - matrix * width]);
@@ -36,10 +37,13 @@ KERNEL scaled_residual(ARRAY(real, residuals), index_t size, ARRAY(const real, g
                        ARRAY(const real, wanted), ARRAY(const real, sums_of_a),
                        ARRAY(const real, sums_of_x), index_t n, index_t width_of_x)
 {
-    OPEN(residuals); OPEN(got); OPEN(wanted); OPEN(sums_of_a); OPEN(sums_of_x);
+    OPEN(residuals);
+    OPEN(got);
+    OPEN(wanted);
+    OPEN(sums_of_a);
+    OPEN(sums_of_x);
     const index_t matrix = global_id(0);
-    if (matrix >= size)
-        return;
+    if (matrix >= size) return;
     real residual = 0, norm_a = 0, norm_x = 0;
     for (index_t i = matrix * n; i < (matrix + 1) * n; i++) {
         residual += fabs(got[i] - wanted[i]);
@@ -54,9 +58,10 @@ KERNEL scaled_residual(ARRAY(real, residuals), index_t size, ARRAY(const real, g
 KERNEL largest_difference(ARRAY(real, largest), index_t size, ARRAY(const real, got),
                           ARRAY(const real, wanted), index_t count)
 {
-    OPEN(largest); OPEN(got); OPEN(wanted);
-    if (global_id(0) >= size)
-        return;
+    OPEN(largest);
+    OPEN(got);
+    OPEN(wanted);
+    if (global_id(0) >= size) return;
     real most = 0;
     for (index_t i = global_id(0); i < count; i += size)
         most = larger(most, fabs(got[i] - wanted[i]));

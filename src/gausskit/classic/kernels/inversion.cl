@@ -9,8 +9,7 @@ KERNEL eliminate_below(ARRAY(real, both), index_t n, index_t pitch, index_t pivo
 {
     OPEN(both);
     const index_t column = pivot + 1 + global_id(0);
-    if (column >= 2 * n)
-        return;
+    if (column >= 2 * n) return;
     const real scaled = both[pivot * pitch + column] / both[pivot * pitch + pivot];
     for (index_t row = pivot + 1; row < n; row++)
         both[row * pitch + column] -= both[row * pitch + pivot] * scaled;
@@ -21,8 +20,7 @@ KERNEL eliminate_above(ARRAY(real, both), index_t n, index_t pitch, index_t pivo
 {
     OPEN(both);
     const index_t column = n + global_id(0);
-    if (column >= 2 * n)
-        return;
+    if (column >= 2 * n) return;
     const real scaled = both[pivot * pitch + column] / both[pivot * pitch + pivot];
     both[pivot * pitch + column] = scaled;
     for (index_t row = 0; row < pivot; row++)

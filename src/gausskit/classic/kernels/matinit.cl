@@ -8,6 +8,5 @@ KERNEL fill_differences(ARRAY(int, matrix), index_t first_row, index_t rows, ind
 {
     OPEN(matrix);
     const index_t column = global_id(0), row = first_row + global_id(1);
-    if (row < rows && column < columns)
-        matrix[row * pitch + column] = (int)(row - column);
+    if (row < rows && column < columns) matrix[row * pitch + column] = (int)(row - column);
 }

@@ -11,7 +11,9 @@ KERNEL step_rod(ARRAY(float, next), ARRAY(const float, now), ARRAY(float, group_
                 index_t points, index_t run, float ratio)
 {
     SHARED float changes[LARGEST_GROUP];
-    OPEN(next); OPEN(now); OPEN(group_changes);
+    OPEN(next);
+    OPEN(now);
+    OPEN(group_changes);
 
     const index_t first = 1 + global_id(0) * run;
     float change = 0;
@@ -25,9 +27,7 @@ KERNEL step_rod(ARRAY(float, next), ARRAY(const float, now), ARRAY(float, group_
     changes[item] = change;
     for (int left = group_size(0); left > 1; left = (left + 1) / 2) {
         BARRIER();
-        if (item < left / 2)
-            changes[item] = larger(changes[item], changes[item + (left + 1) / 2]);
+        if (item < left / 2) changes[item] = larger(changes[item], changes[item + (left + 1) / 2]);
     }
-    if (item == 0)
-        group_changes[group_id(0)] = changes[0];
+    if (item == 0) group_changes[group_id(0)] = changes[0];
 }

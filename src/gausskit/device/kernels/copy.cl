@@ -7,11 +7,9 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
-KERNEL copy(ARRAY(TARGET, target), ARRAY(const ORIGIN, origin),
-            index_t extent0, index_t to0, index_t from0,
-            index_t extent1, index_t to1, index_t from1,
-            index_t extent2, index_t to2, index_t from2,
-            index_t extent3, index_t to3, index_t from3)
+KERNEL copy(ARRAY(TARGET, target), ARRAY(const ORIGIN, origin), index_t extent0, index_t to0,
+            index_t from0, index_t extent1, index_t to1, index_t from1, index_t extent2,
+            index_t to2, index_t from2, index_t extent3, index_t to3, index_t from3)
 {
     const index_t count = extent0 * extent1 * extent2 * extent3;
     index_t element = group_id(0) * (GROUP_X * PER_ITEM) + local_id(0);

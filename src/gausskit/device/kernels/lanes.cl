@@ -16,7 +16,8 @@ FUNCTION uint lane_ballot(bool vote)
 {
     uint result;
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }"
-                 : "=r"(result) : "r"((uint)vote));
+                 : "=r"(result)
+                 : "r"((uint)vote));
     return result;
 }
 
@@ -28,10 +29,11 @@ FUNCTION uint lane_max(uint value)
 #if NVIDIA_ARCH >= 80
     asm volatile("redux.sync.max.u32 %0, %0, -1;" : "+r"(value));
 #else
-    UNROLL for (int distance = LANES / 2; distance; distance /= 2) {
+    FOR_UNROLLED(int distance = LANES / 2; distance; distance /= 2) {
         uint other;
         asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;"
-                     : "=r"(other) : "r"(value), "r"(distance));
+                     : "=r"(other)
+                     : "r"(value), "r"(distance));
         value = max(value, other);
     }
 #endif

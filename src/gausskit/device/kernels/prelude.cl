@@ -9,6 +9,7 @@
 //   ARRAY(type, a), OPEN(a)     an array argument; OPEN adds its offset to its pointer
 //   BARRIER()                   for the group and its local memory
 //   GLOBAL_BARRIER()            the same, also ordering the group's global memory
+//   FOR_UNROLLED, FOR_ROLLED    `for`, which the compiler must unroll, or must not
 //   local_id, group_id, group_count, group_size, global_id   by axis
 //
 // Kernels for CPUs alone may use the whole of OpenCL C, vector arithmetic included.
@@ -86,5 +87,5 @@ typedef ulong u64;
 #define ARRAY(type, name) GLOBAL type *name, index_t name##_offset
 #define OPEN(name) name += name##_offset
 #define ALIGNED __attribute__((aligned(16)))
-#define UNROLL _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
+#define FOR_UNROLLED _Pragma("unroll") for
+#define FOR_ROLLED _Pragma("unroll 1") for

@@ -26,7 +26,13 @@ typedef float4 packet;
 
 typedef real2 scalar;
 
-FUNCTION scalar make_scalar(real re, real im) { scalar z; z.x = re; z.y = im; return z; }
+FUNCTION scalar make_scalar(real re, real im)
+{
+    scalar z;
+    z.x = re;
+    z.y = im;
+    return z;
+}
 FUNCTION scalar from_real(real x) { return make_scalar(x, 0); }
 FUNCTION real real_part(scalar a) { return a.x; }
 FUNCTION scalar conjugate(scalar a) { return make_scalar(a.x, -a.y); }
@@ -102,19 +108,26 @@ FUNCTION packet pack(const scalar *values)
 #if IS_COMPLEX && IS_DOUBLE
     p = values[0];
 #elif IS_COMPLEX
-    p.x = values[0].x; p.y = values[0].y; p.z = values[1].x; p.w = values[1].y;
+    p.x = values[0].x;
+    p.y = values[0].y;
+    p.z = values[1].x;
+    p.w = values[1].y;
 #elif IS_DOUBLE
-    p.x = values[0]; p.y = values[1];
+    p.x = values[0];
+    p.y = values[1];
 #else
-    p.x = values[0]; p.y = values[1]; p.z = values[2]; p.w = values[3];
+    p.x = values[0];
+    p.y = values[1];
+    p.z = values[2];
+    p.w = values[3];
 #endif
     return p;
 }
 
 // Move `count` scalars, a multiple of PACKET, between registers and aligned GLOBAL or LOCAL memory.
-#define LOAD_PACKETS(values, space, address, count)                                  \
-    UNROLL for (int packet_ = 0; packet_ < (count) / PACKET; packet_++)              \
-        unpack((values) + packet_ * PACKET, ((const space packet *)(address))[packet_])
-#define STORE_PACKETS(space, address, values, count)                                 \
-    UNROLL for (int packet_ = 0; packet_ < (count) / PACKET; packet_++)              \
-        ((space packet *)(address))[packet_] = pack((values) + packet_ * PACKET)
+#define LOAD_PACKETS(values, space, address, count)                      \
+    FOR_UNROLLED(int packet_ = 0; packet_ < (count) / PACKET; packet_++) \
+    unpack((values) + packet_ * PACKET, ((const space packet *)(address))[packet_])
+#define STORE_PACKETS(space, address, values, count)                     \
+    FOR_UNROLLED(int packet_ = 0; packet_ < (count) / PACKET; packet_++) \
+    ((space packet *)(address))[packet_] = pack((values) + packet_ * PACKET)

@@ -17,11 +17,15 @@ typedef struct {
     const GLOBAL real *constants, *conductivity, *capacity, *source;
 } Problem;
 
-#define PROBLEM                                                                        \
-    GRID(grid), index_t per_cell, ARRAY(const real, constants),                        \
-    ARRAY(const real, conductivity), ARRAY(const real, capacity), ARRAY(const real, source)
-#define OPEN_PROBLEM                                                                   \
-    OPEN_GRID(grid); OPEN(constants); OPEN(conductivity); OPEN(capacity); OPEN(source); \
+#define PROBLEM                                                                                  \
+    GRID(grid), index_t per_cell, ARRAY(const real, constants), ARRAY(const real, conductivity), \
+        ARRAY(const real, capacity), ARRAY(const real, source)
+#define OPEN_PROBLEM    \
+    OPEN_GRID(grid);    \
+    OPEN(constants);    \
+    OPEN(conductivity); \
+    OPEN(capacity);     \
+    OPEN(source);       \
     const Problem problem = {grid, (int)per_cell, constants, conductivity, capacity, source}
 
 FUNCTION real resistivity(Problem problem, Point p)
@@ -59,7 +63,7 @@ FUNCTION real inflow_at(Problem problem, Values u, Point p)
     FOR_EACH_AXIS(axis, grid) {
         // An axis's two flows nearly cancel, so they meet before anything is added to them.
         real both = 0;
-        UNROLL for (int above = 0; above < 2; above++) {
+        FOR_UNROLLED(int above = 0; above < 2; above++) {
             const index_t at = neighbour(grid, p, axis, 2 * above - 1);
             const real other = at < 0 ? problem.constants[axis * PER_AXIS + AMBIENT + above]
                                       : u[offset_in(grid.size, moved(p, axis, at))];
@@ -72,14 +76,16 @@ FUNCTION real inflow_at(Problem problem, Values u, Point p)
 
 FUNCTION Point in_grid(Point p, index_t fixed_low)
 {
-    UNROLL for (int axis = 0; axis < 3; axis++) p.along[axis] += fixed_low >> axis & 1;
+    FOR_UNROLLED(int axis = 0; axis < 3; axis++) p.along[axis] += fixed_low >> axis & 1;
     return p;
 }
 
 // Over the widened box.
 KERNEL make_links(PROBLEM, GRID(box), index_t fixed_low, ARRAY(real, links))
 {
-    OPEN_PROBLEM; OPEN_GRID(box); OPEN(links);
+    OPEN_PROBLEM;
+    OPEN_GRID(box);
+    OPEN(links);
     const Point places = widened(box);
     FOR_EACH_CELL(p, places) {
         FOR_EACH_AXIS(axis, box) {
@@ -93,7 +99,10 @@ KERNEL make_links(PROBLEM, GRID(box), index_t fixed_low, ARRAY(real, links))
 
 KERNEL imbalance(PROBLEM, GRID(box), index_t fixed_low, ARRAY(real, out), ARRAY(const real, u))
 {
-    OPEN_PROBLEM; OPEN_GRID(box); OPEN(out); OPEN(u);
+    OPEN_PROBLEM;
+    OPEN_GRID(box);
+    OPEN(out);
+    OPEN(u);
     FOR_EACH_CELL(p, box.size)
         out[offset_in(box.size, p)] = inflow_at(problem, u, in_grid(p, fixed_low));
 }
@@ -101,7 +110,10 @@ KERNEL imbalance(PROBLEM, GRID(box), index_t fixed_low, ARRAY(real, out), ARRAY(
 KERNEL correct(PROBLEM, GRID(box), index_t fixed_low, ARRAY(real, u), real factor,
                ARRAY(const real, x))
 {
-    OPEN_GRID(grid); OPEN_GRID(box); OPEN(u); OPEN(x);
+    OPEN_GRID(grid);
+    OPEN_GRID(box);
+    OPEN(u);
+    OPEN(x);
     FOR_EACH_CELL(p, box.size)
         u[offset_in(grid.size, in_grid(p, fixed_low))] += factor * x[offset_in(box.size, p)];
 }
@@ -111,19 +123,23 @@ KERNEL correct(PROBLEM, GRID(box), index_t fixed_low, ARRAY(real, u), real facto
 KERNEL sum_blocks(PROBLEM, index_t blocks, index_t lanes, ARRAY(const index_t, corners),
                   ARRAY(real, out), ARRAY(const real, u))
 {
-    OPEN_PROBLEM; OPEN(corners); OPEN(out); OPEN(u);
+    OPEN_PROBLEM;
+    OPEN(corners);
+    OPEN(out);
+    OPEN(u);
     const index_t block = global_id(0) / lanes, lane = global_id(0) % lanes;
     if (block >= blocks) return;
     corners += 6 * block;
     out += 9 * global_id(0);
     const Point size = {{corners[3], corners[4], corners[5]}};
     real heat = 0, gross = 0, stored = 0, local_error = 0, lowest = INFINITY, highest = -INFINITY;
-    ROLLED for (int axis = grid.first_axis; axis < 3; axis++) {
+    FOR_ROLLED(int axis = grid.first_axis; axis < 3; axis++) {
         const Point ends = moved(size, axis, 1);
         const index_t length = coordinate(size, axis);
         const bool uniform = !(per_cell & HAS_CONDUCTIVITY);
         real through = 0;
-        for (index_t line = lane; line < ends.along[0] * ends.along[1] * ends.along[2]; line += lanes) {
+        for (index_t line = lane; line < ends.along[0] * ends.along[1] * ends.along[2];
+             line += lanes) {
             const Point start = {{corners[0] + line / ends.along[2] / ends.along[1],
                                   corners[1] + line / ends.along[2] % ends.along[1],
                                   corners[2] + line % ends.along[2]}};

@@ -45,45 +45,50 @@ typedef struct {
     GLOBAL vector *u, *g[3], *lightness, *heating;
 } Block;
 
-FUNCTION int line_at(const Block *block, const coord z, const coord y) {
+FUNCTION int line_at(const Block *block, const coord z, const coord y)
+{
     if (NDIM == 1) return 0;
     return (z - block->from[Z]) * block->plane + (y - block->from[Y]) * (block->vectors + 1);
 }
 
-#define FOR_LINES(z, y, low, high)                                                      \
-    for (coord z = NDIM == 1 ? 0 : (low)[Z]; z < (NDIM == 1 ? 1 : (high)[Z]); z++)     \
+#define FOR_LINES(z, y, low, high)                                                 \
+    for (coord z = NDIM == 1 ? 0 : (low)[Z]; z < (NDIM == 1 ? 1 : (high)[Z]); z++) \
         for (coord y = (low)[Y]; y < (high)[Y]; y++)
 
-FUNCTION void copy_cells(GLOBAL real *target, GLOBAL const real *origin, const index_t count) {
+FUNCTION void copy_cells(GLOBAL real *target, GLOBAL const real *origin, const index_t count)
+{
     index_t i = 0;
-    ROLLED for (; i + WIDTH <= count; i += WIDTH) store_vector(load_vector(origin + i), target + i);
+    FOR_ROLLED(; i + WIDTH <= count; i += WIDTH) store_vector(load_vector(origin + i), target + i);
     if (count >= WIDTH) store_vector(load_vector(origin + count - WIDTH), target + count - WIDTH);
-    else ROLLED for (; i < count; i++) target[i] = origin[i];
+    else
+        FOR_ROLLED(; i < count; i++) target[i] = origin[i];
 }
 
 // Lines are too short for the processor to notice a stream in time, so ask for a later one.
 // OpenCL's own prefetch does nothing on these runtimes.
 FUNCTION void prefetch_line(const Grid *grid, const Block *block, GLOBAL const real *array,
-                            const coord z, const coord y) {
+                            const coord z, const coord y)
+{
 #if NDIM > 1 && (defined(cl_intel_vec_len_hint) || defined(__x86_64__) || defined(__aarch64__))
     const coord later_z = stored(grid, Z, HAS_Y ? z : z + LINES_AHEAD);
     const coord later_y = stored(grid, Y, HAS_Y ? y + LINES_AHEAD : y);
     GLOBAL const real *line = array + offset_of(grid, later_z, later_y, max(block->from[X], 0));
-    ROLLED for (int v = 0; v <= block->vectors; v++)
+    FOR_ROLLED(int v = 0; v <= block->vectors; v++)
         __builtin_prefetch((const void *)(size_t)(line + v * WIDTH));
 #endif
 }
 
 // Copy the block and its halo from `array`. Ghosts get ghosts[2 * axis + side].
 FUNCTION void stage(const Grid *grid, const Block *block, GLOBAL vector *staged,
-                    GLOBAL const real *array, const real *ghosts) {
+                    GLOBAL const real *array, const real *ghosts)
+{
     const coord size = grid->size[V], from = block->from[V], to = block->to[V];
     FOR_LINES(z, y, block->from, block->to) {
         GLOBAL vector *line = staged + line_at(block, z, y);
         const bool z_ghost = LINES_ALONG(Z) && !WRAPS(Z) && stored(grid, Z, z) != z;
         if (z_ghost || (!WRAPS(Y) && stored(grid, Y, y) != y)) {
             const real ghost = z_ghost ? ghosts[2 * Z + (z > 0)] : ghosts[2 * Y + (y > 0)];
-            ROLLED for (int v = 0; v <= block->vectors; v++) line[v] = (vector)ghost;
+            FOR_ROLLED(int v = 0; v <= block->vectors; v++) line[v] = (vector)ghost;
             continue;
         }
         prefetch_line(grid, block, array, z, y);
@@ -106,13 +111,14 @@ FUNCTION void stage(const Grid *grid, const Block *block, GLOBAL vector *staged,
 }
 
 // 1/k has been staged where the conductances along V replace it, last.
-FUNCTION void set_conductances(const Grid *grid, const Block *block) {
+FUNCTION void set_conductances(const Grid *grid, const Block *block)
+{
     GLOBAL vector *k = block->g[V];
     FOR_LINES(z, y, block->from, block->to) {
         const int line = line_at(block, z, y);
         const int above = z + 1 < block->to[Z] ? line + block->plane : line;
         const int beside = y + 1 < block->to[Y] ? line + block->vectors + 1 : line;
-        ROLLED for (int v = 0; v < block->vectors; v++) {
+        FOR_ROLLED(int v = 0; v < block->vectors; v++) {
             const vector here = k[line + v];
             if (LINES_ALONG(Z)) block->g[Z][line + v] = grid->weight[Z] / (here + k[above + v]);
             if (LINES_ALONG(Y)) block->g[Y][line + v] = grid->weight[Y] / (here + k[beside + v]);
@@ -121,8 +127,9 @@ FUNCTION void set_conductances(const Grid *grid, const Block *block) {
     }
 }
 
-FUNCTION void fill_lines(const Grid *grid, const Block *block) {
-    ROLLED for (int cell = 0; cell < block->vectors * WIDTH; cell++) {
+FUNCTION void fill_lines(const Grid *grid, const Block *block)
+{
+    FOR_ROLLED(int cell = 0; cell < block->vectors * WIDTH; cell++) {
         const coord i = block->from[V] + cell;
         const bool owned = i >= block->first[V] && i < block->end[V];
         ((GLOBAL real *)block->g_line)[cell] = PER_CELL_K ? 0 : conductance(grid, V, i + 1, 1, 1);
@@ -136,7 +143,8 @@ FUNCTION void fill_lines(const Grid *grid, const Block *block) {
 
 // Step one line. With `watch`, returns whether one of the block's own cells moved.
 FUNCTION bool step_line(const Grid *grid, const Block *block, const coord z, const coord y,
-                        const bool watch) {
+                        const bool watch)
+{
     const int line = line_at(block, z, y), beside = block->vectors + 1;
     GLOBAL vector *u = block->u + line;
     GLOBAL vector *fluxes = block->flux_plane + line_at(block, block->from[Z], y);
@@ -192,9 +200,10 @@ FUNCTION bool step_line(const Grid *grid, const Block *block, const coord z, con
 }
 
 // Step the block and `reach` cells around it. Returns `moved`, or whether a cell has now.
-FUNCTION bool step_block(const Grid *grid, const Block *block, const int reach, bool moved) {
+FUNCTION bool step_block(const Grid *grid, const Block *block, const int reach, bool moved)
+{
     coord low[3] = {0, 0, 0}, high[3] = {1, 1, 1};
-    UNROLL for (int axis = Z; axis <= Y; axis++) {
+    FOR_UNROLLED(int axis = Z; axis <= Y; axis++) {
         if (!LINES_ALONG(axis)) continue;
         low[axis] = max(block->first[axis] - reach, block->from[axis] + 1);
         high[axis] = min(block->end[axis] + reach, block->to[axis] - 1);
@@ -206,16 +215,17 @@ FUNCTION bool step_block(const Grid *grid, const Block *block, const int reach, 
         if (LINES_ALONG(Z) && z == low[Z]) {
             GLOBAL vector *fluxes = block->flux_plane + line_at(block, block->from[Z], y);
             const vector uniform_g = (vector)conductance(grid, Z, z, 1, 1);
-            ROLLED for (int v = 0; v < block->vectors; v++) {
+            FOR_ROLLED(int v = 0; v < block->vectors; v++) {
                 const vector g = PER_CELL_K ? block->g[Z][line + v - block->plane] : uniform_g;
                 fluxes[v] = g * (u[v] - u[v - block->plane]);
             }
         }
         if (LINES_ALONG(Y) && y == low[Y])
-            ROLLED for (int v = 0; v < block->vectors; v++)
+            FOR_ROLLED(int v = 0; v < block->vectors; v++)
                 block->rise_line[v] = u[v] - u[v - beside];
-        const bool owned = NDIM == 1 || (z >= block->first[Z] && z < block->end[Z] &&
-                                         y >= block->first[Y] && y < block->end[Y]);
+        const bool owned = NDIM == 1
+                           || (z >= block->first[Z] && z < block->end[Z] && y >= block->first[Y]
+                               && y < block->end[Y]);
         if (owned && !moved) moved = step_line(grid, block, z, y, true);
         else step_line(grid, block, z, y, false);
     }
@@ -223,7 +233,8 @@ FUNCTION bool step_block(const Grid *grid, const Block *block, const int reach, 
 }
 
 // Each work-item has `scratch_cells` of `scratch`: heat/plans.py counts them as this lays them out.
-FUNCTION void lay_out(Block *block, GLOBAL vector *free) {
+FUNCTION void lay_out(Block *block, GLOBAL vector *free)
+{
     block->vectors = (block->to[V] - block->from[V] + WIDTH - 1) / WIDTH;
     const int line = block->vectors + 1;
     block->plane = (block->to[Y] - block->from[Y]) * line;
@@ -236,26 +247,27 @@ FUNCTION void lay_out(Block *block, GLOBAL vector *free) {
     block->rise_line = free, free += line;
     block->flux_plane = free, free += block->plane;
     block->u = free, free += volume;
-    UNROLL for (int axis = 0; axis < 3; axis++)
+    FOR_UNROLLED(int axis = 0; axis < 3; axis++)
         block->g[axis] = free, free += PER_CELL_K && HAS_AXIS(axis) ? volume : 0;
     block->lightness = free, free += PER_CELL_C ? volume : 0;
     block->heating = free;
 }
 
 KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_cells,
-                   const index_t block_z, const index_t block_y, const index_t block_x) {
+                   const index_t block_z, const index_t block_y, const index_t block_x)
+{
     OPEN_PASS_ARGUMENTS;
     OPEN(scratch);
     if (run_has_halted(marks, mark)) return;
     const index_t extent[3] = {block_z, block_y, block_x};
     const index_t start[3] = {first_row, 0, 0}, stop[3] = {end_row, grid.size[Y], grid.size[X]};
     index_t count[3];
-    UNROLL for (int axis = 0; axis < 3; axis++)
+    FOR_UNROLLED(int axis = 0; axis < 3; axis++)
         count[axis] = (stop[axis] - start[axis] + extent[axis] - 1) / extent[axis];
     GLOBAL const real *arrays[4] = {field, resistivity, lightness, heating};
     const bool given[4] = {true, PER_CELL_K, PER_CELL_C, PER_CELL_S};
     real ghosts[4][6] = {{0}};
-    UNROLL for (int face = 0; face < 6; face++) {
+    FOR_UNROLLED(int face = 0; face < 6; face++) {
         ghosts[0][face] = grid.ambient[face / 2][face % 2];
         ghosts[1][face] = grid.contact[face / 2][face % 2];
     }
@@ -266,7 +278,7 @@ KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_c
         const index_t at[3] = {number / count[X] / count[Y], number / count[X] % count[Y],
                                number % count[X]};
         Block block;
-        UNROLL for (int axis = 0; axis < 3; axis++) {
+        FOR_UNROLLED(int axis = 0; axis < 3; axis++) {
             const coord first = block.first[axis] = start[axis] + at[axis] * extent[axis];
             const coord end = block.end[axis] = min(first + extent[axis], stop[axis]);
             const int halo = HAS_AXIS(axis) ? steps : 0;
@@ -277,7 +289,7 @@ KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_c
         fill_lines(&grid, &block);
         GLOBAL vector *targets[4] = {block.u, block.g[V], block.lightness, block.heating};
         // Rolled, because compiling `stage` four times takes seconds.
-        ROLLED for (int array = 0; array < 4; array++)
+        FOR_ROLLED(int array = 0; array < 4; array++)
             if (given[array]) stage(&grid, &block, targets[array], arrays[array], ghosts[array]);
         if (PER_CELL_K) set_conductances(&grid, &block);
 
@@ -294,6 +306,5 @@ KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_c
                        cells + (block.first[V] - block.from[V]), block.end[V] - block.first[V]);
         }
     }
-    ROLLED for (int word = 0; word < MARK_WORDS; word++)
-        atomic_or(&marks[mark + word], moved[word]);
+    FOR_ROLLED(int word = 0; word < MARK_WORDS; word++) atomic_or(&marks[mark + word], moved[word]);
 }

@@ -7,20 +7,27 @@
 // One work-item takes RUN consecutive cells of a row: one on a GPU, many on a CPU.
 
 typedef const GLOBAL real *Values;
-typedef struct { index_t along[3]; } Point;
-typedef struct { Point size; int first_axis, periodic; } Grid;
+typedef struct {
+    index_t along[3];
+} Point;
+typedef struct {
+    Point size;
+    int first_axis, periodic;
+} Grid;
 
 #define GRID(name) index_t name##0, index_t name##1, index_t name##2, index_t name##_kind
 #define OPEN_GRID(name) \
-    const Grid name = {{{name##0, name##1, name##2}}, (int)(name##_kind >> 3), (int)(name##_kind & 7)}
+    const Grid name = { \
+        {{name##0, name##1, name##2}}, (int)(name##_kind >> 3), (int)(name##_kind & 7)}
 
-#define FOR_EACH_AXIS(axis, grid) \
-    UNROLL for (int axis = 0; axis < 3; axis++) if (axis == 2 || axis >= grid.first_axis)
+#define FOR_EACH_AXIS(axis, grid)                \
+    FOR_UNROLLED(int axis = 0; axis < 3; axis++) \
+        if (axis == 2 || axis >= grid.first_axis)
 
-#define FOR_EACH_CELL(p, extent)                                                      \
-    Point p = first_cell(extent);                                                     \
-    const index_t row_end = p.along[0] < extent.along[0] ? extent.along[2] : 0;       \
-    const index_t run_end = p.along[2] + RUN < row_end ? p.along[2] + RUN : row_end;  \
+#define FOR_EACH_CELL(p, extent)                                                     \
+    Point p = first_cell(extent);                                                    \
+    const index_t row_end = p.along[0] < extent.along[0] ? extent.along[2] : 0;      \
+    const index_t run_end = p.along[2] + RUN < row_end ? p.along[2] + RUN : row_end; \
     for (; p.along[2] < run_end; p.along[2]++)
 
 FUNCTION Point first_cell(Point size)
@@ -39,7 +46,7 @@ FUNCTION index_t coordinate(Point p, int axis)
 
 FUNCTION Point moved(Point p, int axis, index_t to)
 {
-    UNROLL for (int a = 0; a < 3; a++) p.along[a] = a == axis ? to : p.along[a];
+    FOR_UNROLLED(int a = 0; a < 3; a++) p.along[a] = a == axis ? to : p.along[a];
     return p;
 }
 
@@ -75,7 +82,8 @@ FUNCTION index_t link_offset(Grid grid, Point p, int axis)
 FUNCTION bool is_link(Grid grid, Point p, int axis)
 {
     bool inside = !(is_periodic(grid, axis) && coordinate(grid.size, axis) == 1);
-    UNROLL for (int a = 0; a < 3; a++) inside = inside && (a == axis || p.along[a] < grid.size.along[a]);
+    FOR_UNROLLED(int a = 0; a < 3; a++)
+        inside = inside && (a == axis || p.along[a] < grid.size.along[a]);
     return inside;
 }
 

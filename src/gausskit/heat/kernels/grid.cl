@@ -48,10 +48,10 @@ typedef struct {
 // The arguments that all stepping kernels start with. A pass takes `steps` steps and writes rows
 // [first_row, end_row) of `next`. It sets bit s of the MARK_WORDS words from marks[mark] on if it
 // sees one of those cells move in step s.
-#define PASS_ARGUMENTS                                                                             \
-    const Grid grid, ARRAY(const real, field), ARRAY(real, next), ARRAY(const real, resistivity),  \
-        ARRAY(const real, lightness), ARRAY(const real, heating), ARRAY(uint, marks),              \
-        const int mark, const int steps, const int thorough, const index_t first_row,              \
+#define PASS_ARGUMENTS                                                                            \
+    const Grid grid, ARRAY(const real, field), ARRAY(real, next), ARRAY(const real, resistivity), \
+        ARRAY(const real, lightness), ARRAY(const real, heating), ARRAY(uint, marks),             \
+        const int mark, const int steps, const int thorough, const index_t first_row,             \
         const index_t end_row
 #define OPEN_PASS_ARGUMENTS \
     OPEN(field), OPEN(next), OPEN(resistivity), OPEN(lightness), OPEN(heating), OPEN(marks)
@@ -60,7 +60,8 @@ typedef struct {
 #ifdef DEPTH
 // Whether the pass before had a step without a mark. This one then leaves both fields as they are,
 // and its own marks empty, so that the host can go back to the start of that pass.
-FUNCTION bool run_has_halted(GLOBAL const uint *marks, const int mark) {
+FUNCTION bool run_has_halted(GLOBAL const uint *marks, const int mark)
+{
     if (mark == 0) return false;
     uint missing = 0;
     for (int word = 0; word < MARK_WORDS; word++) {
@@ -87,7 +88,8 @@ FUNCTION bool run_has_halted(GLOBAL const uint *marks, const int mark) {
 
 // a / b within two units in the last place, for b > 0; exactly 0 if b is infinite. NVIDIA's full
 // division branches, which keeps a patch's many divisions from overlapping.
-FUNCTION real quotient(const real a, const real b) {
+FUNCTION real quotient(const real a, const real b)
+{
 #if NVIDIA_ARCH && IS_DOUBLE
     real guess;
     asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(b));
@@ -103,37 +105,43 @@ FUNCTION real quotient(const real a, const real b) {
 }
 
 // The stored cell that stands for position i: its periodic image, or for a ghost the nearest cell.
-FUNCTION coord stored(const Grid *grid, const int axis, const coord i) {
+FUNCTION coord stored(const Grid *grid, const int axis, const coord i)
+{
     const coord size = grid->size[axis];
     if (i >= 0 && i < size) return i;
     if (WRAPS(axis)) return (i % size + size) % size;
     return i < 0 ? 0 : size - 1;
 }
 
-FUNCTION index_t offset_of(const Grid *grid, const coord z, const coord y, const coord x) {
+FUNCTION index_t offset_of(const Grid *grid, const coord z, const coord y, const coord x)
+{
     return NDIM == 1 ? z : (NDIM == 2 ? z : z * grid->size[Y] + y) * grid->pitch + x;
 }
 
 // The temperature at position i, given that of the cell that stands for it.
-FUNCTION real or_ambient(const Grid *grid, const int axis, const coord i, const real u) {
+FUNCTION real or_ambient(const Grid *grid, const int axis, const coord i, const real u)
+{
     if (!IS_COOLED(axis)) return u;
     const real low = grid->ambient[axis][0], high = grid->ambient[axis][1];
     const real unless_low = i >= (coord)grid->size[axis] ? high : u;
     return i < 0 ? low : unless_low;
 }
 
-FUNCTION bool is_free(const Grid *grid, const int axis, const coord i) {
+FUNCTION bool is_free(const Grid *grid, const int axis, const coord i)
+{
     if (!HAS_AXIS(axis) || WRAPS(axis)) return true;
     return i >= (coord)grid->first_free[axis] && i < (coord)grid->end_free[axis];
 }
 
-FUNCTION real inner_conductance(const Grid *grid, const int axis) {
+FUNCTION real inner_conductance(const Grid *grid, const int axis)
+{
     return UNIT_WEIGHT && axis == Z ? 1 : grid->weight[axis];
 }
 
 // Between positions i - 1 and i, whose 1/k (unused in a uniform material) are `low` and `high`.
 FUNCTION real conductance(const Grid *grid, const int axis, const coord i, const real low,
-                          const real high) {
+                          const real high)
+{
     const bool at_low_face = IS_OPEN(axis) && i == 0;
     const bool at_high_face = IS_OPEN(axis) && i == (coord)grid->size[axis];
     const real low_contact = grid->contact[axis][0], high_contact = grid->contact[axis][1];
@@ -146,7 +154,8 @@ FUNCTION real conductance(const Grid *grid, const int axis, const coord i, const
 
 // The same for the low (side 0) or high face of the cell `at`, reading 1/k from memory.
 FUNCTION real face_conductance(const Grid *grid, GLOBAL const real *resistivity, const coord *at,
-                             const int axis, const int side) {
+                               const int axis, const int side)
+{
     real low = 0, high = 0;
     if (PER_CELL_K) {
         coord cell[3] = {at[Z], at[Y], at[X]};
@@ -159,26 +168,30 @@ FUNCTION real face_conductance(const Grid *grid, GLOBAL const real *resistivity,
 }
 
 // What the faces of `axis` add to the source at position i.
-FUNCTION real face_inflow(const Grid *grid, const int axis, const coord i) {
+FUNCTION real face_inflow(const Grid *grid, const int axis, const coord i)
+{
     if (!HAS_FLUX(axis)) return 0;
     const real low = i == 0 ? grid->inflow[axis][0] : 0;
     return i == (coord)grid->size[axis] - 1 ? low + grid->inflow[axis][1] : low;
 }
 
 // A cell's source but for the faces of Z, which are added last. `given` is its entry in `heating`.
-FUNCTION real plane_source(const Grid *grid, const coord y, const coord x, const real given) {
+FUNCTION real plane_source(const Grid *grid, const coord y, const coord x, const real given)
+{
     real source = grid->source;
     if (PER_CELL_S) source = fma(source, given, face_inflow(grid, X, x));
     else if (HAS_FLUX(X)) source += face_inflow(grid, X, x);
     return HAS_FLUX(Y) ? source + face_inflow(grid, Y, y) : source;
 }
 
-FUNCTION real with_z_faces(const Grid *grid, const coord z, const real source) {
+FUNCTION real with_z_faces(const Grid *grid, const coord z, const real source)
+{
     return HAS_FLUX(Z) ? source + face_inflow(grid, Z, z) : source;
 }
 
 // `given` is the cell's entry in `lightness`.
-FUNCTION real gain_of(const Grid *grid, const bool may_change, const real given) {
+FUNCTION real gain_of(const Grid *grid, const bool may_change, const real given)
+{
     return !may_change ? 0 : PER_CELL_C ? grid->gain * given : grid->gain;
 }
 
@@ -197,7 +210,7 @@ FUNCTION real gain_of(const Grid *grid, const bool may_change, const real given)
     fma(MINUS(g_low), rise_low, fma(g_high, rise_high, flow))
 
 // N neighbouring cells, which move to and from memory 16 bytes at a time.
-#define RUN_TYPE(name, N)                                                                       \
+#define RUN_TYPE(name, N)                                                                        \
     typedef struct __attribute__((aligned((N) * sizeof(real) < 16 ? (N) * sizeof(real) : 16))) { \
-        real cell[N];                                                                           \
+        real cell[N];                                                                            \
     } name

@@ -27,8 +27,8 @@
 // 1/k is traded like one more level, which comes first.
 #define TRADED (DEPTH + PER_CELL_K)
 
-#define FOR_ROWS UNROLL for (int j = 0; j < CELLS_Y; j++)
-#define FOR_CELLS FOR_ROWS UNROLL for (int i = 0; i < CELLS_X; i++)
+#define FOR_ROWS FOR_UNROLLED(int j = 0; j < CELLS_Y; j++)
+#define FOR_CELLS FOR_ROWS FOR_UNROLLED(int i = 0; i < CELLS_X; i++)
 
 RUN_TYPE(Row, CELLS_X);
 
@@ -87,7 +87,8 @@ typedef struct {
 // One row's loads cannot cover the latency of memory, and there are no registers for more. So
 // NVIDIA's second-level cache is asked for a later row.
 FUNCTION void prefetch_patch(const Grid *grid, const Place *place, GLOBAL const real *array,
-                             const int row) {
+                             const int row)
+{
 #if NVIDIA_ARCH && ROWS_AHEAD
     GLOBAL const real *plane =
         array + offset_of(grid, min(row + ROWS_AHEAD, (int)grid->size[Z] - 1), 0, 0);
@@ -97,7 +98,8 @@ FUNCTION void prefetch_patch(const Grid *grid, const Place *place, GLOBAL const 
 }
 
 FUNCTION Patch load_patch(const Grid *grid, const Place *place, GLOBAL const real *array,
-                        const int stored_row) {
+                          const int stored_row)
+{
     GLOBAL const real *plane = array + offset_of(grid, stored_row, 0, 0);
     Patch patch;
     if (RAGGED_WRAP && (place->x < 0 || place->x + CELLS_X > (int)grid->size[X])) {
@@ -112,8 +114,9 @@ FUNCTION Patch load_patch(const Grid *grid, const Place *place, GLOBAL const rea
 
 // Request row z of the field and of 1/k, and the row before it of the other arrays.
 FUNCTION void request_row(const Grid *grid, const Place *place, Arrival *arrival, const int z,
-                        GLOBAL const real *field, GLOBAL const real *resistivity,
-                        GLOBAL const real *lightness, GLOBAL const real *heating) {
+                          GLOBAL const real *field, GLOBAL const real *resistivity,
+                          GLOBAL const real *lightness, GLOBAL const real *heating)
+{
     const int before = arrival->stored_row, last = (int)grid->size[Z] - 1;
     const int row = !WRAPS(Z) ? min(max(z, 0), last) : before == last ? 0 : before + 1;
     arrival->stored_row = row;
@@ -123,7 +126,8 @@ FUNCTION void request_row(const Grid *grid, const Place *place, Arrival *arrival
     if (PER_CELL_S) arrival->heating = load_patch(grid, place, heating, before);
 }
 
-FUNCTION void publish(LOCAL Edges *edges, const Patch *patch) {
+FUNCTION void publish(LOCAL Edges *edges, const Patch *patch)
+{
     const int item = local_id(0);
 #if HAS_Y
     edges->rows[0][item] = patch->row[0];
@@ -138,7 +142,8 @@ FUNCTION void publish(LOCAL Edges *edges, const Patch *patch) {
 }
 
 // At a tile's edge this gives some other cells of the tile, which no stored result depends on.
-FUNCTION Rim collect(LOCAL const Edges *edges, const Patch *patch) {
+FUNCTION Rim collect(LOCAL const Edges *edges, const Patch *patch)
+{
     const int item = local_id(0);
     Rim rim = {{0}};
 #if HAS_Y
@@ -158,7 +163,8 @@ FUNCTION Rim collect(LOCAL const Edges *edges, const Patch *patch) {
 }
 
 // The patch with its rim: j and i may lie one beyond it, but not both.
-FUNCTION real around(const Patch *patch, const Rim *rim, const int j, const int i) {
+FUNCTION real around(const Patch *patch, const Rim *rim, const int j, const int i)
+{
     if (i < 0) return rim->left[j];
     if (i == CELLS_X) return rim->right[j];
     if (j < 0) return rim->below.cell[i];
@@ -167,19 +173,23 @@ FUNCTION real around(const Patch *patch, const Rim *rim, const int j, const int 
 
 // The conductances within a row, whose 1/k (unused in a uniform material) is `k` and `rim`.
 FUNCTION void set_links(const Grid *grid, const Place *place, Material *material, const Patch *k,
-                        const Rim *rim) {
-    FOR_ROWS UNROLL for (int i = 0; i <= CELLS_X; i++) {
-        const real low = around(k, rim, j, i - 1), high = around(k, rim, j, i);
-        material->g_x[j][i] = conductance(grid, X, place->x + i, low, high);
-    }
-    UNROLL for (int j = 0; j <= CELLS_Y; j++) UNROLL for (int i = 0; i < CELLS_X; i++) {
-        const real low = around(k, rim, j - 1, i), high = around(k, rim, j, i);
-        material->g_y[j][i] = conductance(grid, Y, place->y + j, low, high);
-    }
+                        const Rim *rim)
+{
+    FOR_ROWS
+        FOR_UNROLLED(int i = 0; i <= CELLS_X; i++) {
+            const real low = around(k, rim, j, i - 1), high = around(k, rim, j, i);
+            material->g_x[j][i] = conductance(grid, X, place->x + i, low, high);
+        }
+    FOR_UNROLLED(int j = 0; j <= CELLS_Y; j++)
+        FOR_UNROLLED(int i = 0; i < CELLS_X; i++) {
+            const real low = around(k, rim, j - 1, i), high = around(k, rim, j, i);
+            material->g_y[j][i] = conductance(grid, Y, place->y + j, low, high);
+        }
 }
 
 FUNCTION void set_gains(const Grid *grid, const Place *place, Material *material,
-                        const Patch *lightness) {
+                        const Patch *lightness)
+{
     FOR_CELLS {
         const bool may_change = is_free(grid, Y, place->y + j) && is_free(grid, X, place->x + i);
         AT(material->gain, j, i) = gain_of(grid, may_change, AT(*lightness, j, i));
@@ -187,15 +197,18 @@ FUNCTION void set_gains(const Grid *grid, const Place *place, Material *material
 }
 
 FUNCTION void set_sources(const Grid *grid, const Place *place, Material *material,
-                          const Patch *heating) {
-    FOR_CELLS AT(material->source, j, i) =
-        plane_source(grid, place->y + j, place->x + i, AT(*heating, j, i));
+                          const Patch *heating)
+{
+    FOR_CELLS
+        AT(material->source, j, i) =
+            plane_source(grid, place->y + j, place->x + i, AT(*heating, j, i));
 }
 
 // Level `level` takes `*passing` as its row `row + 1`, and leaves there its row `row`, a step on.
 FUNCTION void step_level(const Grid *grid, const Place *place, Pipeline *state, const int level,
-                       const Rim *rim, Patch *passing, const int row, const int steps,
-                       const bool careful) {
+                         const Rim *rim, Patch *passing, const int row, const int steps,
+                         const bool careful)
+{
     const Material *own = &state->material[level], *common = &state->material[0];
     const Material *links = PER_CELL_K ? own : common;
     const Patch *u = &state->u[level];
@@ -223,7 +236,8 @@ FUNCTION void step_level(const Grid *grid, const Place *place, Pipeline *state, 
         largest[j] = fmax(largest[j], fabs(AT(result, j, i) - centre));
     }
     if (careful && row >= place->first_row && row < place->end_row) {
-        FOR_ROWS if (place->owns[j] && largest[j] >= grid->threshold) state->moved |= 1u << level;
+        FOR_ROWS
+            if (place->owns[j] && largest[j] >= grid->threshold) state->moved |= 1u << level;
     }
     state->u[level] = *passing;
     *passing = result;
@@ -231,9 +245,10 @@ FUNCTION void step_level(const Grid *grid, const Place *place, Pipeline *state, 
 
 // Row z enters the pipeline, and row z - DEPTH leaves it.
 FUNCTION void march_row(const Grid *grid, const Place *place, Pipeline *state, LOCAL Edges *edges,
-                      const int z, const int steps, const bool careful, GLOBAL const real *field,
-                      GLOBAL real *next, GLOBAL const real *resistivity,
-                      GLOBAL const real *lightness, GLOBAL const real *heating) {
+                        const int z, const int steps, const bool careful, GLOBAL const real *field,
+                        GLOBAL real *next, GLOBAL const real *resistivity,
+                        GLOBAL const real *lightness, GLOBAL const real *heating)
+{
     const Arrival arrived = state->arrival;
     request_row(grid, place, &state->arrival, z + 1, field, resistivity, lightness, heating);
     Patch passing;
@@ -242,29 +257,30 @@ FUNCTION void march_row(const Grid *grid, const Place *place, Pipeline *state, L
         if (careful) u = or_ambient(grid, Z, z, u);
         AT(passing, j, i) = or_ambient(grid, Y, place->y + j, u);
     }
-    UNROLL for (int level = DEPTH - 1; level > 0; level--)
+    FOR_UNROLLED(int level = DEPTH - 1; level > 0; level--)
         state->material[level] = state->material[level - 1];
     Material *newest = &state->material[0];
     if (PER_CELL_C) set_gains(grid, place, newest, &arrived.lightness);
     if (PER_CELL_S) set_sources(grid, place, newest, &arrived.heating);
 
-    UNROLL for (int first = 0; first < TRADED; first += LEVELS_AT_ONCE) {
+    FOR_UNROLLED(int first = 0; first < TRADED; first += LEVELS_AT_ONCE) {
         // The two halves of `edges` take turns, so a slow reader's half is not written meanwhile.
         state->half_in_use ^= LEVELS_AT_ONCE;
         LOCAL Edges *slots = edges + state->half_in_use;
-        UNROLL for (int slot = 0; slot < LEVELS_AT_ONCE; slot++) {
+        FOR_UNROLLED(int slot = 0; slot < LEVELS_AT_ONCE; slot++) {
             const int level = first + slot - PER_CELL_K;
             if (level < 0) publish(slots + slot, &state->resistivity);
             else if (level < DEPTH) publish(slots + slot, &state->u[level]);
         }
         if (HAS_Y || !USE_SHUFFLE) BARRIER();
-        UNROLL for (int slot = 0; slot < LEVELS_AT_ONCE; slot++) {
+        FOR_UNROLLED(int slot = 0; slot < LEVELS_AT_ONCE; slot++) {
             const int level = first + slot - PER_CELL_K;
             if (level < 0) {
                 const Rim rim = collect(slots + slot, &state->resistivity);
                 set_links(grid, place, newest, &state->resistivity, &rim);
-                FOR_CELLS AT(newest->g_z, j, i) = conductance(
-                    grid, Z, z, AT(state->resistivity, j, i), AT(arrived.resistivity, j, i));
+                FOR_CELLS
+                    AT(newest->g_z, j, i) = conductance(grid, Z, z, AT(state->resistivity, j, i),
+                                                        AT(arrived.resistivity, j, i));
                 state->resistivity = arrived.resistivity;
             } else if (level < DEPTH) {
                 const Rim rim = collect(slots + slot, &state->u[level]);
@@ -276,7 +292,8 @@ FUNCTION void march_row(const Grid *grid, const Place *place, Pipeline *state, L
 
     if (z - DEPTH >= place->first_row && z - DEPTH < place->end_row) {
         GLOBAL real *plane = next + offset_of(grid, z - DEPTH, 0, 0) + (RAGGED_WRAP ? place->x : 0);
-        FOR_ROWS if (place->owns[j]) *(GLOBAL Row *)(plane + place->offset[j]) = passing.row[j];
+        FOR_ROWS
+            if (place->owns[j]) *(GLOBAL Row *)(plane + place->offset[j]) = passing.row[j];
     }
 }
 
@@ -286,7 +303,8 @@ typedef struct {
 } Span;
 
 FUNCTION Span span_of(const int axis, const int tile, const int tiles, const int width,
-                      const int halo, const int within, const int size) {
+                      const int halo, const int within, const int size)
+{
     const int origin = tile * (width - 2 * halo) - (WRAPS(axis) || IS_COOLED(axis) ? halo : 0);
     const Span span = {origin + within, tile == 0 ? 0 : origin + halo,
                        tile == tiles - 1 ? size : min(size, origin + width - halo)};
@@ -294,7 +312,8 @@ FUNCTION Span span_of(const int axis, const int tile, const int tiles, const int
 }
 
 RESIDENT_KERNEL(MIN_GROUPS)
-step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk) {
+step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk)
+{
     SHARED Edges edges[2 * LEVELS_AT_ONCE];
     SHARED uint group_marks;
     OPEN_PASS_ARGUMENTS;
@@ -303,8 +322,8 @@ step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk
     if (item == 0) group_marks = 0;
     BARRIER();
 
-    const Span across = span_of(X, group % tiles_x, tiles_x, TILE_X, HALO_X,
-                                item % THREADS_X * CELLS_X, pitch);
+    const Span across =
+        span_of(X, group % tiles_x, tiles_x, TILE_X, HALO_X, item % THREADS_X * CELLS_X, pitch);
     const Span down = span_of(Y, group / tiles_x % tiles_y, tiles_y, TILE_Y, HALO_Y,
                               item / THREADS_X * CELLS_Y, (int)grid.size[Y]);
     Place place;
@@ -317,8 +336,8 @@ step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk
     FOR_ROWS {
         const int y = place.y + j;
         place.offset[j] = offset_of(&grid, 0, stored(&grid, Y, y), RAGGED_WRAP ? 0 : column);
-        place.owns[j] = place.x >= across.first_owned && place.x < across.end_owned &&
-                        y >= down.first_owned && y < down.end_owned;
+        place.owns[j] = place.x >= across.first_owned && place.x < across.end_owned
+                        && y >= down.first_owned && y < down.end_owned;
     }
 
     Pipeline state = {{{{{{0}}}}}};
@@ -338,8 +357,8 @@ step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk
     while (z < end) {
         const int stop = min(min(end_plain, sample) - (ROWS_AT_ONCE - 1), end);
         if (z >= first_plain) {
-            ROLLED while (z < stop) {
-                UNROLL for (int row = 0; row < ROWS_AT_ONCE; row++, z++)
+            FOR_ROLLED(; z < stop;) {
+                FOR_UNROLLED(int row = 0; row < ROWS_AT_ONCE; row++, z++)
                     march_row(&grid, &place, &state, edges, z, steps, false, field, next,
                               resistivity, lightness, heating);
             }

@@ -32,7 +32,7 @@ FUNCTION real outflow_at(Values links, Grid grid, Values x, Point p)
     real flow = 0;
     FOR_EACH_AXIS(axis, grid)
         flow += link_at(links, grid, p, axis, 0) * (own - value_beside(x, grid, p, axis, -1))
-              + link_at(links, grid, p, axis, 1) * (own - value_beside(x, grid, p, axis, 1));
+                + link_at(links, grid, p, axis, 1) * (own - value_beside(x, grid, p, axis, 1));
     return flow;
 }
 
@@ -58,24 +58,34 @@ FUNCTION Grid halved(Grid grid, int axis)
 
 KERNEL outflow(GRID(grid), ARRAY(const real, links), ARRAY(real, out), ARRAY(const real, x))
 {
-    OPEN_GRID(grid); OPEN(links); OPEN(out); OPEN(x);
+    OPEN_GRID(grid);
+    OPEN(links);
+    OPEN(out);
+    OPEN(x);
     FOR_EACH_CELL(p, grid.size) out[offset_in(grid.size, p)] = outflow_at(links, grid, x, p);
 }
 
 KERNEL residual(GRID(grid), ARRAY(const real, links), ARRAY(real, out), ARRAY(const real, b),
                 ARRAY(const real, x))
 {
-    OPEN_GRID(grid); OPEN(links); OPEN(out); OPEN(b); OPEN(x);
+    OPEN_GRID(grid);
+    OPEN(links);
+    OPEN(out);
+    OPEN(b);
+    OPEN(x);
     FOR_EACH_CELL(p, grid.size) {
         const index_t cell = offset_in(grid.size, p);
         out[cell] = b[cell] - outflow_at(links, grid, x, p);
     }
 }
 
-KERNEL relax_from_zero(GRID(grid), ARRAY(const real, links), ARRAY(real, out),
-                       ARRAY(const real, b), real weight)
+KERNEL relax_from_zero(GRID(grid), ARRAY(const real, links), ARRAY(real, out), ARRAY(const real, b),
+                       real weight)
 {
-    OPEN_GRID(grid); OPEN(links); OPEN(out); OPEN(b);
+    OPEN_GRID(grid);
+    OPEN(links);
+    OPEN(out);
+    OPEN(b);
     FOR_EACH_CELL(p, grid.size) {
         const index_t cell = offset_in(grid.size, p);
         out[cell] = weight * quotient(b[cell], total_link(links, grid, p));
@@ -85,7 +95,11 @@ KERNEL relax_from_zero(GRID(grid), ARRAY(const real, links), ARRAY(real, out),
 KERNEL relax(GRID(grid), ARRAY(const real, links), ARRAY(real, out), ARRAY(const real, b),
              ARRAY(const real, x), real weight)
 {
-    OPEN_GRID(grid); OPEN(links); OPEN(out); OPEN(b); OPEN(x);
+    OPEN_GRID(grid);
+    OPEN(links);
+    OPEN(out);
+    OPEN(b);
+    OPEN(x);
     FOR_EACH_CELL(p, grid.size) {
         const index_t cell = offset_in(grid.size, p);
         const real surplus = b[cell] - outflow_at(links, grid, x, p);
@@ -97,16 +111,20 @@ KERNEL relax(GRID(grid), ARRAY(const real, links), ARRAY(real, out), ARRAY(const
 KERNEL gather(GRID(grid), ARRAY(const real, links), ARRAY(real, out), ARRAY(const real, fine),
               index_t axis)
 {
-    OPEN_GRID(grid); OPEN(links); OPEN(out); OPEN(fine);
+    OPEN_GRID(grid);
+    OPEN(links);
+    OPEN(out);
+    OPEN(fine);
     const Grid coarse = halved(grid, axis);
     FOR_EACH_CELL(c, coarse.size) {
         const Point even = moved(c, axis, 2 * coordinate(c, axis));
         real heat = fine[offset_in(grid.size, even)];
-        UNROLL for (int above = 0; above < 2; above++) {
+        FOR_UNROLLED(int above = 0; above < 2; above++) {
             const index_t at = odd_beside(grid, even, axis, above);
             const Point odd = moved(even, axis, at);
             if (at >= 0)
-                heat += odd_weight(links, grid, odd, axis, !above) * fine[offset_in(grid.size, odd)];
+                heat +=
+                    odd_weight(links, grid, odd, axis, !above) * fine[offset_in(grid.size, odd)];
         }
         out[offset_in(coarse.size, c)] = heat;
     }
@@ -116,7 +134,10 @@ KERNEL gather(GRID(grid), ARRAY(const real, links), ARRAY(real, out), ARRAY(cons
 KERNEL add_interpolated(GRID(grid), ARRAY(const real, links), ARRAY(real, fine),
                         ARRAY(const real, x), index_t axis)
 {
-    OPEN_GRID(grid); OPEN(links); OPEN(fine); OPEN(x);
+    OPEN_GRID(grid);
+    OPEN(links);
+    OPEN(fine);
+    OPEN(x);
     const Grid coarse = halved(grid, axis);
     FOR_EACH_CELL(c, coarse.size) {
         const index_t at = 2 * coordinate(c, axis);
@@ -151,8 +172,9 @@ FUNCTION real link_across(Values links, Grid grid, Point even, int axis, int oth
         if (at < 0) continue;
         const Point odd = moved(even, axis, at);
         const index_t low = neighbour(grid, odd, other, -1), high = neighbour(grid, odd, other, 0);
-        const real share = odd_weight(links, grid, moved(odd, other, low < 0 ? high : low), axis, !above)
-                         + odd_weight(links, grid, moved(odd, other, high < 0 ? low : high), axis, !above);
+        const real share =
+            odd_weight(links, grid, moved(odd, other, low < 0 ? high : low), axis, !above)
+            + odd_weight(links, grid, moved(odd, other, high < 0 ? low : high), axis, !above);
         total += share / 2 * link_at(links, grid, odd, other, 0);
     }
     return total;
@@ -161,16 +183,18 @@ FUNCTION real link_across(Values links, Grid grid, Point even, int axis, int oth
 // Over the widened coarse grid.
 KERNEL coarsen(GRID(grid), ARRAY(const real, links), ARRAY(real, out), index_t axis)
 {
-    OPEN_GRID(grid); OPEN(links); OPEN(out);
+    OPEN_GRID(grid);
+    OPEN(links);
+    OPEN(out);
     const Grid coarse = halved(grid, axis);
     const Point places = widened(coarse);
     FOR_EACH_CELL(c, places) {
         const Point even = moved(c, axis, 2 * coordinate(c, axis));
-        ROLLED for (int other = grid.first_axis; other < 3; other++)
-            out[link_offset(coarse, c, other)] =
-                !is_link(coarse, c, other) ? 0
-                : other == axis            ? link_along(links, grid, even, axis)
-                                           : link_across(links, grid, even, axis, other);
+        FOR_ROLLED(int other = grid.first_axis; other < 3; other++)
+            out[link_offset(coarse, c, other)] = !is_link(coarse, c, other) ? 0
+                                                 : other == axis
+                                                     ? link_along(links, grid, even, axis)
+                                                     : link_across(links, grid, even, axis, other);
     }
 }
 
@@ -179,15 +203,20 @@ KERNEL coarsen(GRID(grid), ARRAY(const real, links), ARRAY(real, out), index_t a
 KERNEL combine(ARRAY(real, out), index_t count, real a, ARRAY(const real, x), real b,
                ARRAY(const real, y))
 {
-    OPEN(out); OPEN(x); OPEN(y);
+    OPEN(out);
+    OPEN(x);
+    OPEN(y);
     const index_t start = global_id(0) * RUN, stop = start + RUN < count ? start + RUN : count;
     for (index_t i = start; i < stop; i++) out[i] = a * x[i] + b * y[i];
 }
 
 // One work-item for each row of a small symmetric matrix.
-KERNEL dense_product(ARRAY(real, out), index_t count, ARRAY(const real, matrix), ARRAY(const real, b))
+KERNEL dense_product(ARRAY(real, out), index_t count, ARRAY(const real, matrix),
+                     ARRAY(const real, b))
 {
-    OPEN(out); OPEN(matrix); OPEN(b);
+    OPEN(out);
+    OPEN(matrix);
+    OPEN(b);
     const index_t row = global_id(0);
     if (row >= count) return;
     real sum = 0;
@@ -201,9 +230,12 @@ KERNEL reduce(ARRAY(real, out), index_t count, index_t length, ARRAY(const real,
               ARRAY(const real, y))
 {
     SHARED real sums[GROUP_X], lows[GROUP_X], highs[GROUP_X], poisons[GROUP_X];
-    OPEN(out); OPEN(x); OPEN(y);
+    OPEN(out);
+    OPEN(x);
+    OPEN(y);
     const int item = local_id(0);
-    const index_t start = group_id(0) * length, stop = start + length < count ? start + length : count;
+    const index_t start = group_id(0) * length,
+                  stop = start + length < count ? start + length : count;
     real sum = 0, low = INFINITY, high = -INFINITY, poison = 0;
     for (index_t i = start + item; i < stop; i += GROUP_X) {
         sum += x[i] * y[i];
@@ -213,7 +245,10 @@ KERNEL reduce(ARRAY(real, out), index_t count, index_t length, ARRAY(const real,
     }
     for (int width = GROUP_X / 2; width > 0; width /= 2) {
         if (item >= width && item < 2 * width) {
-            sums[item] = sum; lows[item] = low; highs[item] = high; poisons[item] = poison;
+            sums[item] = sum;
+            lows[item] = low;
+            highs[item] = high;
+            poisons[item] = poison;
         }
         BARRIER();
         if (item < width) {

@@ -5,17 +5,18 @@
 
 #if IS_DOUBLE
 typedef index_t key;
-#define bits_of(value) (key)as_ulong(value)
+#define bits_of(value) (key) as_ulong(value)
 #else
 typedef int key;
-#define bits_of(value) (key)as_uint(value)
+#define bits_of(value) (key) as_uint(value)
 #endif
 #define KEY_BITS (8 * (int)sizeof(key))
 #define HIGHEST_KEY (key)(~(u64)0 >> (65 - KEY_BITS))
 #define LOWEST_KEY (~HIGHEST_KEY)
 
 // Ordered as the numbers are; ~key_of(x) is key_of(-x).
-FUNCTION key key_of(const real value) {
+FUNCTION key key_of(const real value)
+{
     const key bits = bits_of(value);
     return bits ^ (bits >> (KEY_BITS - 1) & HIGHEST_KEY);
 }
@@ -24,7 +25,8 @@ typedef struct {
     index_t first, end, stride;
 } Share;
 
-FUNCTION Share share_of(const index_t count) {
+FUNCTION Share share_of(const index_t count)
+{
     const index_t stretch = (count + group_count(0) - 1) / group_count(0);
     const Share on_cpu = {group_id(0) * stretch, min(count, (group_id(0) + 1) * stretch), 1};
     const Share on_gpu = {global_id(0), count, group_count(0) * GROUP_X};
@@ -33,7 +35,8 @@ FUNCTION Share share_of(const index_t count) {
 }
 
 // The group's size is a power of two.
-FUNCTION void store_group_maximum(LOCAL key *keys, const key own, GLOBAL key *target) {
+FUNCTION void store_group_maximum(LOCAL key *keys, const key own, GLOBAL key *target)
+{
     const int item = local_id(0);
     keys[item] = own;
     for (int reach = GROUP_X / 2; reach; reach /= 2) {

@@ -13,9 +13,10 @@
 #define COPY (CAPACITY + 6)
 // A step of few cells is so short that the loop's own branch counts.
 #if NVIDIA_ARCH && CELLS * NDIM <= 8
-#define UNROLL_PAIRS _Pragma("unroll 4")
+#define FOR_PAIRS for \
+    _Pragma("unroll 4")
 #else
-#define UNROLL_PAIRS ROLLED
+#define FOR_PAIRS FOR_ROLLED
 #endif
 
 typedef struct {
@@ -25,12 +26,13 @@ typedef struct {
 } Cell;
 
 // One step. Returns whether one of the work-item's cells moved.
-FUNCTION bool take_step(Cell *cells, LOCAL const real *old, LOCAL real *updated) {
+FUNCTION bool take_step(Cell *cells, LOCAL const real *old, LOCAL real *updated)
+{
     BARRIER();
     real flow[CELLS];
-    UNROLL for (int c = 0; c < CELLS; c++) {
+    FOR_UNROLLED(int c = 0; c < CELLS; c++) {
         const Cell *cell = cells + c;
-        UNROLL for (int axis = 0; axis < 3; axis++) {
+        FOR_UNROLLED(int axis = 0; axis < 3; axis++) {
             if (HAS_AXIS(axis)) {
                 LOCAL const char *bytes = (LOCAL const char *)old;
                 const real low = cell->u - *(LOCAL const real *)(bytes + cell->neighbour[axis][0]);
@@ -43,7 +45,7 @@ FUNCTION bool take_step(Cell *cells, LOCAL const real *old, LOCAL real *updated)
         }
     }
     bool moved = false;
-    UNROLL for (int c = 0; c < CELLS; c++) {
+    FOR_UNROLLED(int c = 0; c < CELLS; c++) {
         const real u = fma(cells[c].gain, flow[c], cells[c].u);
         moved |= fabs(u - cells[c].u) >= cells[c].threshold;
         updated[local_id(0) + c * THREADS] = cells[c].u = u;
@@ -51,7 +53,8 @@ FUNCTION bool take_step(Cell *cells, LOCAL const real *old, LOCAL real *updated)
     return moved;
 }
 
-RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
+RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS)
+{
     SHARED real copies[2][COPY];
     SHARED uint group_marks[MARK_WORDS];
     OPEN_PASS_ARGUMENTS;
@@ -59,7 +62,7 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
     const int item = local_id(0);
     for (int word = item; word < MARK_WORDS; word += THREADS) group_marks[word] = 0;
     if (item == 0) {
-        UNROLL for (int face = 0; face < 6; face++) {
+        FOR_UNROLLED(int face = 0; face < 6; face++) {
             const real ambient = grid.ambient[face / 2][face % 2];
             copies[0][CAPACITY + face] = copies[1][CAPACITY + face] = ambient;
         }
@@ -69,7 +72,7 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
     const int cell_count = (int)grid.size[Z] * stride[Z];
     const int first_owned = (int)first_row * stride[Z], end_owned = (int)end_row * stride[Z];
     Cell cells[CELLS];
-    UNROLL for (int c = 0; c < CELLS; c++) {
+    FOR_UNROLLED(int c = 0; c < CELLS; c++) {
         Cell *cell = cells + c;
         const int slot = item + c * THREADS, number = min(slot, cell_count - 1);
         const int in_row = number % stride[Z];
@@ -85,7 +88,7 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
         PIN_REAL(cell->gain);
         PIN_REAL(cell->threshold);
         if (FLUX_AXES) PIN_REAL(cell->source);
-        UNROLL for (int face = 0; face < 6; face++) {
+        FOR_UNROLLED(int face = 0; face < 6; face++) {
             const int axis = face / 2, side = face % 2;
             if (HAS_AXIS(axis)) {
                 const int shift = (int)(stored(&grid, axis, at[axis] + 2 * side - 1) - at[axis]);
@@ -102,7 +105,7 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
     for (int done = 0; done < steps; done += 32) {
         const int count = min(32, steps - done);
         uint moved = 0;
-        UNROLL_PAIRS for (int s = 0; s + 1 < count; s += 2) {
+        FOR_PAIRS(int s = 0; s + 1 < count; s += 2) {
             moved |= (uint)take_step(cells, copies[0], copies[1]) << s;
             moved |= (uint)take_step(cells, copies[1], copies[0]) << (s + 1);
         }
@@ -110,7 +113,7 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS) {
         if (moved) atomic_or(&group_marks[done / 32], moved);
     }
 
-    UNROLL for (int c = 0; c < CELLS; c++) {
+    FOR_UNROLLED(int c = 0; c < CELLS; c++) {
         const int cell = item + c * THREADS;
         if (cell >= first_owned && cell < end_owned)
             next[cell / stride[Y] * grid.pitch + cell % stride[Y]] = cells[c].u;

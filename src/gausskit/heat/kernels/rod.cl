@@ -21,11 +21,12 @@ typedef struct {
     real g[CELLS + 1], gain[CELLS], source[CELLS];
 } Cells;
 
-FUNCTION Run load_run(const Grid *grid, GLOBAL const real *array, const index_t start) {
+FUNCTION Run load_run(const Grid *grid, GLOBAL const real *array, const index_t start)
+{
     if (start >= 0 && start + CELLS <= grid->size[Z]) return *(GLOBAL const Run *)(array + start);
     Run run;
     index_t i = stored(grid, Z, start);
-    UNROLL for (int c = 0; c < CELLS; c++) {
+    FOR_UNROLLED(int c = 0; c < CELLS; c++) {
         run.cell[c] = array[i];
         if (WRAPS(Z)) i = i + 1 == grid->size[Z] ? 0 : i + 1;
         else i = stored(grid, Z, start + c + 1);
@@ -34,13 +35,15 @@ FUNCTION Run load_run(const Grid *grid, GLOBAL const real *array, const index_t 
 }
 
 // How many of the cells from `start` on that a work-item holds lie before `row`.
-FUNCTION int cells_before(const index_t row, const index_t start) {
+FUNCTION int cells_before(const index_t row, const index_t start)
+{
     return (int)min(max(row - start, (index_t)0), (index_t)CELLS);
 }
 
 // One step. Returns the largest change among the cells whose bits are set in `watched`.
 FUNCTION real take_step(const Grid *grid, Cells *cells, LOCAL real *ends, const uint watched,
-                        const bool careful) {
+                        const bool careful)
+{
     const int item = local_id(0);
     real *u = cells->u.cell;
     ends[item] = u[0];
@@ -52,7 +55,7 @@ FUNCTION real take_step(const Grid *grid, Cells *cells, LOCAL real *ends, const 
     const real inner = inner_conductance(grid, Z);
     real largest = -1;
     real flux = (careful || PER_CELL_K ? cells->g[0] : inner) * (u[0] - before);
-    UNROLL for (int c = 0; c < CELLS; c++) {
+    FOR_UNROLLED(int c = 0; c < CELLS; c++) {
         const real g = careful || PER_CELL_K ? cells->g[c + 1] : inner;
         const real rise = (c + 1 < CELLS ? u[c + 1] : after) - u[c];
         real flow = FIRST_FLOW(g, rise, flux);
@@ -67,12 +70,12 @@ FUNCTION real take_step(const Grid *grid, Cells *cells, LOCAL real *ends, const 
 
 // All the steps of a pass. Only the work-items for which `counts` holds leave marks.
 FUNCTION void take_steps(const Grid *grid, Cells *cells, LOCAL real *ends, LOCAL uint *group_marks,
-                         const int steps, const uint watched, const bool counts,
-                         const bool careful) {
-    ROLLED for (int done = 0; done < steps; done += 32) {
+                         const int steps, const uint watched, const bool counts, const bool careful)
+{
+    FOR_ROLLED(int done = 0; done < steps; done += 32) {
         const int count = min(32, steps - done);
         uint moved = 0;
-        ROLLED for (int s = 0; s < count; s += 2) {
+        FOR_ROLLED(int s = 0; s < count; s += 2) {
             if (take_step(grid, cells, ends, watched, careful) >= grid->threshold) moved |= 1u << s;
             if (s + 1 == count) break;
             if (take_step(grid, cells, ends + 2 * THREADS, watched, careful) >= grid->threshold)
@@ -82,7 +85,8 @@ FUNCTION void take_steps(const Grid *grid, Cells *cells, LOCAL real *ends, LOCAL
     }
 }
 
-RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS) {
+RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS)
+{
     SHARED real ends[4 * THREADS];  // its halves take turns, so one barrier a step is enough
     SHARED uint group_marks[MARK_WORDS];
     OPEN_PASS_ARGUMENTS;
@@ -116,7 +120,7 @@ RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS) {
     near.size[Z] = length;
     near.first_free[Z] = (int)grid.first_free[Z];
     near.end_free[Z] = length - (int)(grid.size[Z] - grid.end_free[Z]);
-    UNROLL for (int c = 0; c < CELLS; c++) {
+    FOR_UNROLLED(int c = 0; c < CELLS; c++) {
         const int i = position + c;
         cells.u.cell[c] = or_ambient(&near, Z, i, cells.u.cell[c]);
         cells.g[c] = conductance(&near, Z, i, c ? k.cell[c - 1] : k_before, k.cell[c]);
@@ -127,7 +131,7 @@ RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS) {
 
     const bool holds_face = !WRAPS(Z) && (tile <= 0 || tile + TILE >= grid.size[Z]);
     if (holds_face || tile + HALO < first_row || tile + TILE - HALO > end_row) {
-        UNROLL for (int c = 0; c < CELLS; c++) {
+        FOR_UNROLLED(int c = 0; c < CELLS; c++) {
             PIN_REAL(cells.gain[c]);
             if (IS_OPEN(Z)) PIN_REAL(cells.g[c]);
             if (HAS_FLUX(Z)) PIN_REAL(cells.source[c]);
@@ -143,7 +147,7 @@ RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS) {
     if (owned_count == CELLS) {
         *(GLOBAL Run *)(next + start) = cells.u;
     } else {
-        UNROLL for (int c = 0; c < CELLS; c++)
+        FOR_UNROLLED(int c = 0; c < CELLS; c++)
             if (owned >> c & 1) next[start + c] = cells.u.cell[c];
     }
     BARRIER();

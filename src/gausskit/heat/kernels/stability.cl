@@ -4,14 +4,16 @@
 #include "grid.cl"
 #include "reduction.cl"
 
-FUNCTION void coordinates(const Grid *grid, const index_t cell, coord *at) {
+FUNCTION void coordinates(const Grid *grid, const index_t cell, coord *at)
+{
     at[X] = cell % grid->size[X];
     at[Y] = cell / grid->size[X] % grid->size[Y];
     at[Z] = cell / grid->size[X] / grid->size[Y];
 }
 
 KERNEL fastest_rate(const Grid grid, ARRAY(const real, resistivity), ARRAY(const real, lightness),
-                    ARRAY(key, found)) {
+                    ARRAY(key, found))
+{
     SHARED key keys[GROUP_X];
     OPEN(resistivity), OPEN(lightness), OPEN(found);
     const Share share = share_of(grid.size[Z] * grid.size[Y] * grid.size[X]);
@@ -21,14 +23,14 @@ KERNEL fastest_rate(const Grid grid, ARRAY(const real, resistivity), ARRAY(const
     key fastest = 0;
     for (index_t cell = share.first; cell < share.end; cell += share.stride) {
         real rate = 0;
-        UNROLL for (int face = 0; face < 6; face++)
+        FOR_UNROLLED(int face = 0; face < 6; face++)
             if (HAS_AXIS(face / 2))
                 rate += face_conductance(&grid, resistivity, at, face / 2, face % 2);
         if (PER_CELL_C) rate *= lightness[offset_of(&grid, at[Z], at[Y], at[X])];
         if (is_free(&grid, Z, at[Z]) && is_free(&grid, Y, at[Y]) && is_free(&grid, X, at[X]))
             fastest = max(fastest, bits_of(fabs(rate)));
 
-        UNROLL for (int axis = X; axis >= Z; axis--) {
+        FOR_UNROLLED(int axis = X; axis >= Z; axis--) {
             at[axis] += stride[axis];
             if (axis > Z && at[axis] >= grid.size[axis]) {
                 at[axis] -= grid.size[axis];

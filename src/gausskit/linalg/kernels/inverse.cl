@@ -7,7 +7,10 @@
 // Zero and infinity give NaN.
 FUNCTION real real_inverse(real value, const bool is_moderate)
 {
-    const real factor = is_moderate ? 1 : fabs(value) > 1 ? (real)0.25f : (real)4, x = value * factor;
+    const real factor = is_moderate       ? 1
+                        : fabs(value) > 1 ? (real)0.25f
+                                          : (real)4,
+               x = value * factor;
     real guess;
 #if IS_DOUBLE
     asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(x));

@@ -38,7 +38,8 @@ FUNCTION real team_reduce(real value, bool maximum, LOCAL real *scratch)
 KERNEL advance(ARRAY(scalar, x), ARRAY(const float, step), ARRAY(const signed char, state),
                index_t count, index_t size)
 {
-    OPEN(x); OPEN(state);
+    OPEN(x);
+    OPEN(state);
     const index_t parts = 1 + IS_COMPLEX, part = global_id(0), matrix = part / (size * parts);
     if (matrix < count && state[matrix] == PENDING)
         ((GLOBAL real *)x)[part] += step[step_offset * parts + part];
@@ -46,34 +47,36 @@ KERNEL advance(ARRAY(scalar, x), ARRAY(const float, step), ARRAY(const signed ch
 
 // Up to COLUMNS columns of r = b - a x from `first` on, and if wanted the sum of magnitudes along
 // each row of a. One team per row.
-KERNEL residual(ARRAY(scalar, r), ARRAY(real, row_sums),
-                ARRAY(const scalar, a), index_t a_matrix, index_t a_row, index_t a_column,
-                ARRAY(const scalar, b), index_t b_matrix, index_t b_row, index_t b_column,
-                ARRAY(const scalar, x), ARRAY(const signed char, state),
-                index_t count, index_t n, index_t k, index_t first, index_t want_sums)
+KERNEL residual(ARRAY(scalar, r), ARRAY(real, row_sums), ARRAY(const scalar, a), index_t a_matrix,
+                index_t a_row, index_t a_column, ARRAY(const scalar, b), index_t b_matrix,
+                index_t b_row, index_t b_column, ARRAY(const scalar, x),
+                ARRAY(const signed char, state), index_t count, index_t n, index_t k, index_t first,
+                index_t want_sums)
 {
     SHARED real scratch[TEAM];
-    OPEN(r); OPEN(row_sums); OPEN(a); OPEN(b); OPEN(x); OPEN(state);
+    OPEN(r);
+    OPEN(row_sums);
+    OPEN(a);
+    OPEN(b);
+    OPEN(x);
+    OPEN(state);
     const index_t line = team_id(), matrix = line / n, row = line - matrix * n;
-    if (matrix >= count || state[matrix] != PENDING)
-        return;
+    if (matrix >= count || state[matrix] != PENDING) return;
     a += matrix * a_matrix + row * a_row;
     b += matrix * b_matrix + row * b_row + first * b_column;
     x += matrix * n * k + first;
 
     scalar sums[COLUMNS];
     real row_sum = 0;
-    UNROLL for (int column = 0; column < COLUMNS; column++)
-        sums[column] = from_real(0);
+    FOR_UNROLLED(int column = 0; column < COLUMNS; column++) sums[column] = from_real(0);
     for (index_t j = member(); j < n; j += TEAM) {
         const scalar entry = a[j * a_column];
-        if (want_sums)
-            row_sum += magnitude(entry);
-        UNROLL for (int column = 0; column < COLUMNS; column++)
+        if (want_sums) row_sum += magnitude(entry);
+        FOR_UNROLLED(int column = 0; column < COLUMNS; column++)
             if (first + column < k)
                 sums[column] = minus_product(sums[column], entry, x[j * k + column]);
     }
-    UNROLL for (int column = 0; column < COLUMNS; column++) {
+    FOR_UNROLLED(int column = 0; column < COLUMNS; column++) {
         scalar sum = from_real(team_reduce(real_part(sums[column]), false, scratch));
 #if IS_COMPLEX
         sum.y = team_reduce(sums[column].y, false, scratch);
@@ -82,24 +85,24 @@ KERNEL residual(ARRAY(scalar, r), ARRAY(real, row_sums),
             r[line * k + first + column] = add(b[column * b_column], sum);
     }
     row_sum = team_reduce(row_sum, false, scratch);
-    if (member() == 0 && want_sums)
-        row_sums[line] = row_sum;
+    if (member() == 0 && want_sums) row_sums[line] = row_sum;
 }
 
 // A matrix stays pending until every column has ‖r‖∞ <= √n ‖a‖∞ ‖x‖∞ ε. The summary gets the
 // bits PENDING and FAILED for matrices in those states. One team per matrix.
 KERNEL assess(ARRAY(const scalar, r), ARRAY(const real, row_sums), ARRAY(const scalar, x),
-              ARRAY(signed char, state), ARRAY(uint, summary),
-              index_t count, index_t n, index_t k)
+              ARRAY(signed char, state), ARRAY(uint, summary), index_t count, index_t n, index_t k)
 {
     SHARED real scratch[TEAM];
-    OPEN(r); OPEN(row_sums); OPEN(x); OPEN(state); OPEN(summary);
+    OPEN(r);
+    OPEN(row_sums);
+    OPEN(x);
+    OPEN(state);
+    OPEN(summary);
     const index_t matrix = team_id();
-    if (matrix >= count)
-        return;
+    if (matrix >= count) return;
     if (state[matrix] != PENDING) {
-        if (state[matrix] != CONVERGED)
-            atomic_or(summary, 1u << FAILED);
+        if (state[matrix] != CONVERGED) atomic_or(summary, 1u << FAILED);
         return;
     }
     real norm = 0;
@@ -123,26 +126,23 @@ KERNEL assess(ARRAY(const scalar, r), ARRAY(const real, row_sums), ARRAY(const s
     if (member() == 0) {
         const int next = !finite ? FAILED : converged ? CONVERGED : PENDING;
         state[matrix] = next;
-        if (next != CONVERGED)
-            atomic_or(summary, 1u << next);
+        if (next != CONVERGED) atomic_or(summary, 1u << next);
     }
 }
 
 // Copy whole matrices between a stack and a packed selection from it: `whole[chosen[i]]` to or
 // from `part[i]`. One work-item per element of the selection.
-KERNEL exchange(ARRAY(scalar, part), ARRAY(scalar, whole),
-                index_t whole_matrix, index_t whole_row, index_t whole_column,
-                ARRAY(const index_t, chosen), index_t count, index_t rows, index_t columns,
-                index_t put_back)
+KERNEL exchange(ARRAY(scalar, part), ARRAY(scalar, whole), index_t whole_matrix, index_t whole_row,
+                index_t whole_column, ARRAY(const index_t, chosen), index_t count, index_t rows,
+                index_t columns, index_t put_back)
 {
-    OPEN(part); OPEN(whole); OPEN(chosen);
+    OPEN(part);
+    OPEN(whole);
+    OPEN(chosen);
     const index_t element = global_id(0), line = element / columns, matrix = line / rows;
-    if (matrix >= count)
-        return;
+    if (matrix >= count) return;
     whole += chosen[matrix] * whole_matrix + (line - matrix * rows) * whole_row
-           + (element - line * columns) * whole_column;
-    if (put_back)
-        *whole = part[element];
-    else
-        part[element] = *whole;
+             + (element - line * columns) * whole_column;
+    if (put_back) *whole = part[element];
+    else part[element] = *whole;
 }

@@ -24,7 +24,7 @@ FUNCTION void summarise(GLOBAL uint *summary, index_t matrix, uint status, real 
     // not depend on who comes first. Most of a long bad run are too late for even the last place.
     uint key = ~(uint)matrix;
     if (key > atomic_or(tally + NAMED, 0u))
-        ROLLED for (int place = 1; place <= NAMED; place++)
+        FOR_ROLLED(int place = 1; place <= NAMED; place++)
             key = min(key, atomic_max(tally + place, key));
 #if IS_DOUBLE
     const uint bits = (uint)(as_ulong(rcond) >> 32);

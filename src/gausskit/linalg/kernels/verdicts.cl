@@ -6,33 +6,36 @@
 
 #include "status.cl"
 
-KERNEL inspect(ARRAY(const scalar, x), ARRAY(const scalar, b),
-               index_t b_system, index_t b_row, index_t b_column,
-               ARRAY(uint, findings), index_t count, index_t n, index_t k)
+KERNEL inspect(ARRAY(const scalar, x), ARRAY(const scalar, b), index_t b_system, index_t b_row,
+               index_t b_column, ARRAY(uint, findings), index_t count, index_t n, index_t k)
 {
-    OPEN(x); OPEN(b); OPEN(findings);
+    OPEN(x);
+    OPEN(b);
+    OPEN(findings);
     const index_t element = global_id(0);
-    if (element >= count * n * k)
-        return;
+    if (element >= count * n * k) return;
     const index_t line = element / k, system = line / n;
-    const scalar given = b[system * b_system + (line - system * n) * b_row
-                           + (element - line * k) * b_column];
+    const scalar given =
+        b[system * b_system + (line - system * n) * b_row + (element - line * k) * b_column];
     if (!is_finite(given) || !is_finite(x[element]))
         atomic_or(findings + system, 1u << (is_finite(given) ? ILL_CONDITIONED : NOT_FINITE));
 }
 
 // `size` is n * k. A system with no elements still gets one work-item.
-KERNEL judge(ARRAY(scalar, x), ARRAY(const uint, findings),
-             ARRAY(const signed char, matrix_status), index_t status_step,
-             ARRAY(const real, matrix_rcond), index_t rcond_step,
-             ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary),
-             index_t count, index_t size)
+KERNEL judge(ARRAY(scalar, x), ARRAY(const uint, findings), ARRAY(const signed char, matrix_status),
+             index_t status_step, ARRAY(const real, matrix_rcond), index_t rcond_step,
+             ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary), index_t count,
+             index_t size)
 {
-    OPEN(x); OPEN(findings); OPEN(matrix_status); OPEN(matrix_rcond);
-    OPEN(status); OPEN(rcond); OPEN(summary);
+    OPEN(x);
+    OPEN(findings);
+    OPEN(matrix_status);
+    OPEN(matrix_rcond);
+    OPEN(status);
+    OPEN(rcond);
+    OPEN(summary);
     const index_t element = global_id(0), items = size ? size : 1, system = element / items;
-    if (system >= count)
-        return;
+    if (system >= count) return;
     const uint found = findings[system];
     int verdict = matrix_status[system * status_step];
     real reciprocal_condition = matrix_rcond[system * rcond_step];
@@ -57,10 +60,13 @@ KERNEL judge_determinants(ARRAY(scalar, sign), ARRAY(const real, logarithm),
                           ARRAY(const signed char, matrix_status), ARRAY(signed char, status),
                           ARRAY(uint, summary), index_t count, index_t exponentiate)
 {
-    OPEN(sign); OPEN(logarithm); OPEN(matrix_status); OPEN(status); OPEN(summary);
+    OPEN(sign);
+    OPEN(logarithm);
+    OPEN(matrix_status);
+    OPEN(status);
+    OPEN(summary);
     const index_t matrix = global_id(0);
-    if (matrix >= count)
-        return;
+    if (matrix >= count) return;
     bool in_range = isfinite(logarithm[matrix]);
     if (exponentiate) {
         const scalar value = scale(sign[matrix], exp(logarithm[matrix]));
@@ -68,8 +74,9 @@ KERNEL judge_determinants(ARRAY(scalar, sign), ARRAY(const real, logarithm),
         sign[matrix] = value;
     }
     const int given = matrix_status[matrix];
-    const int verdict = given == NOT_FINITE ? NOT_FINITE
-                      : given == SINGULAR || in_range ? OK : ILL_CONDITIONED;
+    const int verdict = given == NOT_FINITE             ? NOT_FINITE
+                        : given == SINGULAR || in_range ? OK
+                                                        : ILL_CONDITIONED;
     status[matrix] = verdict;
     summarise(summary, matrix, verdict, 0);
 }
@@ -78,5 +85,6 @@ KERNEL judge_determinants(ARRAY(scalar, sign), ARRAY(const real, logarithm),
 KERNEL screen(ARRAY(const scalar, x), index_t size, ARRAY(uint, summary))
 {
     const index_t element = global_id(0);
-    if (element < size && !is_finite(x[x_offset + element])) atomic_or(summary + summary_offset, 1u);
+    if (element < size && !is_finite(x[x_offset + element]))
+        atomic_or(summary + summary_offset, 1u);
 }

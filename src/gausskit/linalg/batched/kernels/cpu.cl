@@ -10,17 +10,17 @@
 #include "job.cl"
 #include "vectors.cl"
 
-#define EACH_COLUMN(c, width) UNROLL for (int c = 0; c < (width); c++)
+#define EACH_COLUMN(c, width) FOR_UNROLLED(int c = 0; c < (width); c++)
 
 typedef struct {
     index_t n, pitch;
-    GLOBAL Number *lu, *inverse;          // n rows of `pitch`
-    GLOBAL Number *x;                     // n rows of COLUMNS
-    GLOBAL Number *reciprocals, *order;   // of the pivots; each row's original number
+    GLOBAL Number *lu, *inverse;         // n rows of `pitch`
+    GLOBAL Number *x;                    // n rows of COLUMNS
+    GLOBAL Number *reciprocals, *order;  // of the pivots; each row's original number
     Problem problems[WIDTH];
-    int wanted;                           // how many of them
-    reals trouble;                        // a status, held as a real
-    size_t next_input, output;            // addresses for fetch_ahead
+    int wanted;                 // how many of them
+    reals trouble;              // a status, held as a real
+    size_t next_input, output;  // addresses for fetch_ahead
 } Block;
 
 FUNCTION void note(Block *block, mask where, uint status)
@@ -40,13 +40,13 @@ FUNCTION index_t line_length(const Block *block)
     return (block->pitch == block->n ? block->n * block->n : block->n) * PARTS;
 }
 
-#define EACH_SQUARE(block, outside, inside)                                                     \
-    ROLLED for (index_t line = 0; line < (block->pitch == block->n ? 1 : block->n); line++)     \
-        ROLLED for (index_t next = 0, first, outside, inside;                                   \
-                    first = min(next, line_length(block) - WIDTH),                              \
-                    outside = line * line_length(block) + first,                                \
-                    inside = line * block->pitch * PARTS + first, next < line_length(block);    \
-                    next += WIDTH)
+#define EACH_SQUARE(block, outside, inside)                                                 \
+    FOR_ROLLED(index_t line = 0; line < (block->pitch == block->n ? 1 : block->n); line++)  \
+        FOR_ROLLED(index_t next = 0, first, outside, inside;                                \
+                   first = min(next, line_length(block) - WIDTH),                           \
+                   outside = line * line_length(block) + first,                             \
+                   inside = line * block->pitch * PARTS + first, next < line_length(block); \
+                   next += WIDTH)
 
 FUNCTION void read_matrices(const Job *job, Block *block)
 {
@@ -62,16 +62,16 @@ FUNCTION void read_matrices(const Job *job, Block *block)
             EACH_LANE(i) ((GLOBAL reals *)block->lu)[inside + i] = square[i];
         }
     } else {
-        ROLLED for (index_t i = 0; i < n; i++)
-            ROLLED for (index_t j = 0; j < n; j++)
+        FOR_ROLLED(index_t i = 0; i < n; i++)
+            FOR_ROLLED(index_t j = 0; j < n; j++)
                 EACH_LANE(lane)
                     set_lane(block->lu + i * block->pitch + j, lane,
                              matrices[lane][i * job->a_down + j * job->a_across]);
     }
 
-    ROLLED for (index_t i = 0; i < n; i++) {
+    FOR_ROLLED(index_t i = 0; i < n; i++) {
 #if OPERATION == SUBSTITUTE
-        ROLLED for (int lane = 0; lane < WIDTH; lane++)
+        FOR_ROLLED(int lane = 0; lane < WIDTH; lane++)
             set_lane(block->order + i, lane,
                      from_real(job->order[block->problems[lane].matrix * job->order_step + i]));
         block->reciprocals[i] = inverse_of(block->lu[i * block->pitch + i]);
@@ -94,9 +94,9 @@ FUNCTION void write_matrices(const Job *job, const Block *block, const GLOBAL Nu
                 WIDE(vstore, WIDTH)(square[lane], 0, (GLOBAL real *)(out + lane * n * n) + outside);
         }
     } else {
-        ROLLED for (int lane = 0; lane < block->wanted; lane++)
-            ROLLED for (index_t i = 0; i < n; i++)
-                ROLLED for (index_t j = 0; j < n; j++)
+        FOR_ROLLED(int lane = 0; lane < block->wanted; lane++)
+            FOR_ROLLED(index_t i = 0; i < n; i++)
+                FOR_ROLLED(index_t j = 0; j < n; j++)
                     out[(lane * n + i) * n + j] = lane_of(matrices + i * block->pitch + j, lane);
     }
 }
@@ -107,7 +107,7 @@ FUNCTION void fetch_ahead(const Block *block, index_t step)
 {
 #if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint)
     const index_t bytes = block->n * sizeof(Number);
-    ROLLED for (index_t byte = step * bytes; byte < (step + 1) * bytes; byte += 64) {
+    FOR_ROLLED(index_t byte = step * bytes; byte < (step + 1) * bytes; byte += 64) {
         __builtin_prefetch((const char *)(block->next_input + byte), 0, 2);
         if (!HAS_RIGHT_SIDES) __builtin_prefetch((const char *)(block->output + byte), 1, 2);
     }
@@ -117,9 +117,10 @@ FUNCTION void fetch_ahead(const Block *block, index_t step)
 FUNCTION reals norm_of(const Block *block, const GLOBAL Number *matrices)
 {
     reals norm = 0;
-    ROLLED for (index_t j = 0; j < block->n; j++) {
+    FOR_ROLLED(index_t j = 0; j < block->n; j++) {
         reals sum = 0;
-        ROLLED for (index_t i = 0; i < block->n; i++) sum += weight_of(matrices[i * block->pitch + j]);
+        FOR_ROLLED(index_t i = 0; i < block->n; i++)
+            sum += weight_of(matrices[i * block->pitch + j]);
         norm = LARGER(norm, sum);
     }
     return norm;
@@ -146,7 +147,7 @@ FUNCTION void swap_rows(const Block *block, const Strip strip, index_t k, reals 
     Number top[COLUMNS], pivot_row[COLUMNS];
     EACH_COLUMN(c, strip.width) top[c] = pivot_row[c] = AT(strip, k, c);
     reals number = (real)k;
-    ROLLED for (index_t i = k + 1; i < block->n; i++) {
+    FOR_ROLLED(index_t i = k + 1; i < block->n; i++) {
         number += 1;
         const mask swap = chosen == number;
         EACH_COLUMN(c, strip.width) {
@@ -162,7 +163,7 @@ FUNCTION void bring_up_pivot_rows(Block *block, index_t k)
 {
     const index_t n = block->n, pitch = block->pitch;
     reals largest = rough_size(block->lu[k * pitch + k]), chosen = (real)k, number = chosen;
-    ROLLED for (index_t i = k + 1; i < n; i++) {
+    FOR_ROLLED(index_t i = k + 1; i < n; i++) {
         const reals size = rough_size(block->lu[i * pitch + k]);
         const mask larger = size > largest;
         number += 1;
@@ -175,9 +176,9 @@ FUNCTION void bring_up_pivot_rows(Block *block, index_t k)
     if (n - k > 2 * WIDTH) {
         real rows[WIDTH];
         WIDE(vstore, WIDTH)(chosen, 0, rows);
-        ROLLED for (int lane = 0; lane < block->wanted; lane++) {
+        FOR_ROLLED(int lane = 0; lane < block->wanted; lane++) {
             GLOBAL Number *top = block->lu + k * pitch, *row = block->lu + (int)rows[lane] * pitch;
-            ROLLED for (index_t j = 0; j < n; j++) {
+            FOR_ROLLED(index_t j = 0; j < n; j++) {
                 const scalar entry = lane_of(row + j, lane);
                 set_lane(row + j, lane, lane_of(top + j, lane));
                 set_lane(top + j, lane, entry);
@@ -186,9 +187,9 @@ FUNCTION void bring_up_pivot_rows(Block *block, index_t k)
         return;
     }
     index_t j = 0;
-    ROLLED for (; j + COLUMNS <= n; j += COLUMNS)
+    FOR_ROLLED(; j + COLUMNS <= n; j += COLUMNS)
         swap_rows(block, strip_of(block->lu + j, pitch, COLUMNS), k, chosen);
-    ROLLED for (; j < n; j++) swap_rows(block, strip_of(block->lu + j, pitch, 1), k, chosen);
+    FOR_ROLLED(; j < n; j++) swap_rows(block, strip_of(block->lu + j, pitch, 1), k, chosen);
 }
 
 // Take `count` finished rows out of row i of a strip, by a row of the factors or else a column.
@@ -199,7 +200,7 @@ FUNCTION void finish_row(const Block *block, const Strip strip, index_t i, index
 {
     Number sums[COLUMNS];
     EACH_COLUMN(c, strip.width) sums[c] = AT(strip, i, c);
-    ROLLED for (index_t done = 0; done < count; done++) {
+    FOR_ROLLED(index_t done = 0; done < count; done++) {
         const index_t k = upper == transposed ? done : block->n - 1 - done;
         const Number entry = block->lu[transposed ? k * block->pitch + i : i * block->pitch + k];
         EACH_COLUMN(c, strip.width) sums[c] = less_product(sums[c], entry, AT(strip, k, c));
@@ -212,10 +213,10 @@ FUNCTION void factor_strip(Block *block, index_t first, const int width)
 {
     const Strip strip = strip_of(block->lu + first, block->pitch, width);
     if (first)
-        ROLLED for (index_t i = 1; i < block->n; i++)
+        FOR_ROLLED(index_t i = 1; i < block->n; i++)
             finish_row(block, strip, i, min(i, first), false, false);
 
-    ROLLED for (int column = 0; column < width; column++) {
+    FOR_ROLLED(int column = 0; column < width; column++) {
         const index_t k = first + column;
         fetch_ahead(block, k);
         bring_up_pivot_rows(block, k);
@@ -229,7 +230,7 @@ FUNCTION void factor_strip(Block *block, index_t first, const int width)
 
         Number top[COLUMNS];
         EACH_COLUMN(c, width) top[c] = AT(strip, k, c);
-        ROLLED for (index_t i = k + 1; i < block->n; i++) {
+        FOR_ROLLED(index_t i = k + 1; i < block->n; i++) {
             const Number multiplier = product(scaled(AT(strip, i, column), lift), inverse);
             AT(strip, i, column) = multiplier;
             EACH_COLUMN(c, width)
@@ -241,30 +242,30 @@ FUNCTION void factor_strip(Block *block, index_t first, const int width)
 FUNCTION void factor(Block *block)
 {
     index_t first = 0;
-    ROLLED for (; first + COLUMNS <= block->n; first += COLUMNS) factor_strip(block, first, COLUMNS);
-    ROLLED for (; first < block->n; first++) factor_strip(block, first, 1);
+    FOR_ROLLED(; first + COLUMNS <= block->n; first += COLUMNS) factor_strip(block, first, COLUMNS);
+    FOR_ROLLED(; first < block->n; first++) factor_strip(block, first, 1);
 }
 
 // Solve with L U, or its transpose, for `width` columns of x.
 FUNCTION void substitute(const Block *block, const int width, const bool transposed)
 {
     const Strip x = strip_of(block->x, COLUMNS, width);
-    ROLLED for (index_t i = 0; i < block->n; i++) finish_row(block, x, i, i, transposed, transposed);
-    ROLLED for (index_t i = 0; i < block->n; i++)
+    FOR_ROLLED(index_t i = 0; i < block->n; i++) finish_row(block, x, i, i, transposed, transposed);
+    FOR_ROLLED(index_t i = 0; i < block->n; i++)
         finish_row(block, x, block->n - 1 - i, i, !transposed, transposed);
 }
 
 FUNCTION void invert(Block *block)
 {
     const index_t n = block->n;
-    ROLLED for (index_t first = 0; first < n; first += COLUMNS) {
-        ROLLED for (index_t i = 0; i < n; i++) {
+    FOR_ROLLED(index_t first = 0; first < n; first += COLUMNS) {
+        FOR_ROLLED(index_t i = 0; i < n; i++) {
             const reals one = rough_size(block->order[i]) - (real)first;
             EACH_COLUMN(c, COLUMNS)
                 block->x[i * COLUMNS + c] = real_number(one == (real)c ? (reals)1 : (reals)0);
         }
         substitute(block, COLUMNS, false);
-        ROLLED for (index_t i = 0; i < n; i++)
+        FOR_ROLLED(index_t i = 0; i < n; i++)
             EACH_COLUMN(c, COLUMNS)
                 if (first + c < n)
                     block->inverse[i * block->pitch + first + c] = block->x[i * COLUMNS + c];
@@ -274,8 +275,8 @@ FUNCTION void invert(Block *block)
 FUNCTION mask not_finite(const Block *block, index_t width)
 {
     reals zero = 0;
-    ROLLED for (index_t c = 0; c < width; c++)
-        ROLLED for (index_t i = 0; i < block->n; i++) zero += times_zero(block->x[i * COLUMNS + c]);
+    FOR_ROLLED(index_t c = 0; c < width; c++)
+        FOR_ROLLED(index_t i = 0; i < block->n; i++) zero += times_zero(block->x[i * COLUMNS + c]);
     return zero != 0;
 }
 
@@ -289,10 +290,10 @@ FUNCTION void solve_pass(const Job *job, Block *block, index_t first, index_t wi
 {
     const index_t n = block->n;
     const reals size = sqrt(norm);
-    ROLLED for (index_t i = 0; i < n; i++)
+    FOR_ROLLED(index_t i = 0; i < n; i++)
         EACH_COLUMN(c, COLUMNS)
             block->x[i * COLUMNS + c] = real_number(c == PROBE ? size * probe_entry(i) : 0);
-    ROLLED for (index_t c = 0; c < width; c++) {
+    FOR_ROLLED(index_t c = 0; c < width; c++) {
         const GLOBAL scalar *b[WIDTH];
         EACH_LANE(lane) {
             const Problem problem = block->problems[lane];
@@ -300,28 +301,29 @@ FUNCTION void solve_pass(const Job *job, Block *block, index_t first, index_t wi
             const index_t side = min((first + c) * job->shares + problem.share, job->sides - 1);
             b[lane] = job->b + problem.matrix * job->b_step + side * job->b_across;
         }
-        ROLLED for (index_t i = 0; i < n; i++)
+        FOR_ROLLED(index_t i = 0; i < n; i++)
             EACH_LANE(lane)
-                set_lane(block->x + i * COLUMNS + c, lane, b[lane][source_row(block, i, lane) * job->b_down]);
+                set_lane(block->x + i * COLUMNS + c, lane,
+                         b[lane][source_row(block, i, lane) * job->b_down]);
     }
     note(block, not_finite(block, width), NOT_FINITE);
     substitute(block, COLUMNS, false);
     note(block, not_finite(block, width), OVERFLOWED);
-    ROLLED for (index_t c = 0; c < width; c++)
-        ROLLED for (int lane = 0; lane < block->wanted; lane++) {
+    FOR_ROLLED(index_t c = 0; c < width; c++)
+        FOR_ROLLED(int lane = 0; lane < block->wanted; lane++) {
             const Problem problem = block->problems[lane];
             const index_t side = (first + c) * job->shares + problem.share;
             if (side >= job->sides) continue;
             GLOBAL scalar *out = job->out + problem.matrix * n * job->sides + side;
-            ROLLED for (index_t i = 0; i < n; i++)
+            FOR_ROLLED(index_t i = 0; i < n; i++)
                 out[i * job->sides] = lane_of(block->x + i * COLUMNS + c, lane);
         }
 }
 
 FUNCTION void write_order(const Job *job, const Block *block)
 {
-    ROLLED for (int lane = 0; lane < block->wanted; lane++)
-        ROLLED for (index_t i = 0; i < block->n; i++)
+    FOR_ROLLED(int lane = 0; lane < block->wanted; lane++)
+        FOR_ROLLED(index_t i = 0; i < block->n; i++)
             job->order[block->problems[lane].matrix * block->n + i] = source_row(block, i, lane);
 }
 
@@ -330,10 +332,11 @@ FUNCTION reals estimate(const Block *block, reals norm)
 {
     const reals size = sqrt(norm);
     const Strip x = strip_of(block->x, COLUMNS, 1);
-    ROLLED for (index_t i = 0; i < block->n; i++) AT(x, i, 0) = scaled(conjugate_sign(AT(x, i, PROBE)), size);
+    FOR_ROLLED(index_t i = 0; i < block->n; i++)
+        AT(x, i, 0) = scaled(conjugate_sign(AT(x, i, PROBE)), size);
     substitute(block, 1, true);
     reals largest = 0;
-    ROLLED for (index_t i = 0; i < block->n; i++) {
+    FOR_ROLLED(index_t i = 0; i < block->n; i++) {
         largest = LARGER(largest, weight_of(AT(x, i, 0)));
         largest = fmax(largest, weight_of(block->reciprocals[i]) * size * (1.0f / (block->n - i)));
     }
@@ -345,7 +348,7 @@ FUNCTION void deliver_verdicts(const Job *job, const Block *block, reals weights
     real troubles[WIDTH], products[WIDTH];
     WIDE(vstore, WIDTH)(block->trouble, 0, troubles);
     WIDE(vstore, WIDTH)(weights, 0, products);
-    ROLLED for (int lane = 0; lane < block->wanted; lane++) {
+    FOR_ROLLED(int lane = 0; lane < block->wanted; lane++) {
         const Problem problem = block->problems[lane];
 #if OPERATION == SUBSTITUTE
         const uint trouble = job->status[problem.matrix * job->status_step];
@@ -354,16 +357,15 @@ FUNCTION void deliver_verdicts(const Job *job, const Block *block, reals weights
         report(job, problem.number, trouble, products[lane]);
 #endif
         if (OPERATION == FACTOR || trouble < SINGULAR) continue;
-        ROLLED for (index_t i = 0; i < block->n; i++)
-            ROLLED for (index_t side = problem.share; side < job->sides; side += job->shares)
+        FOR_ROLLED(index_t i = 0; i < block->n; i++)
+            FOR_ROLLED(index_t side = problem.share; side < job->sides; side += job->shares)
                 job->out[(problem.matrix * block->n + i) * job->sides + side] = no_answer();
     }
 }
 
 // The hint says that the kernel is vectorised already, or some compilers try across work-items.
-__attribute__((vec_type_hint(reals)))
-KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace), index_t n, index_t run,
-                index_t estimating)
+__attribute__((vec_type_hint(reals))) KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace),
+                                                      index_t n, index_t run, index_t estimating)
 {
     const Job job = JOB_ARGUMENTS;
     const index_t sides_each = (sides + shares - 1) / shares;
@@ -402,10 +404,12 @@ KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace), index_t n, index_t run
             write_order(&job, &block);
         }
         if (HAS_RIGHT_SIDES)
-            ROLLED for (index_t side = 0; side < sides_each; side += SIDES_IN_PASS)
-                solve_pass(&job, &block, side, min(sides_each - side, (index_t)SIDES_IN_PASS), norm);
+            FOR_ROLLED(index_t side = 0; side < sides_each; side += SIDES_IN_PASS)
+                solve_pass(&job, &block, side, min(sides_each - side, (index_t)SIDES_IN_PASS),
+                           norm);
         if (OPERATION == FACTOR && estimating) solve_pass(&job, &block, 0, 0, norm);
-        if (OPERATION == SOLVE || (OPERATION == FACTOR && estimating)) weights = estimate(&block, norm);
+        if (OPERATION == SOLVE || (OPERATION == FACTOR && estimating))
+            weights = estimate(&block, norm);
         deliver_verdicts(&job, &block, weights);
     }
 }

@@ -19,10 +19,9 @@
 #define DOWN (GROUP_X / ACROSS)
 #define HEIGHT CEILING(N, DOWN)
 #define WIDTH CEILING(N, ACROSS)
-#define EACH_ROW(r) UNROLL for (int r = 0; r < HEIGHT; r++)
-#define EACH_COLUMN(c) UNROLL for (int c = 0; c < WIDTH; c++)
+#define EACH_ROW(r) FOR_UNROLLED(int r = 0; r < HEIGHT; r++)
+#define EACH_COLUMN(c) FOR_UNROLLED(int c = 0; c < WIDTH; c++)
 #define PANEL ACROSS
-
 
 // A work-item's part of the pivot row, in an odd number of packets to spread parts over the banks.
 #define PART ((CEILING(WIDTH, PACKET) | 1) * PACKET)
@@ -78,7 +77,8 @@ FUNCTION bool open_panel(Factors *own, const int slot, int number, const bool tr
             const uint line = step_of_row(own, r) - number * PANEL;
             if (has_row(own, r) && line < PANEL)
                 EACH_COLUMN(c)
-                    if (has_column(own, c)) panel[line * PITCH + column_number(own, c)] = own->tile[r][c];
+                    if (has_column(own, c))
+                        panel[line * PITCH + column_number(own, c)] = own->tile[r][c];
         }
     } else {
         EACH_BETWEEN(c, slot * (TEAM / PANEL), (slot + 1) * (TEAM / PANEL), WIDTH)
@@ -92,7 +92,8 @@ FUNCTION bool open_panel(Factors *own, const int slot, int number, const bool tr
 
 FUNCTION scalar line_entry(const Team *team, const Factors *own, int slot, int k, bool transposed)
 {
-    return own->board->panel[k % ACROSS * PITCH + (transposed ? nearest_entry(team, slot) : own->place[slot])];
+    return own->board
+        ->panel[k % ACROSS * PITCH + (transposed ? nearest_entry(team, slot) : own->place[slot])];
 }
 
 #include "substitution.cl"
@@ -101,10 +102,11 @@ FUNCTION void read_tile(const Job *job, Problem problem, Factors *own)
 {
     const GLOBAL scalar *corner = job->a + problem.matrix * job->a_step + own->down * job->a_down
                                   + own->across * job->a_across;
-    EACH_ROW(r) EACH_COLUMN(c)
-        own->tile[r][c] = has_row(own, r) && has_column(own, c)
-                              ? corner[r * DOWN * job->a_down + c * ACROSS * job->a_across]
-                              : from_real(0);
+    EACH_ROW(r)
+        EACH_COLUMN(c)
+            own->tile[r][c] = has_row(own, r) && has_column(own, c)
+                                  ? corner[r * DOWN * job->a_down + c * ACROSS * job->a_across]
+                                  : from_real(0);
 }
 
 FUNCTION real tile_norm(Team *team, const Factors *own)
@@ -112,14 +114,16 @@ FUNCTION real tile_norm(Team *team, const Factors *own)
     LOCAL real *sums = (LOCAL real *)own->board->panel;
     EACH_COLUMN(c) {
         real sum = 0;
-        EACH_ROW(r) if (has_row(own, r)) sum = plus_weight(sum, own->tile[r][c]);
+        EACH_ROW(r)
+            if (has_row(own, r)) sum = plus_weight(sum, own->tile[r][c]);
         if (has_column(own, c)) sums[own->down * N + column_number(own, c)] = sum;
     }
     BARRIER();
     real largest = 0;
     EACH_SLOT(slot) {
         real sum = 0;
-        UNROLL for (int down = 0; down < DOWN; down++) sum += sums[down * N + nearest_entry(team, slot)];
+        FOR_UNROLLED(int down = 0; down < DOWN; down++)
+            sum += sums[down * N + nearest_entry(team, slot)];
         largest = LARGER(largest, sum);
     }
     BARRIER();
@@ -132,7 +136,7 @@ FUNCTION uint best_key(const LOCAL Board *board)
     return lane_max(board->keys[(uint)local_id(0) % DOWN]);
 #else
     uint key = 0;
-    UNROLL for (int down = 0; down < DOWN; down++) key = max(key, board->keys[down]);
+    FOR_UNROLLED(int down = 0; down < DOWN; down++) key = max(key, board->keys[down]);
     return key;
 #endif
 }
@@ -145,7 +149,8 @@ typedef struct {
 
 FUNCTION void update_column(Factors *own, const Update *update, const int c)
 {
-    EACH_ROW(r) own->tile[r][c] = minus_product(own->tile[r][c], update->multipliers[r], update->row[c]);
+    EACH_ROW(r)
+        own->tile[r][c] = minus_product(own->tile[r][c], update->multipliers[r], update->row[c]);
 }
 
 FUNCTION void publish_column(Factors *own, const uint *tags, const int c)
@@ -180,7 +185,8 @@ FUNCTION void eliminate(Factors *own, uint *tags, Update *update, const int stag
     const uint chosen = row_of_key(best_key(board));
     const scalar pivot = board->column[chosen];
     const Divisor divisor = divisor_of(pivot);
-    EACH_BETWEEN(c, first, WIDTH, WIDTH) if (c != stage) update_column(own, update, c);
+    EACH_BETWEEN(c, first, WIDTH, WIDTH)
+        if (c != stage) update_column(own, update, c);
     EACH_ROW(r) update->multipliers[r] = divided(board->column[row_number(own, r)], divisor);
 
     if (own->down == chosen % DOWN) {
@@ -188,7 +194,8 @@ FUNCTION void eliminate(Factors *own, uint *tags, Update *update, const int stag
             if (!is(r, chosen / DOWN)) continue;
             tags[r] = RETIRED;
             update->multipliers[r] = from_real(0);
-            if (OPERATION == INVERT) own->tile[r][stage] = add(own->tile[r][stage], from_real(owns_column));
+            if (OPERATION == INVERT)
+                own->tile[r][stage] = add(own->tile[r][stage], from_real(owns_column));
             scalar row[ROUND_UP(WIDTH, PACKET)] = {0};
             EACH_COLUMN(c) row[c] = own->tile[r][c];
             EACH_BETWEEN(i, first / PACKET, WIDTH, CEILING(WIDTH, PACKET))
@@ -214,9 +221,10 @@ FUNCTION void eliminate_all(Factors *own)
     EACH_ROW(r) update.multipliers[r] = from_real(0);
     EACH_COLUMN(c) update.row[c] = from_real(0);
     EACH_COLUMN(stage)
-        ROLLED for (int k = stage * ACROSS; k < min((stage + 1) * ACROSS, N); k++)
+        FOR_ROLLED(int k = stage * ACROSS; k < min((stage + 1) * ACROSS, N); k++)
             eliminate(own, tags, &update, stage, k);
-    if (OPERATION == INVERT) EACH_COLUMN(c) update_column(own, &update, c);
+    if (OPERATION == INVERT)
+        EACH_COLUMN(c) update_column(own, &update, c);
 }
 
 // The steps leave the columns of L undivided by their pivots.
@@ -233,9 +241,10 @@ FUNCTION void finish_lower(Factors *own)
 FUNCTION void store_factors(const Job *job, Problem problem, const Team *team, const Factors *own)
 {
     GLOBAL scalar *out = job->out + problem.matrix * (N * N);
-    EACH_ROW(r) EACH_COLUMN(c)
-        if (has_row(own, r) && has_column(own, c))
-            out[step_of_row(own, r) * N + column_number(own, c)] = own->tile[r][c];
+    EACH_ROW(r)
+        EACH_COLUMN(c)
+            if (has_row(own, r) && has_column(own, c))
+                out[step_of_row(own, r) * N + column_number(own, c)] = own->tile[r][c];
     EACH_SLOT(slot)
         if (problem.wanted && holds_entry(team, slot))
             job->order[problem.matrix * N + entry_number(team, slot)] = own->source[slot];
@@ -243,8 +252,8 @@ FUNCTION void store_factors(const Job *job, Problem problem, const Team *team, c
 
 // The pivot row of step i holds row i of the inverse times its pivot, and its entry k belongs in
 // column order[k]. Rows are put in order in the panel, so that the stores are coalesced.
-FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factors *own, uint trouble,
-                             real norm)
+FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factors *own,
+                             uint trouble, real norm)
 {
     LOCAL Board *board = own->board;
     EACH_ROW(r) {

@@ -17,18 +17,33 @@
 #define HAS_RIGHT_SIDES (OPERATION == SOLVE || OPERATION == SUBSTITUTE)
 
 // Row i of L U is row order[i] of the matrix. An operation ignores the arrays that it has no use for.
-#define JOB_PARAMETERS                                                                     \
-    ARRAY(const scalar, a), index_t a_step, index_t a_down, index_t a_across,              \
-    ARRAY(const scalar, b), index_t b_step, index_t b_down, index_t b_across,              \
-    ARRAY(scalar, out), ARRAY(int, order), index_t order_step,                             \
-    ARRAY(signed char, status), index_t status_step, ARRAY(real, rcond),                   \
-    ARRAY(uint, summary), index_t problems, index_t sides, index_t shares
+#define JOB_PARAMETERS                                                                         \
+    ARRAY(const scalar, a), index_t a_step, index_t a_down, index_t a_across,                  \
+        ARRAY(const scalar, b), index_t b_step, index_t b_down, index_t b_across,              \
+        ARRAY(scalar, out), ARRAY(int, order), index_t order_step, ARRAY(signed char, status), \
+        index_t status_step, ARRAY(real, rcond), ARRAY(uint, summary), index_t problems,       \
+        index_t sides, index_t shares
 
-#define JOB_ARGUMENTS                                                                      \
-    {a + a_offset, a_step, a_down, a_across, b + b_offset, b_step, b_down, b_across,       \
-     out + out_offset, order + order_offset, order_step, status + status_offset,           \
-     status_step, rcond + rcond_offset, summary + summary_offset, status_offset,           \
-     problems, sides, shares}
+#define JOB_ARGUMENTS          \
+    {a + a_offset,             \
+     a_step,                   \
+     a_down,                   \
+     a_across,                 \
+     b + b_offset,             \
+     b_step,                   \
+     b_down,                   \
+     b_across,                 \
+     out + out_offset,         \
+     order + order_offset,     \
+     order_step,               \
+     status + status_offset,   \
+     status_step,              \
+     rcond + rcond_offset,     \
+     summary + summary_offset, \
+     status_offset,            \
+     problems,                 \
+     sides,                    \
+     shares}
 
 typedef struct {
     const GLOBAL scalar *a;
@@ -70,9 +85,9 @@ FUNCTION Problem find_problem(const Job *job, index_t number)
 
 // For the modulus, the largest projection onto three directions 18 degrees apart. It is at most
 // 1.3% short, exact on the axes, NaN with either part, and far cheaper than hypot.
-#define MODULUS(sum, difference)                                                 \
-    fmax((real)0.5f * (sum) + (real)0.5f * (difference),                         \
-         fmax((real)0.630037f * (sum) + (real)0.321020f * (difference),          \
+#define MODULUS(sum, difference)                                        \
+    fmax((real)0.5f * (sum) + (real)0.5f * (difference),                \
+         fmax((real)0.630037f * (sum) + (real)0.321020f * (difference), \
               (real)0.698401f * (sum) + (real)0.110616f * (difference)))
 
 FUNCTION real plus_weight(real sum, scalar value)

@@ -39,7 +39,8 @@ FUNCTION bool open_panel(Factors *factors, const int slot, int panel, const bool
     return true;
 }
 
-FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, int k, bool transposed)
+FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, int k,
+                           bool transposed)
 {
     return factors->tile[transposed ? row_start(factors, k) + nearest_entry(team, slot)
                                     : factors->start[slot] + k];
@@ -56,7 +57,7 @@ FUNCTION void take_rows(Rows *rows, const Team *team, const LOCAL scalar *tile)
 {
     EACH_SLOT(slot) {
         rows->tags[slot] = holds_entry(team, slot) ? row_tag(entry_number(team, slot)) : RETIRED;
-        UNROLL for (int j = 0; j < N; j++)
+        FOR_UNROLLED(int j = 0; j < N; j++)
             rows->entries[slot][j] = tile[nearest_entry(team, slot) * PITCH + j];
     }
 }
@@ -69,7 +70,7 @@ FUNCTION int fetch_pivot_row(Team *team, const Rows *rows, scalar *pivot_row, co
     const uint row = row_of_key(team_max(team, key));
     EACH_BETWEEN(j, 0, width, N) {
         pivot_row[j] = rows->entries[0][j];
-        UNROLL for (int slot = 1; slot < SLOTS; slot++) {
+        FOR_UNROLLED(int slot = 1; slot < SLOTS; slot++) {
             const scalar candidate = rows->entries[slot][j];
             pivot_row[j] = row / TEAM == slot ? candidate : pivot_row[j];
         }
@@ -83,6 +84,12 @@ FUNCTION void eliminate(scalar *row, scalar multiplier, const scalar *pivot_row,
     EACH_BETWEEN(j, 1, width, N) row[j - 1] = minus_product(row[j], multiplier, pivot_row[j]);
 }
 
+#if STAGE == 1
+#define EACH_STEP FOR_UNROLLED
+#else
+#define EACH_STEP FOR_ROLLED
+#endif
+
 // Leaves the inverse in the tile, and returns this lane's trouble with pivots.
 FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned char *order)
 {
@@ -90,12 +97,7 @@ FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned 
     scalar pivots[SLOTS];
     EACH_SLOT(slot) pivots[slot] = from_real(1);
 
-#if STAGE == 1
-    UNROLL
-#else
-    ROLLED
-#endif
-    for (int k = 0; k < N; k++) {
+    EACH_STEP(int k = 0; k < N; k++) {
         scalar pivot_row[N];
         const int row = fetch_pivot_row(team, rows, pivot_row, N);
         if (team->lane == 0) order[k] = row;
@@ -114,14 +116,15 @@ FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned 
 
     // The pivot row of step i holds row i of the inverse, and its entry k belongs in column order[k].
     int columns[N];
-    UNROLL for (int k = 0; k < N; k++) columns[k] = order[k];
+    FOR_UNROLLED(int k = 0; k < N; k++) columns[k] = order[k];
     uint trouble = OK;
     EACH_SLOT(slot) {
         trouble = max(trouble, pivot_trouble(pivots[slot]));
         const scalar inverse = inverse_of(pivots[slot]);
         if (holds_entry(team, slot))
-            UNROLL for (int k = 0; k < N; k++)
-                tile[rows->tags[slot] * PITCH + columns[k]] = multiply(rows->entries[slot][k], inverse);
+            FOR_UNROLLED(int k = 0; k < N; k++)
+                tile[rows->tags[slot] * PITCH + columns[k]] =
+                    multiply(rows->entries[slot][k], inverse);
     }
     return trouble;
 }
@@ -130,10 +133,10 @@ FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned 
 FUNCTION void factor(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned char *order)
 {
     // The short stage comes first, where a narrowing saves most.
-    UNROLL for (int stage = 0; stage < STAGES; stage++) {
+    FOR_UNROLLED(int stage = 0; stage < STAGES; stage++) {
         const int end = N - (STAGES - 1 - stage) * STAGE, first = stage ? end - STAGE : 0;
         const int width = N - first;
-        ROLLED for (int k = first; k < end; k++) {
+        FOR_ROLLED(int k = first; k < end; k++) {
             scalar pivot_row[N];
             const int row = fetch_pivot_row(team, rows, pivot_row, width);
             const Divisor divisor = divisor_of(pivot_row[0]);
@@ -143,25 +146,28 @@ FUNCTION void factor(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned 
                 rows->tags[slot] = row == i ? k : rows->tags[slot];
                 const bool retired = is_retired(rows->tags[slot]);
                 const scalar multiplier = retired ? from_real(0) : divided(entries[0], divisor);
-                if (holds_entry(team, slot)) tile[i * PITCH + k] = retired ? entries[0] : multiplier;
+                if (holds_entry(team, slot))
+                    tile[i * PITCH + k] = retired ? entries[0] : multiplier;
                 eliminate(entries, multiplier, pivot_row, width);
             }
         }
     }
-    EACH_SLOT(slot) if (holds_entry(team, slot)) order[rows->tags[slot]] = entry_number(team, slot);
+    EACH_SLOT(slot)
+        if (holds_entry(team, slot)) order[rows->tags[slot]] = entry_number(team, slot);
 }
 
-FUNCTION void store_factors(const Job *job, Problem problem, const Team *team, const Factors *factors,
-                            LOCAL scalar *tiles)
+FUNCTION void store_factors(const Job *job, Problem problem, const Team *team,
+                            const Factors *factors, LOCAL scalar *tiles)
 {
     scalar entries[SLOTS][N];
-    EACH_SLOT(slot) UNROLL for (int j = 0; j < N; j++)
-        entries[slot][j] = factors->tile[factors->start[slot] + j];
+    EACH_SLOT(slot)
+        FOR_UNROLLED(int j = 0; j < N; j++)
+            entries[slot][j] = factors->tile[factors->start[slot] + j];
     TEAM_BARRIER();
     EACH_SLOT(slot) {
         if (!holds_entry(team, slot)) continue;
         const int i = entry_number(team, slot);
-        UNROLL for (int j = 0; j < N; j++) factors->tile[i * PITCH + j] = entries[slot][j];
+        FOR_UNROLLED(int j = 0; j < N; j++) factors->tile[i * PITCH + j] = entries[slot][j];
         if (problem.wanted) job->order[problem.matrix * N + i] = factors->source[slot];
     }
     BARRIER();
@@ -203,10 +209,11 @@ TEAM_KERNEL by_rows(JOB_PARAMETERS)
     trouble = team_max(&team, trouble);
     TEAM_BARRIER();
     const real inverse_norm = team_largest(&team, column_norm(&team, tile));
-    if (problem.wanted && team.lane == 0) report(&job, problem.number, trouble, norm * inverse_norm);
+    if (problem.wanted && team.lane == 0)
+        report(&job, problem.number, trouble, norm * inverse_norm);
     TEAM_BARRIER();
     if (trouble >= SINGULAR)
-        ROLLED for (int i = team.lane; i < N * PITCH; i += TEAM) tile[i] = no_answer();
+        FOR_ROLLED(int i = team.lane; i < N * PITCH; i += TEAM) tile[i] = no_answer();
     BARRIER();
     write_packed(&job, tiles);
 #else
@@ -221,8 +228,9 @@ TEAM_KERNEL by_rows(JOB_PARAMETERS)
         const int i = nearest_entry(&team, slot);
         factors.start[slot] = row_start(&factors, i);
         factors.diagonal[slot] = tile[factors.start[slot] + i];
-        factors.source[slot] =
-            OPERATION == SUBSTITUTE ? job.order[problem.matrix * job.order_step + i] : factors.order[i];
+        factors.source[slot] = OPERATION == SUBSTITUTE
+                                   ? job.order[problem.matrix * job.order_step + i]
+                                   : factors.order[i];
     }
     conclude(&job, problem, &team, &factors, trouble, norm);
     if (OPERATION == FACTOR) store_factors(&job, problem, &team, &factors, tiles);

@@ -34,9 +34,9 @@ FUNCTION scalar mantissa(scalar value, int *exponents)
 }
 
 KERNEL slogdet(ARRAY(const scalar, lu), index_t lu_step, index_t diagonal_step,
-               ARRAY(const int, order), index_t order_step,
-               ARRAY(const signed char, status), index_t status_step,
-               ARRAY(scalar, sign), ARRAY(real, logarithm), index_t count, index_t n)
+               ARRAY(const int, order), index_t order_step, ARRAY(const signed char, status),
+               index_t status_step, ARRAY(scalar, sign), ARRAY(real, logarithm), index_t count,
+               index_t n)
 {
     const index_t matrix = global_id(0);
     if (matrix >= count) return;
@@ -48,7 +48,8 @@ KERNEL slogdet(ARRAY(const scalar, lu), index_t lu_step, index_t diagonal_step,
     // Bit r is set while an odd number of the rows so far have had numbers above r.
     u64 odd_low = 0, odd_high = 0, inversions = 0;
     for (index_t i = 0; i < n; i++) {
-        product = mantissa(multiply(product, mantissa(lu[i * diagonal_step], &exponents)), &exponents);
+        product =
+            mantissa(multiply(product, mantissa(lu[i * diagonal_step], &exponents)), &exponents);
         const int row = order[i];
         const u64 below = ((u64)1 << row % 64) - 1;
         inversions += (row < 64 ? odd_low : odd_high) >> row % 64;

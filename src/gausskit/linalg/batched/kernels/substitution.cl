@@ -22,14 +22,14 @@ FUNCTION void spread(Team *team, const Factors *factors, const scalar *inverses,
 {
     const bool forward = upper == transposed;
     scalar known[CARRIED];
-    UNROLL for (int c = first; c < CARRIED; c++)
+    FOR_UNROLLED(int c = first; c < CARRIED; c++)
         known[c - first] = upper ? multiply(x[slot][c], inverses[slot]) : x[slot][c];
     team_broadcast(team, known, CARRIED - first, owner);
 
     EACH_BETWEEN(other, forward ? slot : 0, forward ? SLOTS : slot + 1, SLOTS) {
         const scalar entry = line_entry(team, factors, other, slot * TEAM + owner, transposed);
         const bool open = other != slot || (forward ? team->lane > owner : team->lane < owner);
-        UNROLL for (int c = first; c < CARRIED; c++)
+        FOR_UNROLLED(int c = first; c < CARRIED; c++)
             if (open) x[other][c] = minus_product(x[other][c], entry, known[c - first]);
     }
 }
@@ -43,10 +43,11 @@ FUNCTION void sweep(Team *team, Factors *factors, const scalar *inverses, scalar
         const int slot = forward ? stage : SLOTS - 1 - stage;
         const int owners = min(TEAM, N - slot * TEAM);
         const int panels = CEILING(owners, PANEL);
-        ROLLED for (int done = 0; done < panels; done++) {
+        FOR_ROLLED(int done = 0; done < panels; done++) {
             const int panel = forward ? done : panels - 1 - done;
             if (!open_panel(factors, slot, slot * (TEAM / PANEL) + panel, transposed)) continue;
-            UNROLL_BY(STEPS) for (int step = 0; step < PANEL; step++) {
+            UNROLL_BY(STEPS) for (int step = 0; step < PANEL; step++)
+            {
                 const int owner = panel * PANEL + (forward ? step : PANEL - 1 - step);
                 if (owners % PANEL == 0 || owner < owners)
                     spread(team, factors, inverses, x, first, upper, transposed, slot, owner);
@@ -55,7 +56,7 @@ FUNCTION void sweep(Team *team, Factors *factors, const scalar *inverses, scalar
     }
     if (upper)
         EACH_SLOT(slot)
-            UNROLL for (int c = first; c < CARRIED; c++)
+            FOR_UNROLLED(int c = first; c < CARRIED; c++)
                 x[slot][c] = multiply(x[slot][c], inverses[slot]);
 }
 #endif
@@ -94,19 +95,24 @@ FUNCTION void conclude(const Job *job, Problem problem, Team *team, Factors *fac
         EACH_SLOT(slot) {
             const GLOBAL scalar *row =
                 job->b + problem.matrix * job->b_step + factors->source[slot] * job->b_down;
-            UNROLL for (int c = 0; c < COLUMNS; c++) {
-                const index_t side = COLUMNS == 1 ? 0 : pass_start + c * job->shares + problem.share;
-                x[slot][c] = COLUMNS == 1 || side < job->sides ? row[side * job->b_across] : from_real(0);
+            FOR_UNROLLED(int c = 0; c < COLUMNS; c++) {
+                const index_t side =
+                    COLUMNS == 1 ? 0 : pass_start + c * job->shares + problem.share;
+                x[slot][c] =
+                    COLUMNS == 1 || side < job->sides ? row[side * job->b_across] : from_real(0);
                 if (!is_finite(x[slot][c])) trouble = NOT_FINITE;
             }
-            if (ESTIMATE) x[slot][CARRIED - 1] = from_real(sqrt(norm) * probe_entry(entry_number(team, slot)));
+            if (ESTIMATE)
+                x[slot][CARRIED - 1] =
+                    from_real(sqrt(norm) * probe_entry(entry_number(team, slot)));
         }
         sweep(team, factors, inverses, x, 0, LOWER, false);
         sweep(team, factors, inverses, x, 0, UPPER, false);
         EACH_SLOT(slot) {
             if (!holds_entry(team, slot)) continue;
-            UNROLL for (int c = 0; c < COLUMNS; c++) {
-                const index_t side = COLUMNS == 1 ? 0 : pass_start + c * job->shares + problem.share;
+            FOR_UNROLLED(int c = 0; c < COLUMNS; c++) {
+                const index_t side =
+                    COLUMNS == 1 ? 0 : pass_start + c * job->shares + problem.share;
                 if (!is_finite(x[slot][c])) trouble = max(trouble, OVERFLOWED);
                 if (problem.wanted && side < job->sides)
                     answer_row(job, problem, team, slot)[side] = x[slot][c];
@@ -139,8 +145,8 @@ FUNCTION void conclude(const Job *job, Problem problem, Team *team, Factors *fac
 #endif
 
     if (HAS_RIGHT_SIDES && trouble >= SINGULAR && problem.wanted)
-        ROLLED for (int slot = 0; slot < SLOTS; slot++)
+        FOR_ROLLED(int slot = 0; slot < SLOTS; slot++)
             if (holds_entry(team, slot))
-                ROLLED for (index_t side = problem.share; side < job->sides; side += job->shares)
+                FOR_ROLLED(index_t side = problem.share; side < job->sides; side += job->shares)
                     answer_row(job, problem, team, slot)[side] = no_answer();
 }

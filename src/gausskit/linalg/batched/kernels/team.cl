@@ -9,7 +9,7 @@
 #define CEILING(x, step) (((x) + (step) - 1) / (step))
 #define ROUND_UP(x, step) (CEILING(x, step) * (step))
 #define SLOTS CEILING(N, TEAM)
-#define EACH_SLOT(slot) UNROLL for (int slot = 0; slot < SLOTS; slot++)
+#define EACH_SLOT(slot) FOR_UNROLLED(int slot = 0; slot < SLOTS; slot++)
 
 #if RESIDENT
 #define TEAM_KERNEL RESIDENT_KERNEL(RESIDENT)
@@ -21,7 +21,8 @@
 // Lanes beyond N hold no entries, so a maximum can do without them.
 #define VOTERS (TEAM < N ? TEAM : N)
 // An odd number of packets keeps neighbouring teams in different banks.
-#define MAILBOX_HALF ((CEILING(LONGEST_MESSAGE > VOTERS ? LONGEST_MESSAGE : VOTERS, PACKET) | 1) * PACKET)
+#define MAILBOX_HALF \
+    ((CEILING(LONGEST_MESSAGE > VOTERS ? LONGEST_MESSAGE : VOTERS, PACKET) | 1) * PACKET)
 #define MAILBOXES (USES_MAILBOX ? 2 * TEAMS * MAILBOX_HALF : 1)
 
 // Orders a team's use of local memory that is its own.
@@ -72,8 +73,9 @@ FUNCTION LOCAL scalar *next_mailbox(Team *team)
 
 // A loop over [from, to) within [0, bound). Its ends become constants only when an enclosing loop
 // is unrolled, and some compilers have given up on an array in registers by then.
-#define EACH_BETWEEN(i, from, to, bound) \
-    UNROLL for (int i = 0; i < (bound); i++) if ((from) <= i && i < (to))
+#define EACH_BETWEEN(i, from, to, bound)      \
+    FOR_UNROLLED(int i = 0; i < (bound); i++) \
+        if ((from) <= i && i < (to))
 
 // Give every lane the `count` values of the lane `owner`.
 FUNCTION void team_broadcast(Team *team, scalar *values, const int count, int owner)
@@ -89,20 +91,21 @@ FUNCTION void team_broadcast(Team *team, scalar *values, const int count, int ow
     EACH_BETWEEN(i, 0, count / PACKET, LONGEST_MESSAGE) unpack(values + i * PACKET, packets[i]);
     EACH_BETWEEN(i, count - count % PACKET, count, LONGEST_MESSAGE) values[i] = mailbox[i];
 #elif TEAM > 1
-    EACH_BETWEEN(i, 0, count, LONGEST_MESSAGE) values[i] = lane_scalar(values[i], team->first + owner);
+    EACH_BETWEEN(i, 0, count, LONGEST_MESSAGE)
+        values[i] = lane_scalar(values[i], team->first + owner);
 #endif
 }
 
 #if USES_MAILBOX
-#define TEAM_MAXIMUM(type, larger, shuffle)                                   \
-    LOCAL type *votes = (LOCAL type *)next_mailbox(team);                     \
-    if (team->lane < VOTERS) votes[team->lane] = value;                       \
-    BARRIER();                                                                \
-    UNROLL for (int i = 0; i < VOTERS; i++) value = larger(value, votes[i])
+#define TEAM_MAXIMUM(type, larger, shuffle)               \
+    LOCAL type *votes = (LOCAL type *)next_mailbox(team); \
+    if (team->lane < VOTERS) votes[team->lane] = value;   \
+    BARRIER();                                            \
+    FOR_UNROLLED(int i = 0; i < VOTERS; i++) value = larger(value, votes[i])
 #elif TEAM > 1
-#define TEAM_MAXIMUM(type, larger, shuffle)                                   \
-    UNROLL for (int distance = TEAM / 2; distance; distance /= 2)             \
-        value = larger(value, shuffle(value, (team->first + team->lane) ^ distance))
+#define TEAM_MAXIMUM(type, larger, shuffle)                        \
+    FOR_UNROLLED(int distance = TEAM / 2; distance; distance /= 2) \
+    value = larger(value, shuffle(value, (team->first + team->lane) ^ distance))
 #else
 #define TEAM_MAXIMUM(type, larger, shuffle)
 #endif

@@ -7,8 +7,8 @@
 // The group copies its elements in rounds of one for each work-item.
 #define ELEMENTS (TEAMS * N * N)
 #define ROUNDS CEILING(ELEMENTS, GROUP_X)
-#define EACH_OWN_ROUND(round, item) \
-    UNROLL for (int round = 0; round < ROUNDS; round++) \
+#define EACH_OWN_ROUND(round, item)                      \
+    FOR_UNROLLED(int round = 0; round < ROUNDS; round++) \
         if ((round + 1) * GROUP_X <= ELEMENTS || round * GROUP_X + item < ELEMENTS)
 
 // (start + item) / divisor. With a constant start, most rounds need no division or share one.
@@ -36,7 +36,7 @@ FUNCTION void read_packed(const Job *job, LOCAL scalar *tiles)
     const int item = (uint)local_id(0) % GROUP_X, count = element_count(job);
     const GLOBAL scalar *a = job->a + group_id(0) * ELEMENTS + item;
     if (count < ELEMENTS) {
-        ROLLED for (int start = 0; start + item < ELEMENTS; start += GROUP_X)
+        FOR_ROLLED(int start = 0; start + item < ELEMENTS; start += GROUP_X)
             tiles[tile_address(start, item)] = start + item < count ? a[start] : from_real(0);
         return;
     }
@@ -56,7 +56,7 @@ FUNCTION void write_packed(const Job *job, const LOCAL scalar *tiles)
     const int count = element_count(job);
     GLOBAL scalar *out = job->out + group_id(0) * ELEMENTS + item;
     if (count < ELEMENTS) {
-        ROLLED for (int start = 0; start + item < count; start += GROUP_X)
+        FOR_ROLLED(int start = 0; start + item < count; start += GROUP_X)
             out[start] = tiles[tile_address(start, item)];
         return;
     }
@@ -66,11 +66,11 @@ FUNCTION void write_packed(const Job *job, const LOCAL scalar *tiles)
 FUNCTION void read_strided(const Job *job, Problem problem, const Team *team, LOCAL scalar *tile)
 {
     const GLOBAL scalar *a = job->a + problem.matrix * job->a_step;
-    _Pragma("unroll 4") for (int i = 0; i < N; i++)
-        EACH_SLOT(slot) {
-            const int j = entry_number(team, slot);
-            if (holds_entry(team, slot)) tile[i * PITCH + j] = a[i * job->a_down + j * job->a_across];
-        }
+    _Pragma("unroll 4") for (int i = 0; i < N; i++) EACH_SLOT(slot)
+    {
+        const int j = entry_number(team, slot);
+        if (holds_entry(team, slot)) tile[i * PITCH + j] = a[i * job->a_down + j * job->a_across];
+    }
 }
 
 // The largest weight among this lane's columns.
@@ -79,7 +79,7 @@ FUNCTION real column_norm(const Team *team, const LOCAL scalar *tile)
     real largest = 0;
     EACH_SLOT(slot) {
         real sum = 0;
-        UNROLL for (int i = 0; i < N; i++)
+        FOR_UNROLLED(int i = 0; i < N; i++)
             sum = plus_weight(sum, tile[i * PITCH + nearest_entry(team, slot)]);
         largest = LARGER(largest, sum);
     }

@@ -10,14 +10,20 @@ typedef WIDE(float, WIDTH) reals;
 typedef WIDE(int, WIDTH) mask;
 #endif
 
-#define EACH_LANE(lane) UNROLL for (int lane = 0; lane < WIDTH; lane++)
+#define EACH_LANE(lane) FOR_UNROLLED(int lane = 0; lane < WIDTH; lane++)
 #define PARTS (1 + IS_COMPLEX)
 
 #if IS_COMPLEX
 
-typedef struct { reals re, im; } Number;
+typedef struct {
+    reals re, im;
+} Number;
 
-FUNCTION Number number(reals re, reals im) { const Number z = {re, im}; return z; }
+FUNCTION Number number(reals re, reals im)
+{
+    const Number z = {re, im};
+    return z;
+}
 FUNCTION Number real_number(reals x) { return number(x, 0); }
 FUNCTION Number scaled(Number a, reals x) { return number(a.re * x, a.im * x); }
 FUNCTION reals rough_size(Number a) { return fabs(a.re) + fabs(a.im); }
@@ -57,7 +63,8 @@ FUNCTION reals weight_of(Number a)
 FUNCTION Number conjugate_sign(Number a)
 {
     const reals weight = weight_of(a);
-    return either(weight >= REAL_TINY, scaled(number(a.re, -a.im), WEIGHT / weight), real_number(1));
+    return either(weight >= REAL_TINY, scaled(number(a.re, -a.im), WEIGHT / weight),
+                  real_number(1));
 }
 
 FUNCTION scalar lane_of(const GLOBAL Number *a, int lane)
@@ -88,17 +95,20 @@ FUNCTION Number inverse_of(Number a) { return 1 / a; }
 FUNCTION reals weight_of(Number a) { return fabs(a) * WEIGHT; }
 FUNCTION Number conjugate_sign(Number a) { return copysign((reals)1, a); }
 FUNCTION scalar lane_of(const GLOBAL Number *a, int lane) { return ((const GLOBAL real *)a)[lane]; }
-FUNCTION void set_lane(GLOBAL Number *a, int lane, scalar value) { ((GLOBAL real *)a)[lane] = value; }
+FUNCTION void set_lane(GLOBAL Number *a, int lane, scalar value)
+{
+    ((GLOBAL real *)a)[lane] = value;
+}
 
 #endif
 
 // Each round takes the lowest bit of an entry's place in its vector to the top of its vector's number.
 FUNCTION void transpose(reals *square)
 {
-    UNROLL for (int round = 1; round < WIDTH; round *= 2) {
+    FOR_UNROLLED(int round = 1; round < WIDTH; round *= 2) {
         reals before[WIDTH];
         EACH_LANE(i) before[i] = square[i];
-        UNROLL for (int i = 0; i < WIDTH / 2; i++) {
+        FOR_UNROLLED(int i = 0; i < WIDTH / 2; i++) {
             square[i] = (reals)(before[2 * i].even, before[2 * i + 1].even);
             square[i + WIDTH / 2] = (reals)(before[2 * i].odd, before[2 * i + 1].odd);
         }

@@ -21,12 +21,16 @@ FUNCTION uint address_in_block(const void *pointer, int block)
 {
     uint address;
     asm("mapa.shared::cluster.u32 %0, %1, %2;"
-        : "=r"(address) : "r"(shared_address(pointer)), "r"(block));
+        : "=r"(address)
+        : "r"(shared_address(pointer)), "r"(block));
     return address;
 }
 
 // The halves of a barrier for the cluster. It orders no memory, which would take microseconds.
-FUNCTION void arrive_at_cluster(void) { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+FUNCTION void arrive_at_cluster(void)
+{
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
 FUNCTION void await_cluster(void) { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 // Posts may be sent after the next await_cluster().
@@ -34,8 +38,9 @@ FUNCTION void open_post(Post *post)
 {
     if (local_id(0) <= ROWS_ARRIVAL)
         asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\n"
-                     "fence.mbarrier_init.release.cluster;"
-                     :: "r"(shared_address(&post->arrivals[local_id(0)])) : "memory");
+                     "fence.mbarrier_init.release.cluster;" ::"r"(
+                         shared_address(&post->arrivals[local_id(0)]))
+                     : "memory");
     arrive_at_cluster();
 }
 
@@ -43,16 +48,16 @@ FUNCTION void open_post(Post *post)
 FUNCTION void send_to_all(void *place, u64 *arrival, const void *message, int first, int end,
                           const int most)
 {
-    UNROLL for (int task = 0; task < CLUSTER * most; task += GROUP_X) {
-        const int block = (uint)local_id(0) % CLUSTER, piece = first + (uint)(task + local_id(0)) / CLUSTER;
+    FOR_UNROLLED(int task = 0; task < CLUSTER * most; task += GROUP_X) {
+        const int block = (uint)local_id(0) % CLUSTER,
+                  piece = first + (uint)(task + local_id(0)) / CLUSTER;
         if (piece >= end) break;
         const uint4 bits = ((const uint4 *)message)[piece];
         asm volatile(
             "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
-            " [%0], {%1, %2, %3, %4}, [%5];"
-            :: "r"(address_in_block((uint4 *)place + piece, block)),
-               "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w),
-               "r"(address_in_block(arrival, block))
+            " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address_in_block((uint4 *)place + piece, block)),
+            "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w),
+            "r"(address_in_block(arrival, block))
             : "memory");
     }
 }
@@ -61,14 +66,18 @@ FUNCTION void send_to_all(void *place, u64 *arrival, const void *message, int fi
 FUNCTION void receive(u64 *arrival, int pieces, int turn)
 {
     if (local_id(0) == GROUP_X - 1)
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                     :: "r"(shared_address(arrival)), "r"(pieces * (int)sizeof(uint4)) : "memory");
+        asm volatile(
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(arrival)),
+            "r"(pieces * (int)sizeof(uint4))
+            : "memory");
     uint arrived;
     do {
         asm volatile("{ .reg .pred p;\n"
                      "mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\n"
                      "selp.u32 %0, 1, 0, p; }"
-                     : "=r"(arrived) : "r"(shared_address(arrival)), "r"(turn % 2) : "memory");
+                     : "=r"(arrived)
+                     : "r"(shared_address(arrival)), "r"(turn % 2)
+                     : "memory");
     } while (!arrived);
 }
 
@@ -76,7 +85,8 @@ FUNCTION void receive(u64 *arrival, int pieces, int turn)
 FUNCTION const Offer *cluster_best(Post *post, const Offer *offer, const int c, uint *own_columns)
 {
     const int first = c / PACKET, end = sizeof(Offer) / sizeof(uint4), side = c % 2;
-    send_to_all(&post->inbox[side][blockIdx.x], &post->arrivals[side], offer, first, end, end - first);
+    send_to_all(&post->inbox[side][blockIdx.x], &post->arrivals[side], offer, first, end,
+                end - first);
     receive(&post->arrivals[side], CLUSTER * (end - first), c / 2);
 
     const int block = (uint)local_id(0) % CLUSTER;
@@ -91,7 +101,7 @@ FUNCTION PivotRows *gather_pivot_rows(Post *post, const PivotRows *own, uint own
 {
     u64 *arrival = &post->arrivals[ROWS_ARRIVAL];
     const int pieces = (WIDTH - done) / PACKET;
-    ROLLED for (; own_columns; own_columns &= own_columns - 1) {
+    FOR_ROLLED(; own_columns; own_columns &= own_columns - 1) {
         const int c = __ffs(own_columns) - 1;
         send_to_all(post->pivot_rows.rows[c], arrival, own->rows[c], 0, pieces, WIDTH / PACKET);
     }

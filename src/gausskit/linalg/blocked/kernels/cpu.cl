@@ -38,7 +38,7 @@ FUNCTION vector minus_multiple(vector sum, scalar factor, vector v)
 
 FUNCTION void swap_rows(GLOBAL scalar *one, GLOBAL scalar *other)
 {
-    UNROLL for (size_t v = 0; v < ROW_VECTORS; v++) {
+    FOR_UNROLLED(size_t v = 0; v < ROW_VECTORS; v++) {
         const vector held = load(v, (GLOBAL real *)one);
         store(load(v, (GLOBAL real *)other), v, (GLOBAL real *)one);
         store(held, v, (GLOBAL real *)other);

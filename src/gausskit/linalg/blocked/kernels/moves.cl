@@ -7,13 +7,15 @@
 #include "../../kernels/status.cl"
 #include "flags.cl"
 
-#define SHARE(rows, first, last)                                          \
+#define SHARE(rows, first, last)                                           \
     const index_t share_ = ((rows) + group_count(1) - 1) / group_count(1); \
     const index_t first = group_id(1) * share_, last = min(first + share_, (rows))
 
 // Loads for several rows are issued before their stores, to keep enough of them in flight.
 #define AHEAD (RUN == 1 ? 8 : 1)
-#define EACH_AHEAD(i, row, last) UNROLL for (int i = 0; i < AHEAD; i++) if (row + i < last)
+#define EACH_AHEAD(i, row, last)            \
+    FOR_UNROLLED(int i = 0; i < AHEAD; i++) \
+        if (row + i < last)
 
 FUNCTION void keep_sums(GLOBAL real *sums, const real *totals, index_t left, index_t columns)
 {
@@ -24,9 +26,8 @@ FUNCTION void keep_sums(GLOBAL real *sums, const real *totals, index_t left, ind
 // Copies `given` (rows x columns, any strides) into `work`, padding it with `diagonal` times the
 // identity. With `is_permuted`, row i goes to row position[i].
 KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t all_rows,
-            index_t all_columns,
-            ARRAY(const scalar, given), index_t given_stride, index_t row_step, index_t column_step,
-            index_t rows, index_t columns, index_t diagonal,
+            index_t all_columns, ARRAY(const scalar, given), index_t given_stride, index_t row_step,
+            index_t column_step, index_t rows, index_t columns, index_t diagonal,
             ARRAY(const int, position), index_t is_permuted, ARRAY(real, sums), ARRAY(uint, flags))
 {
     const index_t matrix = group_id(2), left = global_id(0) * RUN;
@@ -58,10 +59,10 @@ KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t all_rows
 
 // Copies the answer into packed `out`, or NaN where there is none. With `is_inverse`, column j
 // comes from column position[j], and the column sums are kept.
-KERNEL store(ARRAY(scalar, out), index_t rows, index_t columns,
-             ARRAY(const scalar, work), index_t pitch, index_t stride, index_t all_rows,
-             ARRAY(const int, position), index_t is_inverse, ARRAY(real, sums),
-             ARRAY(const signed char, status), index_t status_step, ARRAY(uint, flags))
+KERNEL store(ARRAY(scalar, out), index_t rows, index_t columns, ARRAY(const scalar, work),
+             index_t pitch, index_t stride, index_t all_rows, ARRAY(const int, position),
+             index_t is_inverse, ARRAY(real, sums), ARRAY(const signed char, status),
+             index_t status_step, ARRAY(uint, flags))
 {
     const index_t matrix = group_id(2), left = global_id(0) * RUN;
     const int run = min(columns - left, (index_t)RUN);
@@ -91,9 +92,9 @@ KERNEL store(ARRAY(scalar, out), index_t rows, index_t columns,
 
 // Copies a rectangle whose corner is on the diagonal, or with `upper_only` its upper triangle.
 // With `resets`, what was copied is replaced by the identity.
-KERNEL lift(ARRAY(scalar, to), index_t to_pitch, index_t to_stride,
-            ARRAY(scalar, from), index_t from_pitch, index_t from_stride,
-            index_t rows, index_t columns, index_t upper_only, index_t resets)
+KERNEL lift(ARRAY(scalar, to), index_t to_pitch, index_t to_stride, ARRAY(scalar, from),
+            index_t from_pitch, index_t from_stride, index_t rows, index_t columns,
+            index_t upper_only, index_t resets)
 {
     const index_t left = global_id(0) * RUN;
     const int run = min(columns - left, (index_t)RUN);

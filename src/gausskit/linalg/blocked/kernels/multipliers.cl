@@ -31,9 +31,9 @@ KERNEL find_multipliers(ARRAY(scalar, panel), index_t pitch, index_t stride, ind
         LOAD_PACKETS(values, LOCAL, upper + row * WIDTH, WIDTH);
     } else {
         LOAD_PACKETS(values, GLOBAL, panel, WIDTH);
-        UNROLL for (int j = 0; j < WIDTH; j++) {
+        FOR_UNROLLED(int j = 0; j < WIDTH; j++) {
             values[j] = multiply(scale(values[j], boosts[j]), inverses[j]);
-            UNROLL for (int c = 0; c < WIDTH; c++)
+            FOR_UNROLLED(int c = 0; c < WIDTH; c++)
                 if (c > j) values[c] = minus_product(values[c], values[j], upper[j * WIDTH + c]);
         }
     }

@@ -19,7 +19,9 @@
 #define TELLERS 16
 
 // The packets of a chunk, from the one that holds column c.
-#define EACH_PACKET_FROM(i, c) UNROLL for (int i = 0; i < CHUNK / PACKET; i++) if (i >= (c) / PACKET)
+#define EACH_PACKET_FROM(i, c)                       \
+    FOR_UNROLLED(int i = 0; i < CHUNK / PACKET; i++) \
+        if (i >= (c) / PACKET)
 
 typedef struct ALIGNED {
     scalar row[CHUNK];  // from the pivot's column on, with pivot_inverse() in place of the pivot
@@ -62,7 +64,7 @@ FUNCTION bool leads_team(LOCAL Offers *offers, uint key)
         offers->keys[1][item] = largest;
     }
     BARRIER();
-    UNROLL for (int i = 0; i < TELLERS; i++) largest = max(largest, offers->keys[1][i]);
+    FOR_UNROLLED(int i = 0; i < TELLERS; i++) largest = max(largest, offers->keys[1][i]);
     return largest == key;
 #endif
 }
@@ -80,6 +82,6 @@ FUNCTION const LOCAL Offer *best_offer(const LOCAL Offers *offers, const int c)
     BARRIER();
     if (TEAMS == 1) return offers->of_team[c % 2];
     uint key = 0;
-    UNROLL for (int team = 0; team < TEAMS; team++) key = max(key, offers->keys[c % 2][team]);
+    FOR_UNROLLED(int team = 0; team < TEAMS; team++) key = max(key, offers->keys[c % 2][team]);
     return &offers->of_team[c % 2][(~key & HOLDER_BITS) / TEAM];
 }

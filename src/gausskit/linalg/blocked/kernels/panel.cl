@@ -28,7 +28,7 @@
 #define CLUSTERED
 #endif
 
-#define EACH_ROW(r) UNROLL for (int r = 0; r < ROWS; r++)
+#define EACH_ROW(r) FOR_UNROLLED(int r = 0; r < ROWS; r++)
 
 typedef struct {
     scalar values[ROWS][WIDTH];
@@ -59,7 +59,7 @@ FUNCTION const LOCAL Offer *find_offer(LOCAL Offers *offers, const Rows *own, co
         LOCAL Offer *offer = own_offer(offers, key, c);
         EACH_ROW(r) {
             scalar row[CHUNK];
-            UNROLL for (int j = 0; j < CHUNK; j++) row[j] = j == c ? inverse : own->values[r][j];
+            FOR_UNROLLED(int j = 0; j < CHUNK; j++) row[j] = j == c ? inverse : own->values[r][j];
             if (ROWS == 1 || own->position[r] == position)
                 EACH_PACKET_FROM(i, c) ((LOCAL packet *)offer->row)[i] = pack(row + i * PACKET);
         }
@@ -80,20 +80,23 @@ FUNCTION void eliminate_in_chunk(Rows *own, const LOCAL Offer *pivot, const int 
     EACH_ROW(r) {
         const int position = own->position[r];
         if (position == from) own->pivot_of[r] = column;
-        if (!is_heat) own->position[r] = position == from ? column : position == column ? from : position;
+        if (!is_heat)
+            own->position[r] = position == from ? column : position == column ? from : position;
         // No branch, which would hold back the loads above.
         scalar *values = own->values[r];
         const bool is_open = own->pivot_of[r] == WIDTH;
-        const scalar multiplier = multiply(scale(is_open ? values[c] : from_real(0), boost), above[c]);
+        const scalar multiplier =
+            multiply(scale(is_open ? values[c] : from_real(0), boost), above[c]);
         values[c] = is_open ? multiplier : values[c];
-        UNROLL for (int j = 0; j < CHUNK; j++)
+        FOR_UNROLLED(int j = 0; j < CHUNK; j++)
             if (j > c) values[j] = minus_product(values[j], multiplier, above[j]);
     }
 }
 
 // The chunks of a rotated row that are not finished, from its chunk `from` on.
-#define EACH_LIVE_CHUNK(first, from, done) \
-    UNROLL for (int first = (from) * CHUNK; first < WIDTH; first += CHUNK) if (first < WIDTH - (done))
+#define EACH_LIVE_CHUNK(first, from, done)                                  \
+    FOR_UNROLLED(int first = (from) * CHUNK; first < WIDTH; first += CHUNK) \
+        if (first < WIDTH - (done))
 
 FUNCTION void share_pivot_rows(LOCAL PivotRows *shared, const Rows *own, int done)
 {
@@ -113,14 +116,14 @@ FUNCTION void solve_pivot_rows(LOCAL PivotRows *shared, int done)
     const int column = CHUNK + local_id(0);
     if (column < WIDTH - done) {
         scalar solved[CHUNK];
-        UNROLL for (int c = 0; c < CHUNK; c++) {
+        FOR_UNROLLED(int c = 0; c < CHUNK; c++) {
             scalar multipliers[CHUNK];
             LOAD_PACKETS(multipliers, LOCAL, shared->rows[c], CHUNK);
             solved[c] = shared->rows[c][column];
-            UNROLL for (int j = 0; j < CHUNK; j++)
+            FOR_UNROLLED(int j = 0; j < CHUNK; j++)
                 if (j < c) solved[c] = minus_product(solved[c], multipliers[j], solved[j]);
         }
-        UNROLL for (int c = 1; c < CHUNK; c++) shared->rows[c][column] = solved[c];
+        FOR_UNROLLED(int c = 1; c < CHUNK; c++) shared->rows[c][column] = solved[c];
     }
     BARRIER();
 }
@@ -132,34 +135,34 @@ FUNCTION void update_later_chunks(Rows *own, const LOCAL PivotRows *shared, int 
     bool has_work = false;
     EACH_ROW(r) {
         has_work |= own->pivot_of[r] > done;
-        UNROLL for (int c = 0; c < CHUNK; c++)
+        FOR_UNROLLED(int c = 0; c < CHUNK; c++)
             multipliers[r][c] = own->pivot_of[r] > done + c ? own->values[r][c] : from_real(0);
     }
     if (!has_work) return;
     EACH_LIVE_CHUNK(first, 1, done)
-        UNROLL for (int c = 0; c < CHUNK; c++) {
+        FOR_UNROLLED(int c = 0; c < CHUNK; c++) {
             scalar above[CHUNK];
             LOAD_PACKETS(above, LOCAL, shared->rows[c] + first, CHUNK);
-            UNROLL for (int j = 0; j < CHUNK; j++)
-                EACH_ROW(r) own->values[r][first + j] =
-                    minus_product(own->values[r][first + j], multipliers[r][c], above[j]);
+            FOR_UNROLLED(int j = 0; j < CHUNK; j++)
+                EACH_ROW(r)
+                    own->values[r][first + j] =
+                        minus_product(own->values[r][first + j], multipliers[r][c], above[j]);
         }
 }
 
 FUNCTION void rotate_chunks(scalar *values)
 {
     scalar finished[CHUNK];
-    UNROLL for (int j = 0; j < CHUNK; j++) finished[j] = values[j];
-    UNROLL for (int j = 0; j < WIDTH - CHUNK; j++) values[j] = values[j + CHUNK];
-    UNROLL for (int j = 0; j < CHUNK; j++) values[WIDTH - CHUNK + j] = finished[j];
+    FOR_UNROLLED(int j = 0; j < CHUNK; j++) finished[j] = values[j];
+    FOR_UNROLLED(int j = 0; j < WIDTH - CHUNK; j++) values[j] = values[j + CHUNK];
+    FOR_UNROLLED(int j = 0; j < CHUNK; j++) values[WIDTH - CHUNK + j] = finished[j];
 }
 
-KERNEL CLUSTERED factor_panel(
-    ARRAY(const scalar, panel), index_t pitch, index_t stride, index_t top, index_t entrants,
-    ARRAY(const int, nominees), index_t nominee_stride, index_t is_listed,
-    ARRAY(int, chosen), index_t chosen_stride,
-    ARRAY(scalar, out), index_t out_pitch, index_t out_stride, index_t out_rows,
-    ARRAY(uint, flags))
+KERNEL CLUSTERED factor_panel(ARRAY(const scalar, panel), index_t pitch, index_t stride,
+                              index_t top, index_t entrants, ARRAY(const int, nominees),
+                              index_t nominee_stride, index_t is_listed, ARRAY(int, chosen),
+                              index_t chosen_stride, ARRAY(scalar, out), index_t out_pitch,
+                              index_t out_stride, index_t out_rows, ARRAY(uint, flags))
 {
     SHARED Offers offers;
     SHARED PivotRows pivot_rows;
@@ -189,11 +192,11 @@ KERNEL CLUSTERED factor_panel(
 
     int own_choice = 0;
     bool met_zero = false;
-    ROLLED for (int done = 0; done < WIDTH; done += CHUNK) {
+    FOR_ROLLED(int done = 0; done < WIDTH; done += CHUNK) {
 #if CLUSTER > 1
         uint own_columns = 0;
 #endif
-        UNROLL for (int c = 0; c < CHUNK; c++) {
+        FOR_UNROLLED(int c = 0; c < CHUNK; c++) {
             const LOCAL Offer *pivot = find_offer(&offers, &own, c);
 #if CLUSTER > 1
             pivot = cluster_best(&post, pivot, c, &own_columns);
@@ -225,7 +228,8 @@ KERNEL CLUSTERED factor_panel(
     // Rows are stored over ones that other work-items loaded.
     GLOBAL_BARRIER();
 #endif
-    EACH_ROW(r) store_row(out, out_pitch, own.position[r] < out_rows ? own.position[r] : -1, own.values[r]);
+    EACH_ROW(r)
+        store_row(out, out_pitch, own.position[r] < out_rows ? own.position[r] : -1, own.values[r]);
 #if CLUSTER > 1
     await_cluster();
 #endif

@@ -31,7 +31,7 @@ KERNEL factor_panel(ARRAY(scalar, panel), index_t pitch, index_t stride, index_t
         scalar masked[WIDTH];
         for (index_t j = 0; j < WIDTH; j++) masked[j] = j > column ? pivot_row[j] : from_real(0);
         vector above[ROW_VECTORS];
-        UNROLL for (size_t v = 0; v < ROW_VECTORS; v++) above[v] = load(v, (real *)masked);
+        FOR_UNROLLED(size_t v = 0; v < ROW_VECTORS; v++) above[v] = load(v, (real *)masked);
 
         const index_t next = min(column + 1, (index_t)WIDTH - 1);
         real largest = -1;
@@ -41,7 +41,7 @@ KERNEL factor_panel(ARRAY(scalar, panel), index_t pitch, index_t stride, index_t
             const scalar multiplier = multiply(scale(values[column], boost), inverse);
             const real size =
                 rough_magnitude(minus_product(values[next], multiplier, masked[next]));
-            UNROLL for (size_t v = 0; v < ROW_VECTORS; v++)
+            FOR_UNROLLED(size_t v = 0; v < ROW_VECTORS; v++)
                 if ((v + 1) * VECTOR_REALS > next * PARTS)
                     store(minus_multiple(load(v, (GLOBAL real *)values), multiplier, above[v]), v,
                           (GLOBAL real *)values);

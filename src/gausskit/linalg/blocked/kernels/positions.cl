@@ -12,7 +12,7 @@ KERNEL find_positions(ARRAY(int, position), ARRAY(const int, pivots), index_t pi
     int at = row;
     // A row that the swaps have passed stays where it is.
     for (int done = 0; done <= at; done += BATCH)
-        UNROLL for (int step = 0; step < BATCH; step++) {
+        FOR_UNROLLED(int step = 0; step < BATCH; step++) {
             const int other = pivots[done + step];
             at = at == done + step ? other : at == other ? done + step : at;
         }

@@ -13,11 +13,9 @@
 #define FETCHES ((SLICE_PACKETS + GROUP_X - 1) / GROUP_X)
 #define IS_FETCHED(index) (SLICE_PACKETS % GROUP_X == 0 || (index) < SLICE_PACKETS)
 
-KERNEL subtract_product(
-    ARRAY(scalar, c), index_t c_pitch, index_t c_stride,
-    ARRAY(const scalar, a), index_t a_pitch, index_t a_stride,
-    ARRAY(const scalar, b), index_t b_pitch, index_t b_stride,
-    index_t rows, index_t columns, index_t inner)
+KERNEL subtract_product(ARRAY(scalar, c), index_t c_pitch, index_t c_stride, ARRAY(const scalar, a),
+                        index_t a_pitch, index_t a_stride, ARRAY(const scalar, b), index_t b_pitch,
+                        index_t b_stride, index_t rows, index_t columns, index_t inner)
 {
     SHARED scalar a_slice[2][DEPTH][TILE + PACKET] ALIGNED;
     SHARED scalar b_slice[2][DEPTH][TILE] ALIGNED;
@@ -33,7 +31,7 @@ KERNEL subtract_product(
     // Past an edge the last row or packet is fetched again, and its sums are dropped.
     const GLOBAL packet *a_next[FETCHES], *b_next[FETCHES];
     packet a_fetched[FETCHES], b_fetched[FETCHES];
-    UNROLL for (int f = 0; f < FETCHES; f++) {
+    FOR_UNROLLED(int f = 0; f < FETCHES; f++) {
         const int index = (item + f * GROUP_X) % SLICE_PACKETS;
         const index_t a_row = min(top + index / (DEPTH / PACKET), rows - 1);
         const index_t b_column = min(left + index % (TILE / PACKET) * PACKET, columns - PACKET);
@@ -44,53 +42,53 @@ KERNEL subtract_product(
     }
 
     scalar sums[EACH][EACH];
-    UNROLL for (int i = 0; i < EACH; i++)
-        UNROLL for (int j = 0; j < EACH; j++) sums[i][j] = from_real(0);
+    FOR_UNROLLED(int i = 0; i < EACH; i++)
+        FOR_UNROLLED(int j = 0; j < EACH; j++) sums[i][j] = from_real(0);
 
     int side = 0;
-    ROLLED for (int left_to_do = inner / DEPTH; left_to_do > 0; left_to_do--, side ^= 1) {
-        UNROLL for (int f = 0; f < FETCHES; f++) {
+    FOR_ROLLED(int left_to_do = inner / DEPTH; left_to_do > 0; left_to_do--, side ^= 1) {
+        FOR_UNROLLED(int f = 0; f < FETCHES; f++) {
             const int index = item + f * GROUP_X;
             if (!IS_FETCHED(index)) continue;
             scalar values[PACKET];
             unpack(values, a_fetched[f]);
-            UNROLL for (int j = 0; j < PACKET; j++)
+            FOR_UNROLLED(int j = 0; j < PACKET; j++)
                 a_slice[side][index % (DEPTH / PACKET) * PACKET + j][index / (DEPTH / PACKET)] =
                     values[j];
             ((LOCAL packet *)b_slice[side])[index] = b_fetched[f];
         }
         BARRIER();
         if (left_to_do > 1)
-            UNROLL for (int f = 0; f < FETCHES; f++) {
+            FOR_UNROLLED(int f = 0; f < FETCHES; f++) {
                 a_fetched[f] = *(a_next[f] += DEPTH / PACKET);
                 b_fetched[f] = *(b_next[f] += b_pitch * (DEPTH / PACKET));
             }
-        UNROLL for (int k = 0; k < DEPTH; k++) {
+        FOR_UNROLLED(int k = 0; k < DEPTH; k++) {
             scalar from_a[EACH], from_b[EACH];
-            UNROLL for (int p = 0; p < EACH / PACKET; p++) {
+            FOR_UNROLLED(int p = 0; p < EACH / PACKET; p++) {
                 unpack(from_a + p * PACKET,
                        ((const LOCAL packet *)a_slice[side][k])[p * SIDE + down]);
                 unpack(from_b + p * PACKET,
                        ((const LOCAL packet *)b_slice[side][k])[p * SIDE + across]);
             }
-            UNROLL for (int i = 0; i < EACH; i++)
-                UNROLL for (int j = 0; j < EACH; j++)
+            FOR_UNROLLED(int i = 0; i < EACH; i++)
+                FOR_UNROLLED(int j = 0; j < EACH; j++)
                     sums[i][j] = minus_product(sums[i][j], from_a[i], from_b[j]);
         }
     }
 
-    UNROLL for (int p = 0; p < EACH / PACKET; p++) {
+    FOR_UNROLLED(int p = 0; p < EACH / PACKET; p++) {
         const index_t column = left + (p * SIDE + across) * PACKET;
-        UNROLL for (int q = 0; q < EACH / PACKET; q++) {
+        FOR_UNROLLED(int q = 0; q < EACH / PACKET; q++) {
             const index_t row = top + (q * SIDE + down) * PACKET;
             if (row >= rows || column >= columns) continue;
             GLOBAL scalar *corner = c + row * c_pitch + column;
             // All loads come before any store, which the compiler could not otherwise reorder.
             scalar values[PACKET][PACKET];
-            UNROLL for (int i = 0; i < PACKET; i++)
+            FOR_UNROLLED(int i = 0; i < PACKET; i++)
                 unpack(values[i], *(const GLOBAL packet *)(corner + i * c_pitch));
-            UNROLL for (int i = 0; i < PACKET; i++) {
-                UNROLL for (int j = 0; j < PACKET; j++)
+            FOR_UNROLLED(int i = 0; i < PACKET; i++) {
+                FOR_UNROLLED(int j = 0; j < PACKET; j++)
                     values[i][j] = add(values[i][j], sums[q * PACKET + i][p * PACKET + j]);
                 *(GLOBAL packet *)(corner + i * c_pitch) = pack(values[i]);
             }

@@ -9,11 +9,9 @@
 
 #include "cpu.cl"
 
-KERNEL subtract_product(
-    ARRAY(scalar, c), index_t c_pitch, index_t c_stride,
-    ARRAY(const scalar, a), index_t a_pitch, index_t a_stride,
-    ARRAY(const scalar, b), index_t b_pitch, index_t b_stride,
-    index_t rows, index_t columns, index_t inner)
+KERNEL subtract_product(ARRAY(scalar, c), index_t c_pitch, index_t c_stride, ARRAY(const scalar, a),
+                        index_t a_pitch, index_t a_stride, ARRAY(const scalar, b), index_t b_pitch,
+                        index_t b_stride, index_t rows, index_t columns, index_t inner)
 {
     const index_t left = group_id(0) * (2 * VECTOR_REALS / PARTS), top = group_id(1) * BLOCK_ROWS;
     const index_t bottom = min(top + BLOCK_ROWS, rows);
@@ -25,7 +23,7 @@ KERNEL subtract_product(
     for (index_t done = 0; done < inner; done += DEPTH / PARTS) {
         const index_t depth = min(inner - done, (index_t)(DEPTH / PARTS));
         for (index_t k = 0; k < depth; k++)
-            UNROLL for (size_t v = 0; v < 2; v++) {
+            FOR_UNROLLED(size_t v = 0; v < 2; v++) {
                 strip[k * PARTS][v] = load(v, (const GLOBAL real *)(b + (done + k) * b_pitch));
 #if IS_COMPLEX
                 strip[k * PARTS + 1][v] = times_i(strip[k * PARTS][v]);
@@ -35,20 +33,20 @@ KERNEL subtract_product(
         for (index_t row = top; row < bottom; row += HEIGHT) {
             const GLOBAL real *factors = (const GLOBAL real *)(a + row * a_pitch + done);
             vector sums[HEIGHT][2];
-            UNROLL for (index_t i = 0; i < HEIGHT; i++) {
+            FOR_UNROLLED(index_t i = 0; i < HEIGHT; i++) {
                 sums[i][0] = sums[i][1] = 0;
                 prefetch((const GLOBAL real *)(c + (row + i) * c_pitch), 1);
                 prefetch((const GLOBAL real *)(c + (row + i) * c_pitch) + VECTOR_REALS, 1);
             }
             for (index_t k = 0; k < depth * PARTS; k++)
-                UNROLL for (index_t i = 0; i < HEIGHT; i++) {
+                FOR_UNROLLED(index_t i = 0; i < HEIGHT; i++) {
                     const vector factor = factors[i * a_pitch * PARTS + k];
                     sums[i][0] = fma(factor, strip[k][0], sums[i][0]);
                     sums[i][1] = fma(factor, strip[k][1], sums[i][1]);
                 }
-            UNROLL for (index_t i = 0; i < HEIGHT; i++) {
+            FOR_UNROLLED(index_t i = 0; i < HEIGHT; i++) {
                 GLOBAL real *stored = (GLOBAL real *)(c + (row + i) * c_pitch);
-                UNROLL for (size_t v = 0; v < 2; v++)
+                FOR_UNROLLED(size_t v = 0; v < 2; v++)
                     store(load(v, stored) - sums[i][v], v, stored);
             }
         }

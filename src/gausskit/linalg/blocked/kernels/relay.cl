@@ -36,14 +36,14 @@ FUNCTION void send_unknown(const Relay *relay, index_t row, scalar value)
 {
     Unknown unknown;
     unknown.value = value;
-    UNROLL for (int i = 0; i < WORDS; i++)
+    FOR_UNROLLED(int i = 0; i < WORDS; i++)
         relay->mail[row * WORDS + i] = (u64)relay->stamp << 32 | unknown.words[i];
 }
 
 // Starts a read, which may come too early.
 FUNCTION void look_at_mail(const Relay *relay, index_t row, u64 *seen)
 {
-    UNROLL for (int i = 0; i < WORDS; i++) seen[i] = relay->mail[row * WORDS + i];
+    FOR_UNROLLED(int i = 0; i < WORDS; i++) seen[i] = relay->mail[row * WORDS + i];
 }
 
 FUNCTION scalar await_unknown(const Relay *relay, index_t row, u64 *seen)
@@ -51,7 +51,7 @@ FUNCTION scalar await_unknown(const Relay *relay, index_t row, u64 *seen)
     while (true) {
         Unknown unknown;
         bool arrived = true;
-        UNROLL for (int i = 0; i < WORDS; i++) {
+        FOR_UNROLLED(int i = 0; i < WORDS; i++) {
             unknown.words[i] = (uint)seen[i];
             arrived &= (uint)(seen[i] >> 32) == relay->stamp;
         }

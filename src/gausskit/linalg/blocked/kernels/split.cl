@@ -18,10 +18,10 @@ KERNEL split(ARRAY(float, parts), ARRAY(const float, x), index_t pitch, index_t 
     x += is_b ? first_inner * pitch + first_outer : first_outer * pitch + first_inner;
     parts += parts_offset + (group_id(2) * outer + first_outer) * 3 * inner + first_inner + across;
 
-    UNROLL for (int step = 0; step < 32; step += GROUP_Y)
+    FOR_UNROLLED(int step = 0; step < 32; step += GROUP_Y)
         tile[step + local_id(1)][across] = x[(step + local_id(1)) * pitch + across];
     BARRIER();
-    UNROLL for (int step = 0; step < 32; step += GROUP_Y) {
+    FOR_UNROLLED(int step = 0; step < 32; step += GROUP_Y) {
         const int down = step + local_id(1);
         const float value = is_b ? tile[across][down] : tile[down][across];
         const float high = as_float((as_uint(value) + 0x1000u) & 0xffffe000u), low = value - high;

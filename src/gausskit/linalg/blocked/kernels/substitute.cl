@@ -32,14 +32,13 @@ FUNCTION void load_half_strip(scalar *values, const GLOBAL scalar *triangle, ind
     const index_t start =
         is_upper ? (rows - 1 - row) * pitch + (rows - HALF - first) : row * pitch + first;
     LOAD_PACKETS(stored, GLOBAL, triangle + start, HALF);
-    UNROLL for (int j = 0; j < HALF; j++) values[j] = is_upper ? stored[HALF - 1 - j] : stored[j];
+    FOR_UNROLLED(int j = 0; j < HALF; j++) values[j] = is_upper ? stored[HALF - 1 - j] : stored[j];
 }
 
-KERNEL substitute(
-    ARRAY(scalar, x), index_t pitch, index_t stride, index_t band, index_t columns,
-    ARRAY(const int, pivots), index_t pivot_stride, index_t top, index_t keep_from, index_t keep_to,
-    ARRAY(const scalar, triangle), index_t triangle_pitch, index_t triangle_stride,
-    index_t is_upper, index_t solve_from, index_t solve_to)
+KERNEL substitute(ARRAY(scalar, x), index_t pitch, index_t stride, index_t band, index_t columns,
+                  ARRAY(const int, pivots), index_t pivot_stride, index_t top, index_t keep_from,
+                  index_t keep_to, ARRAY(const scalar, triangle), index_t triangle_pitch,
+                  index_t triangle_stride, index_t is_upper, index_t solve_from, index_t solve_to)
 {
     SHARED scalar strip[HEIGHT][STRIP] ALIGNED;
     SHARED scalar solved[STRIP][COLUMNS];
@@ -69,8 +68,8 @@ KERNEL substitute(
     if (group_swaps && item % HEIGHT < rows) {
         const int forwards = item / HEIGHT;
         int at = item % HEIGHT;
-        ROLLED for (int done = 0; done < rows; done += STRIP)
-            UNROLL for (int step = 0; step < STRIP; step++) {
+        FOR_ROLLED(int done = 0; done < rows; done += STRIP)
+            FOR_UNROLLED(int step = 0; step < STRIP; step++) {
                 const int row = forwards ? done + step : rows - 1 - done - step;
                 const int other = partner[row];
                 at = at == row ? other : at == other ? row : at;
@@ -80,23 +79,23 @@ KERNEL substitute(
     BARRIER();
 
     scalar values[STRIP], leaving[STRIP];
-    UNROLL for (int i = 0; i < STRIP; i++) values[i] = leaving[i] = from_real(0);
+    FOR_UNROLLED(int i = 0; i < STRIP; i++) values[i] = leaving[i] = from_real(0);
     if (swaps || solves) {
         const LOCAL int *sources = rows_of[swaps ? ARRIVING : OWN] + team * STRIP;
-        UNROLL for (int i = 0; i < STRIP; i++) values[i] = AT(sources[i]);
+        FOR_UNROLLED(int i = 0; i < STRIP; i++) values[i] = AT(sources[i]);
     }
     if (swaps) {
-        UNROLL for (int i = 0; i < STRIP; i++) leaving[i] = AT(team * STRIP + i);
+        FOR_UNROLLED(int i = 0; i < STRIP; i++) leaving[i] = AT(team * STRIP + i);
     }
     GLOBAL_BARRIER();
     if (swaps) {
         int targets[STRIP];
-        UNROLL for (int i = 0; i < STRIP; i++) targets[i] = rows_of[LEAVING_TO][team * STRIP + i];
-        UNROLL for (int i = 0; i < STRIP; i++)
+        FOR_UNROLLED(int i = 0; i < STRIP; i++) targets[i] = rows_of[LEAVING_TO][team * STRIP + i];
+        FOR_UNROLLED(int i = 0; i < STRIP; i++)
             if (targets[i] >= rows) AT(targets[i]) = leaving[i];
     }
 
-    ROLLED for (int done = 0; done < (group_solves ? rows : 0); done += STRIP) {
+    FOR_ROLLED(int done = 0; done < (group_solves ? rows : 0); done += STRIP) {
         if (staged_row >= done && staged_row < rows) {
             STORE_PACKETS(LOCAL, &strip[staged_row][staged_column], staged, HALF);
             const int diagonal = staged_row - done;
@@ -108,25 +107,25 @@ KERNEL substitute(
         }
         BARRIER();
         if (solves && team * STRIP == done) {
-            UNROLL for (int i = 0; i < STRIP; i++) {
+            FOR_UNROLLED(int i = 0; i < STRIP; i++) {
                 scalar factors[STRIP];
                 LOAD_PACKETS(factors, LOCAL, strip[done + i], STRIP);
-                UNROLL for (int j = 0; j < STRIP; j++)
+                FOR_UNROLLED(int j = 0; j < STRIP; j++)
                     if (j < i) values[i] = minus_product(values[i], factors[j], values[j]);
                 if (is_upper) values[i] = multiply(values[i], factors[i]);
             }
-            UNROLL for (int i = 0; i < STRIP; i++) solved[i][lane] = values[i];
+            FOR_UNROLLED(int i = 0; i < STRIP; i++) solved[i][lane] = values[i];
         }
         BARRIER();
         if (solves && team * STRIP > done) {
             scalar above[STRIP];
-            UNROLL for (int j = 0; j < STRIP; j++) above[j] = solved[j][lane];
-            UNROLL for (int i = 0; i < STRIP; i++) {
+            FOR_UNROLLED(int j = 0; j < STRIP; j++) above[j] = solved[j][lane];
+            FOR_UNROLLED(int i = 0; i < STRIP; i++) {
                 scalar factors[STRIP];
                 LOAD_PACKETS(factors, LOCAL, strip[team * STRIP + i], STRIP);
                 // Summing apart from the running value rounds it once per strip, not once per term.
                 scalar sum = from_real(0);
-                UNROLL for (int j = 0; j < STRIP; j++)
+                FOR_UNROLLED(int j = 0; j < STRIP; j++)
                     sum = minus_product(sum, factors[j], above[j]);
                 values[i] = add(values[i], sum);
             }
@@ -135,6 +134,6 @@ KERNEL substitute(
     }
 
     if (swaps || solves) {
-        UNROLL for (int i = 0; i < STRIP; i++) AT(rows_of[OWN][team * STRIP + i]) = values[i];
+        FOR_UNROLLED(int i = 0; i < STRIP; i++) AT(rows_of[OWN][team * STRIP + i]) = values[i];
     }
 }

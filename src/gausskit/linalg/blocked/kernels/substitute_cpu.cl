@@ -5,11 +5,10 @@
 
 #include "cpu.cl"
 
-KERNEL substitute(
-    ARRAY(scalar, x), index_t pitch, index_t stride, index_t band, index_t columns,
-    ARRAY(const int, pivots), index_t pivot_stride, index_t top, index_t keep_from, index_t keep_to,
-    ARRAY(const scalar, triangle), index_t triangle_pitch, index_t triangle_stride,
-    index_t is_upper, index_t solve_from, index_t solve_to)
+KERNEL substitute(ARRAY(scalar, x), index_t pitch, index_t stride, index_t band, index_t columns,
+                  ARRAY(const int, pivots), index_t pivot_stride, index_t top, index_t keep_from,
+                  index_t keep_to, ARRAY(const scalar, triangle), index_t triangle_pitch,
+                  index_t triangle_stride, index_t is_upper, index_t solve_from, index_t solve_to)
 {
     const index_t first = group_id(0) * WIDTH;
     x += x_offset + group_id(2) * stride + first;
@@ -27,12 +26,12 @@ KERNEL substitute(
         const GLOBAL scalar *factors = triangle + row * triangle_pitch;
         GLOBAL real *stored = (GLOBAL real *)(x + row * pitch);
         vector sums[ROW_VECTORS];
-        UNROLL for (size_t v = 0; v < ROW_VECTORS; v++) sums[v] = 0;
+        FOR_UNROLLED(size_t v = 0; v < ROW_VECTORS; v++) sums[v] = 0;
         for (index_t j = is_upper ? row + 1 : 0; j < (is_upper ? band : row); j++)
-            UNROLL for (size_t v = 0; v < ROW_VECTORS; v++)
+            FOR_UNROLLED(size_t v = 0; v < ROW_VECTORS; v++)
                 sums[v] = minus_multiple(sums[v], factors[j], solved[j][v]);
         const scalar minus_inverse = is_upper ? -reciprocal(factors[row]) : from_real(-1);
-        UNROLL for (size_t v = 0; v < ROW_VECTORS; v++) {
+        FOR_UNROLLED(size_t v = 0; v < ROW_VECTORS; v++) {
             solved[row][v] = minus_multiple(0, minus_inverse, load(v, stored) + sums[v]);
             store(solved[row][v], v, stored);
         }

@@ -27,16 +27,16 @@ FUNCTION void load_run(scalar *run, const GLOBAL scalar *lu, index_t pitch, inde
 {
     if (is_backwards) first = size - RUN - first;
     if (is_adjoint) {
-        UNROLL for (int j = 0; j < RUN; j++)
+        FOR_UNROLLED(int j = 0; j < RUN; j++)
             run[j] = conjugate(lu[(first + j) * pitch + stored_row]);
     } else {
         LOAD_PACKETS(run, GLOBAL, lu + stored_row * pitch + first, RUN);
     }
 }
 
-KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
-             ARRAY(const scalar, lu), index_t pitch, index_t stride, index_t size,
-             index_t is_upper, index_t is_adjoint, index_t start CHAINS)
+KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride, ARRAY(const scalar, lu),
+             index_t pitch, index_t stride, index_t size, index_t is_upper, index_t is_adjoint,
+             index_t start CHAINS)
 {
     SHARED scalar known[SIDES][RING] ALIGNED;
     const int item = local_id(0);
@@ -59,13 +59,13 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
     scalar values[SIDES], run[RUN], next_run[RUN];
     const index_t end = is_solving ? min(start + GROUP_X, size) : start;
     load_run(next_run, lu, pitch, size, is_adjoint, is_backwards, stored_row, begin);
-    UNROLL for (int s = 0; s < SIDES; s++) values[s] = from_real(0);
+    FOR_UNROLLED(int s = 0; s < SIDES; s++) values[s] = from_real(0);
     if (row < size) {
-        UNROLL for (int s = 0; s < SIDES; s++) values[s] = x[stored_row * x_pitch + s];
+        FOR_UNROLLED(int s = 0; s < SIDES; s++) values[s] = x[stored_row * x_pitch + s];
     }
     if (start && !RELAYED) {
         const index_t solved_row = is_backwards ? size - 1 - begin - item : begin + item;
-        UNROLL for (int s = 0; s < SIDES; s++)
+        FOR_UNROLLED(int s = 0; s < SIDES; s++)
             known[s][(uint)(begin + item) % RING] = x[solved_row * x_pitch + s];
     }
     scalar inverse = from_real(1);
@@ -74,9 +74,9 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
         if (is_adjoint) inverse = conjugate(inverse);
     }
 
-    ROLLED for (index_t first = begin; first < end; first += RUN) {
+    FOR_ROLLED(index_t first = begin; first < end; first += RUN) {
         // Reversed here and not on loading, which would wait for the loads.
-        UNROLL for (int j = 0; j < RUN; j++)
+        FOR_UNROLLED(int j = 0; j < RUN; j++)
             run[j] = is_backwards ? next_run[RUN - 1 - j] : next_run[j];
         if (first + RUN < end && first + RUN <= row)
             load_run(next_run, lu, pitch, size, is_adjoint, is_backwards, stored_row, first + RUN);
@@ -92,12 +92,13 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
         // The warp that holds the run also takes it out of its later rows.
         const bool takes_part = (uint)(place + slot % LANES) < LANES;
         if (takes_part) {
-            UNROLL for (int j = 0; j < RUN; j++)
-                UNROLL for (int s = 0; s < SIDES; s++) {
-                    const scalar answer = lane_scalar(multiply(values[s], inverse), slot % LANES + j);
+            FOR_UNROLLED(int j = 0; j < RUN; j++)
+                FOR_UNROLLED(int s = 0; s < SIDES; s++) {
+                    const scalar answer =
+                        lane_scalar(multiply(values[s], inverse), slot % LANES + j);
                     if (place > j) values[s] = minus_product(values[s], run[j], answer);
                 }
-            UNROLL for (int s = 0; s < SIDES; s++)
+            FOR_UNROLLED(int s = 0; s < SIDES; s++)
                 if (holds_run) known[s][slot + place] = values[s] = multiply(values[s], inverse);
 #if RELAYED
             if (holds_run) send_unknown(&relay, row, values[0]);
@@ -105,13 +106,13 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
         }
 #else
         const bool takes_part = holds_run;
-        ROLLED for (int j = 0; j < (first >= start ? RUN : 0); j++) {
+        FOR_ROLLED(int j = 0; j < (first >= start ? RUN : 0); j++) {
             if (place == j)
                 for (int s = 0; s < SIDES; s++)
                     known[s][slot + j] = values[s] = multiply(values[s], inverse);
             BARRIER();
             scalar factor = run[0];
-            UNROLL for (int other = 1; other < RUN; other++)
+            FOR_UNROLLED(int other = 1; other < RUN; other++)
                 factor = other == j ? run[other] : factor;
             if (holds_run && place > j)
                 for (int s = 0; s < SIDES; s++)
@@ -120,18 +121,18 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
 #endif
         BARRIER();
         if (place >= RUN && !takes_part) {
-            UNROLL for (int s = 0; s < SIDES; s++) {
+            FOR_UNROLLED(int s = 0; s < SIDES; s++) {
                 // Several sums, since each addition waits for the one before.
                 scalar answers[RUN], sums[4];
                 sums[0] = sums[1] = sums[2] = sums[3] = from_real(0);
                 LOAD_PACKETS(answers, LOCAL, known[s] + slot, RUN);
-                UNROLL for (int j = 0; j < RUN; j++)
+                FOR_UNROLLED(int j = 0; j < RUN; j++)
                     sums[j % 4] = minus_product(sums[j % 4], run[j], answers[j]);
                 values[s] = add(values[s], add(add(sums[0], sums[1]), add(sums[2], sums[3])));
             }
         }
     }
     if (row < size) {
-        UNROLL for (int s = 0; s < SIDES; s++) x[stored_row * x_pitch + s] = values[s];
+        FOR_UNROLLED(int s = 0; s < SIDES; s++) x[stored_row * x_pitch + s] = values[s];
     }
 }

@@ -5,9 +5,9 @@
 
 #include "cpu.cl"
 
-KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
-             ARRAY(const scalar, lu), index_t pitch, index_t stride, index_t size,
-             index_t is_upper, index_t is_adjoint, index_t start)
+KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride, ARRAY(const scalar, lu),
+             index_t pitch, index_t stride, index_t size, index_t is_upper, index_t is_adjoint,
+             index_t start)
 {
     x += x_offset + group_id(2) * x_stride + group_id(1) * SIDES;
     lu += lu_offset + group_id(2) * stride;
@@ -23,18 +23,18 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride,
             const GLOBAL scalar *factor =
                 lu + row * row_step + (is_backwards ? size - 1 - done : done) * column_step;
             scalar sums[SIDES];
-            UNROLL for (int s = 0; s < SIDES; s++) sums[s] = from_real(0);
+            FOR_UNROLLED(int s = 0; s < SIDES; s++) sums[s] = from_real(0);
             for (index_t j = 0; j < terms; j++, factor += direction)
-                UNROLL for (int s = 0; s < SIDES; s++)
+                FOR_UNROLLED(int s = 0; s < SIDES; s++)
                     sums[s] = minus_product(sums[s], is_adjoint ? conjugate(*factor) : *factor,
                                             known[j][s]);
-            UNROLL for (int s = 0; s < SIDES; s++) sums[s] = add(sums[s], x[row * x_pitch + s]);
+            FOR_UNROLLED(int s = 0; s < SIDES; s++) sums[s] = add(sums[s], x[row * x_pitch + s]);
             if (terms < WIDTH) {
                 const scalar inverse = reciprocal(is_adjoint ? conjugate(*factor) : *factor);
-                UNROLL for (int s = 0; s < SIDES; s++)
+                FOR_UNROLLED(int s = 0; s < SIDES; s++)
                     known[terms][s] = sums[s] = is_upper ? multiply(sums[s], inverse) : sums[s];
             }
-            UNROLL for (int s = 0; s < SIDES; s++) x[row * x_pitch + s] = sums[s];
+            FOR_UNROLLED(int s = 0; s < SIDES; s++) x[row * x_pitch + s] = sums[s];
         }
     }
 }

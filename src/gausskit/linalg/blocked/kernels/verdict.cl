@@ -19,7 +19,7 @@ FUNCTION real larger(real a, real b) { return a > b || isnan(a) ? a : b; }
 
 FUNCTION real over_lanes(real value, bool is_sum, const int lanes)
 {
-    UNROLL for (int distance = 1; distance < lanes; distance *= 2) {
+    FOR_UNROLLED(int distance = 1; distance < lanes; distance *= 2) {
         const real other = lane_real(value, local_id(0) % LANES ^ distance);
         value = is_sum ? value + other : larger(value, other);
     }
@@ -43,7 +43,7 @@ FUNCTION real over_group(real value, bool is_sum, LOCAL real *slots)
     const int item = local_id(0);
     BARRIER();
     slots[item] = value;
-    ROLLED for (int width = GROUP_X / 2; width; width /= 2) {
+    FOR_ROLLED(int width = GROUP_X / 2; width; width /= 2) {
         BARRIER();
         if (item < width) {
             const real other = slots[item + width];
@@ -61,8 +61,8 @@ FUNCTION real one_norm(const GLOBAL real *sums, index_t shares, index_t n, LOCAL
     real norm = 0;
     for (index_t column = local_id(0); column < n; column += GROUP_X) {
         real total = 0;
-        _Pragma("unroll 8") for (index_t share = 0; share < shares; share++)
-            total += sums[share * n + column];
+        _Pragma("unroll 8") for (index_t share = 0; share < shares; share++) total +=
+            sums[share * n + column];
         norm = larger(norm, total);
     }
     return over_group(norm, false, slots);
@@ -95,7 +95,8 @@ KERNEL plant_probes(ARRAY(scalar, x), index_t pitch, index_t stride, index_t siz
     x += x_offset + group_id(0) * stride;
     for (index_t row = local_id(0); row < size; row += GROUP_X) {
         scalar values[PROBES];
-        UNROLL for (int which = 0; which < PROBES; which++) values[which] = from_real(probe(which, row, n));
+        FOR_UNROLLED(int which = 0; which < PROBES; which++)
+            values[which] = from_real(probe(which, row, n));
         STORE_PACKETS(GLOBAL, x + row * pitch, values, PROBES);
     }
 }
@@ -106,11 +107,11 @@ KERNEL turn_probes(ARRAY(scalar, x), index_t pitch, index_t stride, index_t n, A
     SHARED real slots[GROUP_X];
     x += x_offset + group_id(0) * stride;
     real solved[PROBES], planted[PROBES], best = 0;
-    UNROLL for (int which = 0; which < PROBES; which++) solved[which] = planted[which] = 0;
+    FOR_UNROLLED(int which = 0; which < PROBES; which++) solved[which] = planted[which] = 0;
     for (index_t row = local_id(0); row < n; row += GROUP_X) {
         scalar values[PROBES];
         LOAD_PACKETS(values, GLOBAL, x + row * pitch, PROBES);
-        UNROLL for (int which = 0; which < PROBES; which++) {
+        FOR_UNROLLED(int which = 0; which < PROBES; which++) {
             // Both sums are taken as means, so that they overflow only if the bound does.
             solved[which] += magnitude(values[which]) / n;
             planted[which] += fabs(probe(which, row, n)) / n;
@@ -118,7 +119,7 @@ KERNEL turn_probes(ARRAY(scalar, x), index_t pitch, index_t stride, index_t n, A
         }
         STORE_PACKETS(GLOBAL, x + row * pitch, values, PROBES);
     }
-    UNROLL for (int which = 0; which < PROBES; which++) {
+    FOR_UNROLLED(int which = 0; which < PROBES; which++) {
         const real growth = over_group(solved[which], true, slots);
         best = larger(best, growth / over_group(planted[which], true, slots));
     }
@@ -130,17 +131,17 @@ KERNEL find_status(ARRAY(signed char, status), ARRAY(const uint, flags))
 {
     const uint found = flags[flags_offset + group_id(0)];
     if (local_id(0) == 0)
-        status[status_offset + group_id(0)] =
-            found & BAD_INPUT ? NOT_FINITE : found & ZERO_PIVOT ? SINGULAR : OK;
+        status[status_offset + group_id(0)] = found & BAD_INPUT    ? NOT_FINITE
+                                              : found & ZERO_PIVOT ? SINGULAR
+                                                                   : OK;
 }
 
 // The inverse's norm comes from its column sums if `is_inverse`, else from the probes if
 // `is_probed`. The flags are cleared.
 KERNEL judge(ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary),
              ARRAY(uint, flags), index_t n, index_t shares, ARRAY(const real, sums),
-             index_t is_inverse, ARRAY(const real, inverse_sums),
-             index_t is_probed, ARRAY(const scalar, x), index_t pitch, index_t stride,
-             ARRAY(const real, bound))
+             index_t is_inverse, ARRAY(const real, inverse_sums), index_t is_probed,
+             ARRAY(const scalar, x), index_t pitch, index_t stride, ARRAY(const real, bound))
 {
     SHARED real slots[GROUP_X];
     const index_t matrix = group_id(0), first_sum = matrix * shares * n;
@@ -153,7 +154,7 @@ KERNEL judge(ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary
         for (index_t row = local_id(0); row < n; row += GROUP_X) {
             scalar values[PROBES];
             LOAD_PACKETS(values, GLOBAL, x + row * pitch, PROBES);
-            UNROLL for (int which = 0; which < PROBES; which++)
+            FOR_UNROLLED(int which = 0; which < PROBES; which++)
                 inverse_norm = larger(inverse_norm, magnitude(values[which]));
         }
     }
@@ -174,10 +175,9 @@ KERNEL judge(ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary
 }
 
 // Mantissas and exponents are multiplied apart, so that the logarithm is rounded only a few times.
-KERNEL find_determinant(ARRAY(scalar, sign), ARRAY(real, logarithm),
-                        ARRAY(const scalar, lu), index_t pitch, index_t stride, index_t n,
-                        ARRAY(const int, pivots), index_t pivot_stride,
-                        ARRAY(const signed char, status), index_t status_step)
+KERNEL find_determinant(ARRAY(scalar, sign), ARRAY(real, logarithm), ARRAY(const scalar, lu),
+                        index_t pitch, index_t stride, index_t n, ARRAY(const int, pivots),
+                        index_t pivot_stride, ARRAY(const signed char, status), index_t status_step)
 {
     SHARED real slots[GROUP_X];
     SHARED scalar directions[GROUP_X];

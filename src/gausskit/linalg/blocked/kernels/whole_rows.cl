@@ -10,7 +10,7 @@
 FUNCTION void trade_packets(scalar *values)
 {
     const int lane = local_id(0) % LANES;
-    UNROLL for (int j = 0; j < PACKET; j++) {
+    FOR_UNROLLED(int j = 0; j < PACKET; j++) {
         const scalar first = values[j], second = values[PACKET + j];
         const scalar received = lane_scalar(lane % 2 ? first : second, lane ^ 1);
         values[j] = lane % 2 ? received : first;
@@ -21,24 +21,27 @@ FUNCTION void trade_packets(scalar *values)
 FUNCTION void load_row(scalar *values, const GLOBAL scalar *matrix, index_t pitch, int row)
 {
     const int lane = local_id(0) % LANES;
-    UNROLL for (int owner = 0; owner < 2; owner++) {
+    FOR_UNROLLED(int owner = 0; owner < 2; owner++) {
         const int owners_row = lane_bits(row, (lane & ~1) + owner);
-        const GLOBAL packet *packets = (const GLOBAL packet *)(matrix + owners_row * pitch) + lane % 2;
-        UNROLL for (int i = 0; i < WIDTH / PACKET; i += 2) unpack(values + (i + owner) * PACKET, packets[i]);
+        const GLOBAL packet *packets =
+            (const GLOBAL packet *)(matrix + owners_row * pitch) + lane % 2;
+        FOR_UNROLLED(int i = 0; i < WIDTH / PACKET; i += 2)
+            unpack(values + (i + owner) * PACKET, packets[i]);
     }
-    UNROLL for (int j = 0; j < WIDTH; j += 2 * PACKET) trade_packets(values + j);
+    FOR_UNROLLED(int j = 0; j < WIDTH; j += 2 * PACKET) trade_packets(values + j);
 }
 
 // Leaves `values` in disorder.
 FUNCTION void store_row(GLOBAL scalar *matrix, index_t pitch, int row, scalar *values)
 {
     const int lane = local_id(0) % LANES;
-    UNROLL for (int j = 0; j < WIDTH; j += 2 * PACKET) trade_packets(values + j);
-    UNROLL for (int owner = 0; owner < 2; owner++) {
+    FOR_UNROLLED(int j = 0; j < WIDTH; j += 2 * PACKET) trade_packets(values + j);
+    FOR_UNROLLED(int owner = 0; owner < 2; owner++) {
         const int owners_row = lane_bits(row, (lane & ~1) + owner);
         if (owners_row < 0) continue;
         GLOBAL packet *packets = (GLOBAL packet *)(matrix + owners_row * pitch) + lane % 2;
-        UNROLL for (int i = 0; i < WIDTH / PACKET; i += 2) packets[i] = pack(values + (i + owner) * PACKET);
+        FOR_UNROLLED(int i = 0; i < WIDTH / PACKET; i += 2)
+            packets[i] = pack(values + (i + owner) * PACKET);
     }
 }
 
