@@ -42,6 +42,36 @@ def test_labels_never_become_formulas(tmp_path):
     assert sheet["A2"].value == "=1+1"
 
 
+@pytest.mark.parametrize("extension", ["csv", "xlsx"])
+def test_pandas_brings_its_labels(tmp_path, extension):
+    pandas = pytest.importorskip("pandas")
+
+    def saved(array, **labels):
+        gk.save(tmp_path / f"a.{extension}", array, **labels)
+        values, *found = gk.load_table(tmp_path / f"a.{extension}")
+        np.testing.assert_array_equal(values, np.asarray(array, float))
+        return found
+
+    frame = pandas.DataFrame(A, ["x", "y"], ["a", "b"])
+    assert saved(frame) == [("x", "y"), ("a", "b")]
+    assert saved(frame, rows="uv") == [("u", "v"), ("a", "b")]
+    assert saved(frame["b"]) == [("x", "y"), ("b",)]
+    assert saved(frame["b"].rename(None)) == [("x", "y"), None]
+    assert saved(frame.set_axis([1, 0])) == [("1", "0"), ("a", "b")]
+    assert saved(pandas.concat({"DE": frame}))[0] == ("DE x", "DE y")
+    assert saved(pandas.DataFrame(A)) == [None, None]
+
+
+def test_a_nullable_frame_is_numbers_unless_one_is_missing(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"a": [1, 3], "b": [0.5, 2.5]}, ["x", "y"]).convert_dtypes()
+    gk.save(tmp_path / "a.npy", frame)
+    np.testing.assert_array_equal(gk.load(tmp_path / "a.npy"), [[1, 0.5], [3, 2.5]], strict=True)
+    frame.loc["y", "a"] = pandas.NA
+    with pytest.raises(gk.FormatError, match="row 'y' has no value in column 'a'"):
+        gk.save(tmp_path / "a.npy", frame)
+
+
 @pytest.mark.parametrize(
     "extension", ["npy", "npz:file", "npz:allow_pickle", "mat:stack", "h5:runs/stack"]
 )

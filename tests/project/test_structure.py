@@ -20,7 +20,7 @@ LAYERS = [
     {"formats"},
     {"linalg", "heat"},
     {"device"},
-    {"resume", "atomic", "locks", "host_memory"},
+    {"resume", "atomic", "locks", "host_memory", "labels"},
     {"errors"},
 ]
 HEIGHT = {name: -depth for depth, names in enumerate(LAYERS) for name in names}

@@ -13,6 +13,7 @@ from gausskit.formats.messages import option, spell_shape
 from gausskit.formats.reading import read_source
 from gausskit.formats.source import Source, open_source, split_name
 from gausskit.formats.table import Contents, FormatError, Hints, Table
+from gausskit.labels import row_order
 
 _LOG = logging.getLogger("gausskit.formats")
 _Read = TypeVar("_Read")
@@ -42,8 +43,9 @@ def read_system(a_path: str, b_path: str | None, hints: Hints) -> tuple[Table, T
         b_used, b = _first_success(b_attempts, partial(_read_right_side, source, a))
     if used is not b_used:
         _LOG.info("the reading options suit only %s", a_path if used is hints else b_path)
-    table = Table(a.values, a.rows, a.columns)
-    return table, _in_order_of(table, b)
+    if order := row_order(a.rows, b.rows):
+        b = Table(b.values[order], a.rows, b.columns)
+    return Table(a.values, a.rows, a.columns), b
 
 
 def _first_success(attempts: list[Hints], read: Callable[[Hints], _Read]) -> tuple[Hints, _Read]:
@@ -159,15 +161,3 @@ def _as_right_side(contents: Contents, a_shape: tuple[int, ...]) -> Table:
             f"the right-hand side has {shape[-2:][0]} rows, but the matrix has {n}; {advice}"
         )
     return b
-
-
-def _in_order_of(a: Table, b: Table) -> Table:
-    """Match b's rows to A's by label, where both have the same labels in another order."""
-    if a.rows is None or b.rows is None or a.rows == b.rows:
-        return b
-    places = {label: place for place, label in enumerate(b.rows)}
-    if len(places) < len(b.rows) or places.keys() != set(a.rows):
-        _LOG.info("the row labels of A and B differ, so their rows are matched by position")
-        return b
-    _LOG.info("the rows of B were put in the order of A's labels")
-    return Table(b.values[[places[label] for label in a.rows]], a.rows, b.columns)

@@ -23,6 +23,7 @@ from gausskit.formats.arrays.dense import NUMERIC_KINDS
 from gausskit.formats.messages import import_extra
 from gausskit.formats.table import FormatError, Labels, Table
 from gausskit.formats.tables import spreadsheet, text
+from gausskit.labels import split_labels
 
 Progress = Callable[[float], None] | None
 
@@ -56,7 +57,8 @@ def save(
         Numbers on the host. Text, Matrix Market and .xlsx take at most two dimensions, and write a
         vector as a column.
     rows, columns
-        Labels, which text and .xlsx keep. They are written as text, never as formulas.
+        Labels, which text and .xlsx keep. They are written as text, never as formulas. A pandas
+        frame or series brings its own, unless they merely count from 0.
 
     Raises
     ------
@@ -65,15 +67,23 @@ def save(
     OSError
         The file cannot be written.
     """
+    try:
+        array, own_rows, own_columns = split_labels(array)
+    except ValueError as error:
+        raise FormatError(str(error)) from None
     values = np.asarray(array)
     if values.dtype.kind not in NUMERIC_KINDS:
         raise FormatError(f"only numbers can be saved, not an array of {values.dtype}")
     height, width = (*values.shape, 1, 1)[:2]
-    write(path, Table(values, _labels(rows, height, "row"), _labels(columns, width, "column")))
+    rows = _labels(rows, own_rows, height, "row")
+    write(path, Table(values, rows, _labels(columns, own_columns, width, "column")))
 
 
-def _labels(labels: Iterable[object] | None, count: int, axis: str) -> Labels:
-    names = None if labels is None else tuple(map(str, labels))
+def _labels(given: Iterable[object] | None, own: Any, count: int, axis: str) -> Labels:
+    # pandas counts from 0 where it has no labels, and has a tuple for a label of several levels.
+    if given is None and own is not None and own != tuple(range(count)):
+        given = [" ".join(map(str, label)) if isinstance(label, tuple) else label for label in own]
+    names = None if given is None else tuple(map(str, given))
     if names is not None and len(names) != count:
         raise ValueError(f"there are {len(names)} {axis} labels for {count} {axis}s")
     return names
