@@ -6,8 +6,8 @@
         scale((groups,), a, a.size, np.float32(2))
         result = device.to_host(a)
 
-Everything but ``info``, ``limits`` and ``tuning`` is called inside a session. Commands run in
-order on the session's queue, and return before they finish unless they say otherwise.
+Everything but ``info``, ``limits``, ``tuning`` and ``cached`` is called inside a session. Commands
+run in order on the session's queue, and return before they finish unless they say otherwise.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ Kept = TypeVar("Kept")
 URGENT_LANE = 1
 
 _MOST_KEPT = 8
+_MOST_CACHED = 1024
 
 
 class Kernel(ABC):
@@ -127,6 +128,8 @@ class Device(ABC):
         self._depth = 0
         self._kernels: dict[Hashable, Kernel] = {}
         self._kept: OrderedDict[Hashable, tuple[int, object]] = OrderedDict()
+        self._cached: dict[Hashable, Any] = {}
+        self._cached_revision = self.tuning.revision
         self._phase: tuple[timing.Timing, str] | None = None
         self._watched = False
 
@@ -150,7 +153,7 @@ class Device(ABC):
             self.release_memory()
             buffer = self._allocate(nbytes)
         if buffer is None:
-            raise self._too_large(f"a {dtype} array of shape {shape}", nbytes)
+            raise self.too_large(f"a {dtype} array of shape {shape}", nbytes)
         return Array(buffer, dtype, shape, packed_strides(shape))
 
     def pitched(self, shape: tuple[int, ...], dtype: DTypeLike, alignment: int = 0) -> Array:
@@ -165,12 +168,24 @@ class Device(ABC):
         if nbytes > self.info.memory // 16 and nbytes > self.available_bytes():
             self.release_memory()
             if nbytes > self.available_bytes():
-                raise self._too_large(what, nbytes)
+                raise self.too_large(what, nbytes)
         if largest > self.limits.max_allocation:
             raise DeviceMemoryError(
                 f"{what} needs {format_bytes(largest)} in one buffer, but {self} allows "
                 f"{format_bytes(self.limits.max_allocation)}. Use a smaller type or another device."
             )
+
+    def cached(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """A plan or another small object, kept until the tuning changes or memory is released."""
+        if self._cached_revision == self.tuning.revision:
+            try:
+                return self._cached[key]  # type: ignore[no-any-return]
+            except KeyError:
+                pass
+        if self._cached_revision != self.tuning.revision or len(self._cached) >= _MOST_CACHED:
+            self._settle()
+            self._cached, self._cached_revision = {}, self.tuning.revision
+        return self._cached.setdefault(key, make())  # type: ignore[no-any-return]
 
     def keep(self, key: Hashable, nbytes: int, make: Callable[[], Kept]) -> Kept:
         """A workspace that stays between calls, until memory is short or newer ones displace it."""
@@ -181,6 +196,7 @@ class Device(ABC):
         while self._kept and (
             len(self._kept) >= _MOST_KEPT or sum(size for size, _ in self._kept.values()) > room
         ):
+            self._settle()
             self._kept.popitem(last=False)
         value = make()
         if room >= 0:
@@ -188,7 +204,9 @@ class Device(ABC):
         return value
 
     def release_memory(self) -> None:
-        """Give kept workspaces and the pool's idle memory back to the driver."""
+        """Give plans, workspaces and the pool's idle memory back to the driver."""
+        self._settle()
+        self._cached = {}
         self._kept.clear()
         self._trim_pool()
 
@@ -332,6 +350,11 @@ class Device(ABC):
     def __str__(self) -> str:
         return f"{self.info.id} ({self.info.name})"
 
+    def _settle(self) -> None:
+        """Wait before dropping memory, which the stream that allocated it may reuse at once."""
+        with self.session():
+            self._drain_lanes()
+
     def _staging_for(self, array: Array) -> list[NDArray[Any]]:
         """Two pieces of pinned memory, if moving this array through them pays."""
         if self.limits.cpu_kernels or array.nbytes < 2 * staging.PIECE_BYTES:
@@ -353,7 +376,7 @@ class Device(ABC):
             (record, name), self._phase = self._phase, None
             setattr(record, name, getattr(record, name) + self._stop_clock())
 
-    def _too_large(self, what: str, nbytes: int) -> DeviceMemoryError:
+    def too_large(self, what: str, nbytes: int) -> DeviceMemoryError:
         return DeviceMemoryError(
             f"{what} needs {format_bytes(nbytes)} ({nbytes:,} bytes), but {self} has "
             f"{format_bytes(self.available_bytes())} free. Use a smaller type, free memory on "

@@ -107,6 +107,15 @@ def best_device(*, float64: bool = False) -> Device | None:
     return None
 
 
+def running_device(*, float64: bool = False) -> Device | None:
+    """The best real device that has been opened by name. Starts nothing."""
+    if _driver_process != os.getpid():
+        return None
+    named = [device for key, device in list(_opened.items()) if isinstance(key, str)]
+    usable = [d for d in named if is_real(d.info) and (d.info.float64 or not float64)]
+    return max(usable, key=lambda d: (d.info.is_gpu, d.info.backend == "cuda"), default=None)
+
+
 def is_real(info: DeviceInfo) -> bool:
     """Whether it runs kernels, and is no simulator."""
     return info.backend != "host" and not opencl_discovery.is_simulator(info.name)

@@ -4,6 +4,7 @@
     place = home.choose(device)            # "auto", "host" or an open Device
     field = home.view(u)                   # an ndarray, or an Array over the caller's memory
     with place.session(home.queue):
+        result = home.empty(place, shape, dtype)
         ...
         return home.give(place, result)    # the caller's kind again
 
@@ -15,17 +16,21 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import cache, lru_cache
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device import selection
-from gausskit.device.array import Array
+from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Device
-from gausskit.device.copying import packed
+from gausskit.device.copying import copy, packed
 
 Operand: TypeAlias = NDArray[Any] | Array
+
+# Kernels judge alignment by an array's offset, so a CUDA buffer must start on such a boundary.
+ALIGNMENT = 256
 
 
 class Home:
@@ -70,6 +75,10 @@ class Home:
             raise TypeError("gausskit works on dense arrays. Convert with .toarray().")
         return np.asarray(value)
 
+    def empty(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Packed memory for one result, which ``give`` hands over uncopied. Called in a session."""
+        return device.empty(shape, dtype)
+
     def give(self, device: Device | None, result: Operand) -> Any:
         """A result as the caller's kind of array, which takes over its memory.
 
@@ -96,6 +105,44 @@ class Home:
 
 
 NUMPY = Home()
+
+
+class Foreign:
+    """CUDA memory that is another library's: a buffer that keeps its ``owner`` alive."""
+
+    __slots__ = ("owner", "ptr")
+
+    def __init__(self, ptr: int, owner: Any) -> None:
+        self.ptr = ptr
+        self.owner = owner
+
+
+class Result(Foreign):
+    """The memory of a framework's new array, which nobody else has seen yet."""
+
+    __slots__ = ()
+
+
+class FrameworkHome(Home):
+    """A framework on a CUDA card. Only its own allocator knows when its streams have done with an
+    array, so results lie in memory from there.
+    """
+
+    def give(self, device: Device | None, result: Operand) -> Any:
+        assert device is not None
+        if isinstance(result, Array) and type(result.buffer) is Result and not result.offset:
+            owner, shape = result.buffer.owner, result.shape
+            if result.strides == packed_strides(shape) or result.is_packed:
+                if owner.shape == shape:
+                    return self._wrap(owner, device)
+                if prod(owner.shape) == result.size:
+                    return self._wrap(owner, device).reshape(shape)
+        own = self.empty(device, result.shape, result.dtype)
+        if isinstance(result, Array):
+            copy(device, own, result)
+        else:
+            device.upload(own, np.asarray(result, order="C"))
+        return self._wrap(own.buffer.owner, device)
 
 
 def home_of(*values: Any) -> Home:
@@ -147,11 +194,11 @@ def _finder(kind: Any) -> Callable[[Any], Home] | None:
 
         return cupy_home
     if is_a("torch", "Tensor"):
-        from gausskit.device.interop.torch import TorchHome
+        from gausskit.device.interop.torch import torch_home
 
-        return TorchHome
+        return torch_home
     if is_a("jax", "Array") or is_a("jax.core", "Tracer"):
-        from gausskit.device.interop.jax import JaxHome
+        from gausskit.device.interop.jax import jax_home
 
-        return JaxHome
+        return jax_home
     return None

@@ -1,17 +1,13 @@
-"""CuPy's arrays, through which PyTorch's and JAX's also pass on a GPU."""
+"""CuPy's arrays, through which JAX's also come in on a GPU."""
 
-from functools import cache
 from typing import Any
 
 import cupy
-import numpy as np
 
 from gausskit.device import selection
 from gausskit.device.array import Array
-from gausskit.device.interop import Home, in_elements
-
-# Kernels judge alignment by an array's offset, so a buffer must start on such a boundary.
-_ALIGNMENT = 256
+from gausskit.device.contract import Device
+from gausskit.device.interop import ALIGNMENT, Home, in_elements
 
 
 class CuPyHome(Home):
@@ -19,8 +15,8 @@ class CuPyHome(Home):
 
     kind = "CuPy"
 
-    def __init__(self, ordinal: int) -> None:
-        self.device = selection.open_device(f"cuda:{ordinal}")
+    def __init__(self, device: Device) -> None:
+        self.device = device
 
     def _view(self, value: Any) -> Array:
         return from_cupy(value)
@@ -29,37 +25,18 @@ class CuPyHome(Home):
         return to_cupy(result)
 
 
-_home_on = cache(CuPyHome)
-
-
 def cupy_home(value: Any) -> Home:
-    return _home_on(value.data.device_id)
+    device = selection.open_device(f"cuda:{value.data.device_id}")
+    return device.cached(CuPyHome, lambda: CuPyHome(device))
 
 
 def from_cupy(value: Any) -> Array:
     pointer = value.data
-    excess = pointer.ptr % _ALIGNMENT
+    excess = pointer.ptr % ALIGNMENT
     if excess:
         pointer = cupy.cuda.MemoryPointer(pointer.mem, pointer.ptr - pointer.mem.ptr - excess)
     layout = in_elements(value.strides, excess, value.itemsize)
     return Array(pointer, value.dtype, value.shape, *layout)
-
-
-def from_address(
-    address: int,
-    dtype: np.dtype[Any],
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    *,
-    owner: object,
-    ordinal: int,
-) -> Array:
-    """A view of memory that ``owner`` holds, with strides in elements."""
-    excess = address % _ALIGNMENT
-    memory = cupy.cuda.UnownedMemory(address - excess, 0, owner, ordinal)
-    return Array(
-        cupy.cuda.MemoryPointer(memory, 0), dtype, shape, strides, excess // dtype.itemsize
-    )
 
 
 def from_dlpack(value: Any, ordinal: int) -> Array:
