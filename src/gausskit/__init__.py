@@ -22,6 +22,7 @@ _HOMES = {
     "load": "formats.reading",
     "load_table": "formats.reading",
     "lu_factor": "linalg.api",
+    "release_memory": "device.selection",
     "save": "formats.writing",
     "slogdet": "linalg.api",
     "solve": "linalg.api",
@@ -45,6 +46,7 @@ __all__ = [
     "load",
     "load_table",
     "lu_factor",
+    "release_memory",
     "save",
     "slogdet",
     "solve",
@@ -55,7 +57,7 @@ if TYPE_CHECKING:
     from gausskit import boinc as boinc
     from gausskit import heat as heat
     from gausskit.checkpoint.session import Checkpoint
-    from gausskit.device.selection import devices
+    from gausskit.device.selection import devices, release_memory
     from gausskit.errors import CheckpointError, DeviceError
     from gausskit.formats.reading import load, load_table
     from gausskit.formats.table import FormatError, Table

@@ -40,11 +40,11 @@ def copy(device: Device, target: Array, origin: Array) -> None:
         for index in range(target.shape[0]):
             copy(device, target[index], origin[index])
         return
-    kernel, per_group = _kernel(device, target.dtype, origin.dtype)
+    types = target.dtype, origin.dtype
+    kernel, per_group = device.cached((copy, *types), lambda: _kernel(device, *types))
     kernel((-(-target.size // per_group),), target, origin, *numbers)
 
 
-@lru_cache(maxsize=64)
 def _kernel(device: Device, target: np.dtype[Any], origin: np.dtype[Any]) -> tuple[Kernel, int]:
     """With the number of elements that one group copies."""
     on_cpu = device.limits.cpu_kernels

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import platform
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping
 from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -27,13 +29,30 @@ INSTALL_OPENCL = (
 INSTALL_CUDA = "CUDA needs an NVIDIA card, its driver, and the cuda12 or cuda13 extra."
 
 _lock = threading.RLock()
+# Devices that were opened by name last as long as the process. Those in callers' contexts do not.
 _opened: dict[Hashable, Device] = {}
+_by_context: MutableMapping[Hashable, Device] = WeakValueDictionary()
 _driver_process: int | None = None
 
 
 def devices() -> list[DeviceInfo]:
     """List the devices that ``device=`` can name: CUDA, then OpenCL, best first, then the host."""
     return [*_cuda_devices(), *(info for info, _ in _opencl_devices()), host_info()]
+
+
+def release_memory() -> None:
+    """Give the memory that gausskit keeps between calls back to the drivers.
+
+    That is its plans, its workspaces and the idle blocks of its pools, on every device in use. On
+    CUDA the pools are CuPy's own. Results and kept factors stay as they are, and later calls
+    allocate again.
+    """
+    if _driver_process != os.getpid():
+        return
+    gc.collect()
+    for device in {*_opened.values(), *_by_context.values()}:
+        with device.session():
+            device.release_memory()
 
 
 @cache
@@ -87,11 +106,13 @@ def open_device(choice: str | Device) -> Device:
 def open_opencl_context(context: Any, handle: Any) -> Device:
     """The device in which a caller's PyOpenCL arrays live."""
     key = (context.int_ptr, handle.int_ptr)
-    if key in _opened:
-        return _opened[key]
+    if device := _by_context.get(key):
+        return device
+    # Devices hold cycles, and nothing tells the collector how much memory hangs on them.
+    gc.collect()
     known = (info for info, listed in _opencl_devices() if listed == handle)
     info = next(known, None) or opencl_discovery.describe(handle, "opencl")
-    return _once(key, lambda: _start_opencl(handle, info, context))
+    return _once(_by_context, key, lambda: _start_opencl(handle, info, context))
 
 
 def best_device(*, float64: bool = False) -> Device | None:
@@ -111,7 +132,7 @@ def running_device(*, float64: bool = False) -> Device | None:
     """The best real device that has been opened by name. Starts nothing."""
     if _driver_process != os.getpid():
         return None
-    named = [device for key, device in list(_opened.items()) if isinstance(key, str)]
+    named = list(_opened.values())
     usable = [d for d in named if is_real(d.info) and (d.info.float64 or not float64)]
     return max(usable, key=lambda d: (d.info.is_gpu, d.info.backend == "cuda"), default=None)
 
@@ -169,7 +190,7 @@ def _open_cuda(which: str) -> Device:
     info = listed[_match("cuda", which, list(listed))]
     from gausskit.device.backends.cuda import CudaDevice
 
-    return _once(info.id, lambda: CudaDevice(listed.index(info)))
+    return _once(_opened, info.id, lambda: CudaDevice(listed.index(info)))
 
 
 def _open_opencl(which: str) -> Device:
@@ -177,7 +198,7 @@ def _open_opencl(which: str) -> Device:
     if not listed:
         raise DeviceError(f"there is no OpenCL device. {INSTALL_OPENCL}")
     info, handle = listed[_match("opencl", which, [info for info, _ in listed])]
-    return _once(info.id, lambda: _start_opencl(handle, info, None))
+    return _once(_opened, info.id, lambda: _start_opencl(handle, info, None))
 
 
 def _match(backend: str, which: str, listed: list[DeviceInfo]) -> int:
@@ -192,19 +213,19 @@ def _match(backend: str, which: str, listed: list[DeviceInfo]) -> int:
     raise DeviceError(f"there is no device {backend}:{which}. Choose from {choices}.")
 
 
-def _once(key: Hashable, start: Callable[[], Device]) -> Device:
+def _once(
+    opened: MutableMapping[Hashable, Device], key: Hashable, start: Callable[[], Device]
+) -> Device:
     with _lock:
-        if key not in _opened:
-            try:
-                _opened[key] = start()
-            except DeviceError:
-                raise
-            except Exception as error:
-                raise DeviceError(
-                    f"the device did not start: {error}. Check its driver and free memory, or "
-                    "choose another device."
-                ) from error
-        return _opened[key]
+        try:
+            return opened.get(key) or opened.setdefault(key, start())
+        except DeviceError:
+            raise
+        except Exception as error:
+            raise DeviceError(
+                f"the device did not start: {error}. Check its driver and free memory, or "
+                "choose another device."
+            ) from error
 
 
 def _start_opencl(handle: Any, info: DeviceInfo, context: Any) -> Device:
@@ -218,7 +239,7 @@ def _start_opencl(handle: Any, info: DeviceInfo, context: Any) -> Device:
     device = OpenCLDevice(handle, info, opencl_discovery.limits_of(handle), context)
     if device.limits.cpu_kernels:
         _check_runs_kernels(device)
-    _opened.setdefault((device.context.int_ptr, handle.int_ptr), device)
+    _by_context.setdefault((device.context.int_ptr, handle.int_ptr), device)
     return device
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from cupy.cuda import driver, nvrtc, runtime
 from numpy.typing import DTypeLike, NDArray
 
-from gausskit.device import source
+from gausskit.device import source, timing
 from gausskit.device.array import Array
 from gausskit.device.backends import binary_cache
 from gausskit.device.backends.cublas import Cublas
@@ -189,7 +189,7 @@ class CudaDevice(Device):
         self._recording = False
         self._is_idle = True
         self._callers_ordinal = ordinal
-        self._borrowed_stream: Any = None
+        self._borrowed: Any = None
         self._parameters = _ParameterBlock(_MOST_PARAMETER_BYTES)
         with cupy.cuda.Device(ordinal):
             self._last_session = cupy.cuda.Event(disable_timing=True)
@@ -203,7 +203,7 @@ class CudaDevice(Device):
 
     def launch_stream(self) -> int:
         """``stream``, for a command that counts as kernel time."""
-        if not self._recording:
+        if not self._recording and timing.current.get():
             self._enter_phase("kernel")
         self._is_idle = False
         return self._lanes[self._lane]
@@ -291,12 +291,14 @@ class CudaDevice(Device):
         self._callers_ordinal = runtime.getDevice()
         # Also gives a new thread the context that driver calls need.
         runtime.setDevice(self.ordinal)
-        stream = cupy.cuda.get_current_stream().ptr
-        if queue is not None and queue != stream:
-            # CuPy's pool keeps memory apart by its current stream.
-            stream = queue
-            self._borrowed_stream = cupy.cuda.Stream.from_external(_ForeignStream(queue))
-            self._borrowed_stream.__enter__()
+        stream = cupy.cuda.get_current_stream().ptr if queue is None else queue
+        # The default stream cannot be captured.
+        if stream and runtime.streamIsCapturing(stream):
+            self._restore_ordinal()
+            raise TypeError(
+                "gausskit cannot be captured in a CUDA graph, whose replays would use memory that "
+                "has been freed. Call it outside the capture."
+            )
         if stream != self._lanes[0] or stream == runtime.streamPerThread:
             runtime.streamWaitEvent(stream, self._last_session.ptr)
         self._lanes[0] = stream
@@ -306,20 +308,28 @@ class CudaDevice(Device):
             if not self._is_idle:
                 runtime.eventRecord(self._last_session.ptr, self._lanes[0])
         finally:
-            if self._borrowed_stream is not None:
-                self._borrowed_stream.__exit__(None, None, None)
-                self._borrowed_stream = None
-            if self._callers_ordinal != self.ordinal:
-                runtime.setDevice(self._callers_ordinal)
+            self._restore_ordinal()
+
+    def _restore_ordinal(self) -> None:
+        if self._callers_ordinal != self.ordinal:
+            runtime.setDevice(self._callers_ordinal)
 
     def _allocate(self, nbytes: int) -> Any:
+        stream = self._lanes[0]
         try:
-            return cupy.cuda.alloc(nbytes)
+            if stream == cupy.cuda.get_current_stream().ptr:
+                return cupy.cuda.alloc(nbytes)
+            # CuPy's pool keeps memory apart by its current stream.
+            if self._borrowed is None or self._borrowed.ptr != stream:
+                self._borrowed = cupy.cuda.Stream.from_external(_ForeignStream(stream))
+            with self._borrowed:
+                return cupy.cuda.alloc(nbytes)
         except cupy.cuda.memory.OutOfMemoryError:
             return None
 
     def _trim_pool(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def _upload(self, target: Array, host: NDArray[Any], wait: bool) -> None:
         direction = runtime.memcpyHostToDevice

@@ -125,7 +125,12 @@ class OpenCLDevice(Device):
     def __init__(self, handle: Any, info: DeviceInfo, limits: Limits, context: Any = None) -> None:
         super().__init__(info, limits)
         self.handle = handle
-        self.context = cl.Context([handle]) if context is None else context
+        # A handle of our own: the caller's may hold this device, in a cycle through the pool that
+        # Python could not collect.
+        self.context = cl.Context.from_int_ptr(context.int_ptr) if context else cl.Context([handle])
+        # The latest queues to have been given pooled memory. A caller may drop a result while one
+        # of them is still reading it, and the pool would hand it straight to work on another.
+        self.borrowers: list[Any] = []
         self.default_queue = cl.CommandQueue(self.context, handle)
         self._pool = MemoryPool(ImmediateAllocator(self.default_queue))
         self._idle_pinned: defaultdict[int, list[NDArray[Any]]] = defaultdict(list)

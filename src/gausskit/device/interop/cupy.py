@@ -7,13 +7,13 @@ import cupy
 from gausskit.device import selection
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
-from gausskit.device.interop import ALIGNMENT, Home, in_elements
+from gausskit.device.interop.home import ALIGNMENT, Home, in_elements
 
 
 class CuPyHome(Home):
     """Work goes to CuPy's current stream, as CuPy's own does."""
 
-    kind = "CuPy"
+    kind, _arrays = "CuPy", cupy.ndarray
 
     def __init__(self, device: Device) -> None:
         self.device = device

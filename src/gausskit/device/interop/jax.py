@@ -9,13 +9,13 @@ import numpy as np
 from gausskit.device import selection
 from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Device
-from gausskit.device.interop import FrameworkHome, Home, Operand, Result
+from gausskit.device.interop.home import FrameworkHome, Home, Operand, ResultMemory
 
 _DLPACK_CUDA = 2
 
 
-class CpuHome(Home):
-    kind = "JAX"
+class JaxCpuHome(Home):
+    kind, _arrays = "JAX", jax.Array
 
     def __init__(self, place: Any) -> None:
         self._place = place
@@ -29,17 +29,17 @@ class CpuHome(Home):
             return jax.device_put(result, self._place)
 
 
-class CudaHome(FrameworkHome):
+class JaxCudaHome(FrameworkHome):
     """JAX keeps its streams to itself, so a call ends by waiting for its own work."""
 
-    kind = "JAX"
+    kind, _arrays = "JAX", jax.Array
 
     def __init__(self, device: Device, place: Any) -> None:
         self.device, self._place = device, place
 
     def empty(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         _refuse_narrowing(dtype)
-        allocate = device.cached((CudaHome, shape, dtype), lambda: self._allocator(shape, dtype))
+        allocate = device.cached((JaxCudaHome, shape, dtype), lambda: self._allocator(shape, dtype))
         try:
             array = allocate().block_until_ready()
         except jax.errors.JaxRuntimeError as error:
@@ -47,7 +47,7 @@ class CudaHome(FrameworkHome):
                 raise
             raise device.too_large("the result", prod(shape) * dtype.itemsize) from error
         address = array.unsafe_buffer_pointer() if array.size else 0
-        return Array(Result(address, array), dtype, shape, packed_strides(shape))
+        return Array(ResultMemory(address, array), dtype, shape, packed_strides(shape))
 
     def _allocator(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """Compiled ahead, so that it gives new memory even while the caller is being traced."""
@@ -78,13 +78,13 @@ def jax_home(array: Any) -> Home:
     if others:
         raise TypeError("the array is spread over devices. Gather it with jax.device_put.")
     if place.platform == "cpu":
-        return CpuHome(place)
+        return JaxCpuHome(place)
     if place.platform != "gpu" or array.__dlpack_device__()[0] != _DLPACK_CUDA:
         raise TypeError(
             f"an array on {place} cannot be used in place: only the CPU and NVIDIA's "
             "CUDA can. Pass numpy.asarray(array)."
         )
-    return CudaHome(selection.open_device(f"cuda:{place.local_hardware_id}"), place)
+    return JaxCudaHome(selection.open_device(f"cuda:{place.local_hardware_id}"), place)
 
 
 def _refuse_narrowing(dtype: np.dtype[Any]) -> None:

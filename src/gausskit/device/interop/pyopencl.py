@@ -1,6 +1,5 @@
 """PyOpenCL's arrays, used in their own context."""
 
-from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -9,33 +8,32 @@ import pyopencl.array
 
 from gausskit.device import selection
 from gausskit.device.array import Array
-from gausskit.device.contract import Device
-from gausskit.device.interop import Home, in_elements
+from gausskit.device.interop.home import Home, in_elements
 
 _MOST_BORROWERS = 8
 _COMPLETE = cl.command_execution_status.COMPLETE
-
-# The latest queues to have been given pooled memory. A caller may drop a result while one of them
-# is still reading it, and the pool would hand it straight to work on another.
-_borrowers: defaultdict[Device, list[Any]] = defaultdict(list)
 
 
 class OpenCLHome(Home):
     """Work goes to the first array's queue, after the events and queues of them all."""
 
-    kind = "PyOpenCL"
+    kind, _arrays = "PyOpenCL", pyopencl.array.Array
     device: Any
 
     def __init__(self, array: Any) -> None:
         self._callers_queue = queue = array.queue
         self._other_queues: list[Any] = []
-        handle = array.context.devices[0] if queue is None else queue.device
-        self.device = selection.open_opencl_context(array.context, handle)
+        self._context = context = array.context
+        handle = context.devices[0] if queue is None else queue.device
+        self.device = selection.open_opencl_context(context, handle)
+        # OpenCL cannot say when a caller has done with a context. So only the caller's own objects
+        # hold its device, which goes with the last of them.
+        (context if queue is None else queue)._gausskit_device = self.device
 
     @property
     def queue(self) -> Any:
         queue = self._queue
-        for borrower in _borrowers[self.device]:
+        for borrower in self.device.borrowers:
             self._follow(borrower)
         return queue
 
@@ -73,9 +71,9 @@ class OpenCLHome(Home):
         return Array(value.base_data, value.dtype, value.shape, *layout)
 
     def _wrap(self, result: Any, device: Any) -> Any:
-        borrowers = _borrowers[self.device]
+        borrowers = self.device.borrowers
         if self._queue not in borrowers:
-            _borrowers[self.device] = [*borrowers[1 - _MOST_BORROWERS :], self._queue]
+            self.device.borrowers = [*borrowers[1 - _MOST_BORROWERS :], self._queue]
         done = list(device.mark())
         # They may go on to overwrite their inputs.
         while self._other_queues:
@@ -92,7 +90,7 @@ class OpenCLHome(Home):
             # The checked constructor takes longer than a small kernel.
             _fast=True,
             _size=result.size,
-            _context=device.context,
+            _context=self._context,
             _queue=self._callers_queue,
         )
 

@@ -5,19 +5,30 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gausskit.device import selection
 from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Device
-from gausskit.device.interop import ALIGNMENT, Foreign, FrameworkHome, Home, Operand, Result
+from gausskit.device.interop.home import (
+    ALIGNMENT,
+    Foreign,
+    FrameworkHome,
+    Home,
+    Operand,
+    ResultMemory,
+)
 
 _NAMES = "bool uint8 int8 int16 int32 int64 float32 float64 complex64 complex128"
 _TYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 _TORCH_TYPES = {ours: theirs for theirs, ours in _TYPES.items()}
+_PYTHON = torch._C.DispatchKey.Python
+_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
 
-class CpuHome(Home):
-    kind = "PyTorch"
+class TorchCpuHome(Home):
+    kind, _arrays = "PyTorch", torch.Tensor
 
     def _view(self, value: Any) -> Operand:
         return np.asarray(_plain(value).detach().numpy())
@@ -26,16 +37,18 @@ class CpuHome(Home):
         return torch.from_numpy(result)
 
 
-class CudaHome(FrameworkHome):
+class TorchCudaHome(FrameworkHome):
     """Work goes to PyTorch's current stream, so its allocator needs no telling."""
 
-    kind = "PyTorch"
+    kind, _arrays = "PyTorch", torch.Tensor
 
     def __init__(self, device: Device, place: Any) -> None:
         self.device, self._place, self._index = device, place, place.index
 
     @property
     def queue(self) -> Any:
+        # Kept factors come here with no tensor, and a trace would hold only their `torch.empty`.
+        _refuse_tracing()
         # What PyTorch's own compiler calls. A Stream object takes longer to make than a launch.
         return torch._C._cuda_getCurrentRawStream(self._index)
 
@@ -48,7 +61,7 @@ class CudaHome(FrameworkHome):
                 tensor = torch.empty(shape, dtype=_TORCH_TYPES[dtype], device=self._place)
             except torch.cuda.OutOfMemoryError as error:
                 raise device.too_large("the result", prod(shape) * dtype.itemsize) from error
-        return Array(Result(tensor.data_ptr(), tensor), dtype, shape, packed_strides(shape))
+        return Array(ResultMemory(tensor.data_ptr(), tensor), dtype, shape, packed_strides(shape))
 
     def _view(self, value: Any) -> Operand:
         value = _plain(value)
@@ -61,13 +74,19 @@ class CudaHome(FrameworkHome):
         return result
 
 
-_CPU = CpuHome()
+_CPU = TorchCpuHome()
 
 
 def torch_home(tensor: Any) -> Home:
+    _refuse_tracing()
+    if type(tensor) is not torch.Tensor and torch._C._dispatch_keys(tensor).has(_PYTHON):
+        raise TypeError(
+            f"a {type(tensor).__name__} does not keep its values in its own memory, so gausskit "
+            "cannot read it. Pass a plain tensor, or use torch.linalg."
+        )
     if tensor.is_cuda and not torch.version.hip:
         device = selection.open_device(f"cuda:{tensor.get_device()}")
-        return device.cached(CudaHome, lambda: CudaHome(device, tensor.device))
+        return device.cached(TorchCudaHome, lambda: TorchCudaHome(device, tensor.device))
     if tensor.is_cpu:
         return _CPU
     raise TypeError(
@@ -76,16 +95,50 @@ def torch_home(tensor: Any) -> Home:
     )
 
 
+def _refuse_tracing() -> None:
+    """A trace cannot see our kernels, and would replay one result whatever its input."""
+    is_traced = torch._C._is_tracing()
+    if is_in_torch_dispatch_mode():
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        # Modes that only watch, such as a counter of operations, do no harm.
+        is_traced = is_traced or get_proxy_mode() or torch._guards.active_fake_mode()
+    if is_traced:
+        raise TypeError(
+            "gausskit cannot be traced by torch.jit.trace, torch.export, make_fx or fake tensors. "
+            "Call it outside the traced code, or use torch.linalg there."
+        )
+    # Under most transforms even a new tensor is a wrapper with no memory.
+    if torch._C._are_functorch_transforms_active() and _is_transformed(torch.empty(0)):
+        raise _no_transforms()
+
+
+def _no_transforms() -> TypeError:
+    return TypeError(
+        "gausskit cannot run under torch.func's grad, jvp, vmap or other transforms. Call it "
+        "outside them (it takes batches as they are), or use torch.linalg there."
+    )
+
+
 def _plain(tensor: Any) -> Any:
     """The tensor with its values, and nothing more, in its memory."""
+    if _is_transformed(tensor):
+        raise _no_transforms()
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise TypeError(
+            "the tensor has a forward-mode tangent, which gausskit does not compute. Pass "
+            "tensor.detach(), or use torch.linalg where derivatives must flow."
+        )
     if tensor.requires_grad and torch.is_grad_enabled():
         raise TypeError(
             "the tensor requires gradients, which gausskit does not compute. Pass "
             "tensor.detach(), or use torch.linalg where gradients must flow."
         )
-    if tensor.layout is not torch.strided:
+    if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError("gausskit works on dense tensors. Convert with .to_dense().")
     if tensor.dtype not in _TYPES:
         raise TypeError(f"{tensor.dtype} is not supported. Convert with .float().")
-    # Conjugation and negation are flags on a tensor, which its memory knows nothing of.
-    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+    # These are flags on a tensor, which its memory knows nothing of.
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        return tensor.clone()
+    return tensor
