@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -15,12 +15,19 @@ from gausskit.checkpoint import store
 from gausskit.checkpoint.session import Checkpoint
 from gausskit.resume import Job, Ranks, Restored, Rows, Session
 
-if TYPE_CHECKING:
-    from gausskit.boinc.app import App
+
+class Pacer(Protocol):
+    """What these checkpoints ask of the app."""
+
+    @property
+    def standalone(self) -> bool: ...
+    def resolve(self, name: str) -> Path: ...
+    def checkpoint_due(self) -> bool: ...
+    def checkpoint_done(self) -> None: ...
 
 
 class PacedCheckpoint(Checkpoint):
-    def __init__(self, app: App, path: Path) -> None:
+    def __init__(self, app: Pacer, path: Path) -> None:
         super().__init__(path, every=math.inf)
         self._app = app
         # Under a client nobody is there to decide, and a failed task would lose the work as well.
@@ -34,7 +41,7 @@ class PacedCheckpoint(Checkpoint):
 
 @dataclass(frozen=True)
 class _PacedSession:
-    app: App
+    app: Pacer
     session: Session
 
     @property
@@ -57,7 +64,7 @@ class _PacedSession:
         self.app.checkpoint_done()
 
 
-def forget_checkpoints(app: App, *names: str) -> None:
+def forget_checkpoints(app: Pacer, *names: str) -> None:
     """Leave a standalone folder ready for the next job, once the output is safe.
 
     A client empties the slot itself, and until then it may yet start the task again.

@@ -20,7 +20,7 @@ _DEFAULT_GROUP = 256
 
 
 @dataclass(frozen=True)
-class Elimination:
+class EliminatedSystem:
     multipliers: Floats
     reduced_a: Floats
     reduced_b: Floats
@@ -47,7 +47,7 @@ def eliminate(
     column_group: int | None = None,
     update_group: tuple[int | None, int | None] = (None, None),
     progress: Callable[[float], None] | None = None,
-) -> Elimination:
+) -> EliminatedSystem:
     """Solve ``a @ x = b``. The groups are those of the first kernel and of the second."""
     n = len(b)
     launching.check_finite(a, "the matrix")
@@ -93,7 +93,7 @@ def eliminate(
     solution = np.asarray(solve_triangular(upper, reduced_b, check_finite=False), np.float32)
     launching.check_elimination(pivots, remedy, solution)
     timing = Timing(writing.seconds, computing.seconds, reading.seconds)
-    return Elimination(factors, upper, reduced_b, solution, timing)
+    return EliminatedSystem(factors, upper, reduced_b, solution, timing)
 
 
 def backward_error(a: Floats, b: Floats, x: Floats) -> float:

@@ -67,7 +67,7 @@ class Kernel(ABC):
         """
 
 
-class Session:
+class DeviceSession:
     """Holds a device for one thread. Sessions nest; the outermost chooses the queue."""
 
     __slots__ = ("_device", "_queue")
@@ -133,13 +133,13 @@ class Device(ABC):
         self._phase: tuple[timing.Timing, str] | None = None
         self._watched = False
 
-    def session(self, queue: Any = None) -> Session:
+    def session(self, queue: Any = None) -> DeviceSession:
         """Take the device. Driver errors leave the session as :class:`DeviceError`.
 
         ``queue`` is the caller's PyOpenCL queue or CUDA stream handle (an int). The default is the
         device's own queue on OpenCL, and CuPy's current stream on CUDA.
         """
-        return Session(self, queue)
+        return DeviceSession(self, queue)
 
     # Memory
 

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from gausskit.device.backends.binary_cache import replace_file
+from gausskit.atomic import atomic_output
 from gausskit.device.info import DeviceInfo
 
 FORMAT_VERSION = 1
@@ -101,7 +101,9 @@ class Tuning:
             for topic in sorted({*self._saved, *choices})
         }
         content = {"version": FORMAT_VERSION, **self._owner, "sizes": merged}
-        replace_file(self.path, json.dumps(content, indent=2).encode())
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_output(self.path) as file:
+            file.write(json.dumps(content, indent=2).encode())
         self._saved = merged
         self._changed()
 

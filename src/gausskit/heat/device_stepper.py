@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device.array import Array
-from gausskit.device.contract import Argument, Device, Kernel, Session
+from gausskit.device.contract import Argument, Device, DeviceSession, Kernel
 from gausskit.device.copying import copy
 from gausskit.heat.layout import KERNELS, grid_defines, pack_grid
 from gausskit.heat.plans import make_plan
@@ -175,7 +175,7 @@ class DeviceStepper(Stepper):
                 self.device.finish()
             self._has_queued_passes = False
 
-    def _session(self) -> Session:
+    def _session(self) -> DeviceSession:
         return self.device.session(self.queue)
 
     def _rows(self, rows: range | None) -> range:

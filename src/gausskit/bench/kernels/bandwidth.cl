@@ -3,6 +3,8 @@
 // Axis 1 of the grid is the row. On a GPU a work-item moves 16 bytes of it; on a CPU one word, which
 // lets the compiler turn neighbouring work-items into vectors. Word (row, column) holds
 // seed + row * columns + column, so that one in the wrong place, or from an earlier seed, shows.
+//
+// Defines: WORDS, how many a work-item moves (4 or 1).
 
 #if WORDS == 4
 typedef uint4 words;

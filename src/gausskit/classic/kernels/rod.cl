@@ -3,6 +3,8 @@
 // `now` and `next` hold the interior points between two fixed ends. A work-item takes a run of
 // `run` points. The group then folds its changes in local memory, and the host takes the largest
 // of the groups' results.
+//
+// Defines: LARGEST_GROUP, the most work-items that a launch will put in a group.
 
 // Unlike fmax this keeps a NaN, which must not pass for convergence.
 FUNCTION float larger(float a, float b) { return a > b || isnan(a) ? a : b; }

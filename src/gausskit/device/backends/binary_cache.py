@@ -2,11 +2,12 @@
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+
+from gausskit.atomic import atomic_output
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -29,13 +30,6 @@ def load(path: Path) -> bytes | None:
 
 def store(path: Path, binary: bytes) -> None:
     with suppress(OSError):
-        replace_file(path, hashlib.sha256(binary).digest() + binary)
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Write by renaming, so that another process never reads half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_bytes(content)
-        draft.replace(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_output(path) as file:
+            file.write(hashlib.sha256(binary).digest() + binary)

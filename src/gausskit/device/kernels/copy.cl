@@ -3,7 +3,7 @@
 // Elements are numbered in row-major order. A work-item takes PER_ITEM of them, a group's width
 // apart, and divides only when it leaves a row. A complex element is two parts.
 //
-// Defines: PER_ITEM; TARGET and ORIGIN, the C types of a part; TARGET_PARTS and ORIGIN_PARTS, 1 or 2.
+// Defines: PER_ITEM; TARGET and ORIGIN, the C types of a part; TARGET_PARTS and ORIGIN_PARTS.
 
 #if defined(cl_khr_fp64)
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
