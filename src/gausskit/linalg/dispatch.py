@@ -52,7 +52,7 @@ class Call(NamedTuple):
 def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any], str]:
     """The outputs as the caller's kind of array, and the name of the device that made them."""
     if any(map(is_lazy, values)):
-        from gausskit.linalg import lazy
+        from gausskit.linalg.frontends import dask as lazy
 
         return lazy.run(kind, values, call)
     home = home_of(*values)

@@ -1,0 +1,1 @@
+"""Other libraries' arrays that need more than a view of their memory."""
