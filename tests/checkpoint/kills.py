@@ -22,7 +22,7 @@ import scipy.linalg  # noqa: F401
 import gausskit as gk
 from gausskit.checkpoint.repeat import invert_repeatedly
 from gausskit.heat import evolve
-from gausskit.linalg import streaming
+from gausskit.linalg.run import streaming
 
 device, folder = sys.argv[1], Path(sys.argv[4])
 wanted_kills, kills_per_run = map(int, sys.argv[2:4])

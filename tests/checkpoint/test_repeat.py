@@ -133,7 +133,7 @@ def check_move(work, first, second, tmp_path, monkeypatch, caplog):
         if device not in {d.backend for d in gk.devices()}:
             pytest.skip(f"needs {device}")
     for name in ("CPU_CHUNK", "GPU_CHUNK"):
-        monkeypatch.setattr(f"gausskit.linalg.streaming.{name}", 20_000)
+        monkeypatch.setattr(f"gausskit.linalg.run.streaming.{name}", 20_000)
     checkpoint, seen = gk.Checkpoint(tmp_path / "c"), []
     with pytest.raises(KeyboardInterrupt):
         work(first, interrupt_at(0.4), checkpoint)

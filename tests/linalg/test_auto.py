@@ -12,7 +12,8 @@ from linalg.support import assert_close, regular
 import gausskit as gk
 from gausskit.device import selection
 from gausskit.errors import DeviceMemoryError
-from gausskit.linalg import on_device, placement
+from gausskit.linalg import on_device
+from gausskit.linalg.run import cost as placement
 
 DOUBLE = np.dtype(np.float64)
 

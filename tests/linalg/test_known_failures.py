@@ -198,7 +198,7 @@ def test_a_device_without_float64_refines_or_refuses(no_float64_device):
 
 NO_DRIVER = """
 import numpy as np, pytest, gausskit as gk
-from gausskit.linalg import placement
+from gausskit.linalg.run import cost as placement
 assert not [d for d in gk.devices() if d.backend == "opencl"]
 placement._WORTH_A_DEVICE = 0
 np.testing.assert_allclose(gk.solve([[0, 5], [-2, 0]], [10, 6]), [-3, 2])

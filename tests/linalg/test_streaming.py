@@ -12,9 +12,10 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from linalg.support import assert_close, noise, regular
 
 import gausskit as gk
-from gausskit.linalg import host, on_device, streaming
-from gausskit.linalg.chunks import chunks_of
-from gausskit.linalg.tasks import Solution
+from gausskit.linalg import host, on_device
+from gausskit.linalg.run import streaming
+from gausskit.linalg.run.chunks import chunks_of
+from gausskit.linalg.run.tasks import Solution
 
 
 @pytest.fixture

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from gausskit.device import selection
 from gausskit.device.contract import Device
 from gausskit.errors import CheckpointError
-from gausskit.linalg import on_device, placement
+from gausskit.linalg import on_device
 from gausskit.linalg.api import Precision, inv_ex
 from gausskit.linalg.on_device import Options, Progress
 from gausskit.linalg.results import Result, Status
+from gausskit.linalg.run import cost as placement
 from gausskit.linalg.shapes import order_of, real_type, working_type
 from gausskit.resume import Checkpointer, open_session
 

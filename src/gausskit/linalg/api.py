@@ -7,11 +7,11 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from gausskit.device.selection import DeviceChoice
-from gausskit.linalg.dispatch import Call, run
 from gausskit.linalg.factors import LUFactors
 from gausskit.linalg.on_device import Progress
 from gausskit.linalg.results import Result, SlogdetResult
-from gausskit.linalg.tasks import Determinant, Inverse, LogDeterminant, Solution
+from gausskit.linalg.run.call import Call, run
+from gausskit.linalg.run.tasks import Determinant, Inverse, LogDeterminant, Solution
 from gausskit.resume import Checkpointer
 
 Precision = Literal["mixed", "tensor"] | None

@@ -13,14 +13,15 @@ from gausskit.device.contract import Device
 from gausskit.device.copying import packed
 from gausskit.device.interop import NUMPY, Home, Operand, home_of
 from gausskit.device.selection import DeviceChoice
-from gausskit.linalg import dispatch, host, on_device, stacks
-from gausskit.linalg.dispatch import Call
+from gausskit.linalg import host, on_device, stacks
 from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Options, Progress
 from gausskit.linalg.results import SlogdetResult
+from gausskit.linalg.run import call as dispatch
+from gausskit.linalg.run.call import Call
+from gausskit.linalg.run.tasks import Determinant, LogDeterminant, Solution, Task
 from gausskit.linalg.shapes import Shape, real_type, systems_of
 from gausskit.linalg.shortcut import FactoredShortcut
-from gausskit.linalg.tasks import Determinant, LogDeterminant, Solution, Task
 
 _STRICT = Call(strict=True, device=None)
 

@@ -15,9 +15,9 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from gausskit.device import selection
-from gausskit.linalg import dispatch
-from gausskit.linalg.dispatch import Call
-from gausskit.linalg.tasks import Task
+from gausskit.linalg.run import call as dispatch
+from gausskit.linalg.run.call import Call
+from gausskit.linalg.run.tasks import Task
 
 
 def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any], str]:

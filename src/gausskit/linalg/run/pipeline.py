@@ -11,9 +11,9 @@ from typing import Any
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.staging import Copiers
-from gausskit.linalg.chunks import Chunk
 from gausskit.linalg.host import Stack
-from gausskit.linalg.tasks import Task
+from gausskit.linalg.run.chunks import Chunk
+from gausskit.linalg.run.tasks import Task
 
 # Clear of the lanes that the engines use.
 _UPLOADS, _DOWNLOADS = 8, 9

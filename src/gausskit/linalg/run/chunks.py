@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from gausskit.linalg.host import Stack
-from gausskit.linalg.tasks import Task
+from gausskit.linalg.run.tasks import Task
 
 
 @dataclass(slots=True)

@@ -13,11 +13,14 @@ from gausskit.device.contract import Device
 from gausskit.device.interop import NUMPY, Home, home_of
 from gausskit.device.selection import DeviceChoice, open_device
 from gausskit.errors import DeviceMemoryError
-from gausskit.linalg import placement, shortcut, stacks, streaming
+from gausskit.linalg import shortcut, stacks
 from gausskit.linalg.complaints import Culprits, Index, warn_of_conditioning
 from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Progress
 from gausskit.linalg.results import Status
+from gausskit.linalg.run import cost as placement
+from gausskit.linalg.run import streaming
+from gausskit.linalg.run.tasks import Inverse, Solution, Task
 from gausskit.linalg.shapes import real_type
 from gausskit.linalg.summary import (
     LARGEST_BATCH,
@@ -26,7 +29,6 @@ from gausskit.linalg.summary import (
     trouble_in,
     trouble_in_summary,
 )
-from gausskit.linalg.tasks import Inverse, Solution, Task
 from gausskit.resume import Checkpointer
 
 

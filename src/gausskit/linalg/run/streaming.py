@@ -14,12 +14,12 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.host_memory import require_host_memory
 from gausskit.linalg import stacks
-from gausskit.linalg.chunks import Chunk, chunk_bytes, chunk_size, chunks_of, output_bytes
 from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Progress, fitting_engine
-from gausskit.linalg.placement import lacks_float64
+from gausskit.linalg.run.chunks import Chunk, chunk_bytes, chunk_size, chunks_of, output_bytes
+from gausskit.linalg.run.cost import lacks_float64
+from gausskit.linalg.run.tasks import Task
 from gausskit.linalg.shapes import single_type
-from gausskit.linalg.tasks import Task
 from gausskit.resume import Checkpointer, Rows, Session, open_session
 
 # Bytes in and out for one chunk. A CPU's stay in its cache. A GPU's hide a launch, and hold enough
@@ -69,7 +69,7 @@ def compute(
         chunks = chunks_of(task, size, saved)
         largest = next(chunks_of(task, size))
         if size < count and _overlaps(task, device) and chunk_bytes(task, largest) <= 2 * budget:
-            from gausskit.linalg.pipeline import Pipeline
+            from gausskit.linalg.run.pipeline import Pipeline
 
             assert device is not None
             finished = Pipeline(device, task, largest, results).run(chunks)
