@@ -21,8 +21,8 @@ from time import perf_counter, thread_time
 import numpy as np
 
 import gausskit as gk
-from gausskit.checkpoint.repeat import invert_repeatedly
 from gausskit.host_memory import available_memory
+from gausskit.linalg.repeat import invert_repeatedly
 
 TARGET = 0.02
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from gausskit.linalg.engine import Verdicts
+from gausskit.linalg.factorisation import Verdicts
 from gausskit.linalg.summary import summaries_of, trouble_in, trouble_in_summary
 
 

@@ -20,8 +20,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401
 
 import gausskit as gk
-from gausskit.checkpoint.repeat import invert_repeatedly
 from gausskit.heat import evolve
+from gausskit.linalg.repeat import invert_repeatedly
 from gausskit.linalg.run import streaming
 
 device, folder = sys.argv[1], Path(sys.argv[4])

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gausskit as gk
-from gausskit.checkpoint import repeat
-from gausskit.checkpoint.repeat import invert_repeatedly
+from gausskit.linalg import repeat
+from gausskit.linalg.repeat import invert_repeatedly
 
 
 def matrix(*shape):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gausskit as gk
-from gausskit.checkpoint.repeat import invert_repeatedly
+from gausskit.linalg.repeat import invert_repeatedly
 
 STACK = np.arange(1.0, 7)[:, None, None] * [[3, 1], [5, 2]]
 

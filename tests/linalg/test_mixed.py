@@ -5,7 +5,8 @@ import pytest
 from linalg.support import assert_close, conditioned, noise, regular
 
 import gausskit as gk
-from gausskit.linalg import host, mixed, on_device
+from gausskit.linalg import host, on_device
+from gausskit.linalg import refine as mixed
 
 
 @pytest.fixture

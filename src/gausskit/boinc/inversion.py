@@ -16,12 +16,12 @@ from gausskit.boinc import samples
 from gausskit.boinc.app import App, Exit
 from gausskit.boinc.gpu import cpu_device
 from gausskit.boinc.paced import forget_checkpoints
-from gausskit.checkpoint.repeat import Inverter, ThroughHost, Verdicts, repeat, tuned_inverter
 from gausskit.errors import CheckpointError
 from gausskit.formats.reading import load
-from gausskit.linalg.complaints import complain
 from gausskit.linalg.on_device import Progress
+from gausskit.linalg.repeat import Inverter, ThroughHost, Verdicts, repeat, tuned_inverter
 from gausskit.linalg.results import Result
+from gausskit.linalg.verdicts import complain
 
 CHECKPOINT = "matrix_inversion_state"
 _TEXT_CHECKPOINT = f"{CHECKPOINT}.text"

@@ -19,7 +19,7 @@ import numpy as np
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
 from gausskit.device.copying import packed
-from gausskit.linalg.engine import Engine, Factors, Verdicts
+from gausskit.linalg.factorisation import Engine, Factors, Verdicts
 from gausskit.linalg.shapes import Systems, real_type
 from gausskit.linalg.stacks import as_stack, broadcast, merged
 from gausskit.linalg.summary import summaries_of

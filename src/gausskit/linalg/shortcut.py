@@ -16,7 +16,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.interop import Home, Operand
 from gausskit.linalg import stacks
-from gausskit.linalg.engine import Prepared
+from gausskit.linalg.factorisation import Prepared
 from gausskit.linalg.on_device import DeviceFactors, engine_for
 from gausskit.linalg.shapes import Shape
 from gausskit.linalg.summary import Trouble, summaries_of, trouble_in_summary

@@ -23,9 +23,9 @@ from gausskit.device import selection
 from gausskit.formats import systems, writing
 from gausskit.formats.source import split_name
 from gausskit.formats.table import Labels, Table
-from gausskit.linalg.complaints import complain
 from gausskit.linalg.results import Result, Status
 from gausskit.linalg.shapes import systems_of
+from gausskit.linalg.verdicts import complain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ def invert(path: str, repeat: int, request: Request) -> None:
         a = operands.prepare(path, values, operands.choose_type(request.dtype, values))
     compute: Callable[..., Result] = partial(gk.inv_ex, a)
     if repeat > 1:
-        from gausskit.checkpoint.repeat import invert_repeatedly
+        from gausskit.linalg.repeat import invert_repeatedly
 
         compute = partial(invert_repeatedly, a, repeat)
     is_inverse = repeat % 2 == 1

@@ -14,8 +14,8 @@ from gausskit.cli.matrices import Request, answers, operands, reports
 from gausskit.formats import systems
 from gausskit.formats.table import Table
 from gausskit.formats.tables.text import spell_number
-from gausskit.linalg.complaints import complain
 from gausskit.linalg.results import Result, Status
+from gausskit.linalg.verdicts import complain
 
 
 def run(path: str, log: bool, request: Request) -> None:

@@ -12,7 +12,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.linalg.batched.launch import Plan
 from gausskit.linalg.batched.layout import KERNELS, Operation, Variant, choose
-from gausskit.linalg.engine import Factors, Prepared, PreparedSubstitution, Verdicts
+from gausskit.linalg.factorisation import Factors, Prepared, PreparedSubstitution, Verdicts
 from gausskit.linalg.summary import summaries_of
 
 _HELPER_GROUP = 64

@@ -14,7 +14,7 @@ from gausskit.linalg.blocked.launching import round_up, stack
 from gausskit.linalg.blocked.plan import SURELY_SHORT_MULTIPLY_ADDS, Plan, Task, per_matrix
 from gausskit.linalg.blocked.products import Pacer
 from gausskit.linalg.blocked.substitution import Substitution
-from gausskit.linalg.engine import Factors, Prepared, PreparedSubstitution, Verdicts
+from gausskit.linalg.factorisation import Factors, Prepared, PreparedSubstitution, Verdicts
 from gausskit.linalg.shapes import real_type
 
 Progress = Callable[[float], None] | None

@@ -21,7 +21,7 @@ from gausskit.linalg.blocked.launching import (
     stack,
 )
 from gausskit.linalg.blocked.products import Pacer
-from gausskit.linalg.engine import Verdicts
+from gausskit.linalg.factorisation import Verdicts
 from gausskit.linalg.shapes import real_type
 
 _VERDICT_SOURCE = KERNELS / "verdict.cl"

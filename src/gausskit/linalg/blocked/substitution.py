@@ -10,7 +10,7 @@ from gausskit.linalg.blocked import moves
 from gausskit.linalg.blocked.launching import round_up
 from gausskit.linalg.blocked.products import Pacer, Products
 from gausskit.linalg.blocked.triangles import Triangles
-from gausskit.linalg.engine import Factors
+from gausskit.linalg.factorisation import Factors
 
 
 class Substitution:

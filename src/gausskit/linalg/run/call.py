@@ -14,7 +14,6 @@ from gausskit.device.interop import NUMPY, Home, home_of
 from gausskit.device.selection import DeviceChoice, open_device
 from gausskit.errors import DeviceMemoryError
 from gausskit.linalg import shortcut, stacks
-from gausskit.linalg.complaints import Culprits, Index, warn_of_conditioning
 from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Progress
 from gausskit.linalg.results import Status
@@ -29,6 +28,7 @@ from gausskit.linalg.summary import (
     trouble_in,
     trouble_in_summary,
 )
+from gausskit.linalg.verdicts import Culprits, Index, warn_of_conditioning
 from gausskit.resume import Checkpointer
 
 

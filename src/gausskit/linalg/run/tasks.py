@@ -16,11 +16,13 @@ import numpy as np
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.interop import Operand
-from gausskit.linalg import complaints, host, mixed, on_device, stacks
-from gausskit.linalg.complaints import Culprits, Index
+from gausskit.linalg import host, on_device, stacks
+from gausskit.linalg import refine as mixed
+from gausskit.linalg import verdicts as complaints
 from gausskit.linalg.host import Stack
 from gausskit.linalg.on_device import Options, Progress
 from gausskit.linalg.shapes import Shape, order_of, real_type, systems_of, working_type
+from gausskit.linalg.verdicts import Culprits, Index
 
 Factored = TypeVar("Factored")
 
