@@ -13,8 +13,8 @@ from gausskit.bench import clock
 from gausskit.bench.problems import make_problem
 from gausskit.bench.rows import parse
 from gausskit.bench.runner import choose_device
-from gausskit.linalg.blocked.plan import Plan, Task
 from gausskit.linalg.factorisation import Verdicts
+from gausskit.linalg.lu.workspace import Plan, Task
 from gausskit.linalg.summary import summaries_of
 
 

@@ -16,7 +16,7 @@ from lapack import (
     true_rcond,
 )
 
-from gausskit.linalg import batched
+from gausskit.linalg.lu import batched
 
 
 def invert(device, a):

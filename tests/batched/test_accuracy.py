@@ -7,7 +7,7 @@ from batched import harness
 from batched.harness import check_everything
 from lapack import TYPES
 
-from gausskit.linalg import batched
+from gausskit.linalg.lu import batched
 
 FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
 

@@ -10,7 +10,7 @@ from lapack import TYPES
 
 from gausskit.device.info import Limits
 from gausskit.device.tuning import table
-from gausskit.linalg.batched.layout import Operation, Variant, choose
+from gausskit.linalg.lu.layout import Operation, Variant, choose
 
 FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
 

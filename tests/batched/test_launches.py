@@ -6,8 +6,8 @@ import pytest
 from batched import harness
 from lapack import ILL_CONDITIONED, NOT_FINITE, OK, SINGULAR, TYPES
 
-from gausskit.linalg import batched
-from gausskit.linalg.batched import launch
+from gausskit.linalg.blas import batched as launch
+from gausskit.linalg.lu import batched
 
 FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
 SIZES = pytest.mark.parametrize(("dtype", "n"), [(FLOAT32, 11), (COMPLEX64, 35)], ids=str)

@@ -5,10 +5,10 @@ import scipy.linalg
 from engines import collect, new_verdicts, poisoned, upload
 
 from gausskit.device import copying
-from gausskit.linalg import blocked
-from gausskit.linalg.blocked import moves
-from gausskit.linalg.blocked.launching import KERNELS
-from gausskit.linalg.blocked.plan import Plan
+from gausskit.linalg.blas import copies as moves
+from gausskit.linalg.blas.padding import KERNELS
+from gausskit.linalg.lu import blocked
+from gausskit.linalg.lu.workspace import Plan
 
 F32, F64, C64, C128 = lapack.TYPES
 # Sizes that bring every level of blocking, and the tournament, within reach of small matrices.

@@ -5,8 +5,9 @@ import pytest
 from linalg.support import assert_close, conditioned, noise, regular
 
 import gausskit as gk
-from gausskit.linalg import host, on_device
+from gausskit.linalg import on_device
 from gausskit.linalg import refine as mixed
+from gausskit.linalg.lu import host
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from linalg.support import assert_close, noise, regular
 
 import gausskit as gk
-from gausskit.linalg import host, on_device
+from gausskit.linalg import on_device
+from gausskit.linalg.lu import host
 from gausskit.linalg.run import streaming
 from gausskit.linalg.run.chunks import chunks_of
 from gausskit.linalg.run.tasks import Solution

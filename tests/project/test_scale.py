@@ -16,8 +16,8 @@ from linalg.support import TYPES, assert_close, noise, regular
 import gausskit as gk
 from gausskit.device import selection
 from gausskit.linalg import lapack
-from gausskit.linalg.batched import launch
-from gausskit.linalg.blocked import products
+from gausskit.linalg.blas import batched as launch
+from gausskit.linalg.blas import gemm as products
 
 LONGEST = 1 << 18
 # The portable kernels are left out: they take long to build, and are launched by the same code.

@@ -13,8 +13,9 @@ from gausskit.device.contract import Device
 from gausskit.device.copying import packed
 from gausskit.device.interop import NUMPY, Home, Operand, home_of
 from gausskit.device.selection import DeviceChoice
-from gausskit.linalg import host, on_device, stacks
-from gausskit.linalg.host import Stack
+from gausskit.linalg import on_device, stacks
+from gausskit.linalg.lu import host
+from gausskit.linalg.lu.host import Stack
 from gausskit.linalg.on_device import Options, Progress
 from gausskit.linalg.results import SlogdetResult
 from gausskit.linalg.run import call as dispatch

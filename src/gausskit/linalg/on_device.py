@@ -222,5 +222,5 @@ def _describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
 
 @cache
 def _engine(name: str) -> Engine:
-    engine: Engine = import_module(f"gausskit.linalg.{name}")
+    engine: Engine = import_module(f"gausskit.linalg.lu.{name}")
     return engine

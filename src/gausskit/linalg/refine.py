@@ -15,8 +15,9 @@ import numpy as np
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
 from gausskit.device.copying import copy, packed
-from gausskit.linalg import host, on_device
-from gausskit.linalg.host import Stack
+from gausskit.linalg import on_device
+from gausskit.linalg.lu import host
+from gausskit.linalg.lu.host import Stack
 from gausskit.linalg.on_device import Options
 from gausskit.linalg.results import Status
 from gausskit.linalg.shapes import single_type

@@ -14,7 +14,7 @@ from gausskit.device.interop import NUMPY, Home, home_of
 from gausskit.device.selection import DeviceChoice, open_device
 from gausskit.errors import DeviceMemoryError
 from gausskit.linalg import shortcut, stacks
-from gausskit.linalg.host import Stack
+from gausskit.linalg.lu.host import Stack
 from gausskit.linalg.on_device import Progress
 from gausskit.linalg.results import Status
 from gausskit.linalg.run import cost as placement

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from gausskit.linalg.host import Stack
+from gausskit.linalg.lu.host import Stack
 from gausskit.linalg.run.tasks import Task
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.staging import Copiers
-from gausskit.linalg.host import Stack
+from gausskit.linalg.lu.host import Stack
 from gausskit.linalg.run.chunks import Chunk
 from gausskit.linalg.run.tasks import Task
 

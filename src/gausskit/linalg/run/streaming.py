@@ -14,7 +14,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.host_memory import require_host_memory
 from gausskit.linalg import stacks
-from gausskit.linalg.host import Stack
+from gausskit.linalg.lu.host import Stack
 from gausskit.linalg.on_device import Progress, fitting_engine
 from gausskit.linalg.run.chunks import Chunk, chunk_bytes, chunk_size, chunks_of, output_bytes
 from gausskit.linalg.run.cost import lacks_float64

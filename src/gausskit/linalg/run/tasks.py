@@ -16,10 +16,11 @@ import numpy as np
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.interop import Operand
-from gausskit.linalg import host, on_device, stacks
+from gausskit.linalg import on_device, stacks
 from gausskit.linalg import refine as mixed
 from gausskit.linalg import verdicts as complaints
-from gausskit.linalg.host import Stack
+from gausskit.linalg.lu import host
+from gausskit.linalg.lu.host import Stack
 from gausskit.linalg.on_device import Options, Progress
 from gausskit.linalg.shapes import Shape, order_of, real_type, systems_of, working_type
 from gausskit.linalg.verdicts import Culprits, Index

@@ -8,7 +8,7 @@
 // One group takes one matrix, along the first axis. GROUP_X is a power of two.
 
 #include "../../kernels/status.cl"
-#include "flags.cl"
+#include "../../lu/kernels/flags.cl"
 
 #define PROBES 4
 

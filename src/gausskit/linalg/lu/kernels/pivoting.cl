@@ -5,7 +5,7 @@
 // until the row retires, the leading bits of the magnitude, and the row's number, counted down so
 // that the first of equals wins. The pivot is thus within one part in 8,000 of the largest.
 
-#include "../../kernels/inverse.cl"
+#include "../../kernels/reciprocal.cl"
 
 #define ROW_BITS 0x7fu
 #define RETIRED 0u

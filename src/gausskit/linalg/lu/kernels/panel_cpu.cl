@@ -3,7 +3,7 @@
 // Each column takes one pass down the rows, which subtracts the pivot row in whole vectors and
 // searches the next column on the way. Groups: (1, 1, matrix).
 
-#include "cpu.cl"
+#include "../../blas/kernels/simd.cl"
 #include "flags.cl"
 #include "pivot.cl"
 

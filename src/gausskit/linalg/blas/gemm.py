@@ -8,7 +8,7 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
-from gausskit.linalg.blocked.launching import (
+from gausskit.linalg.blas.padding import (
     KERNELS,
     UNIT,
     cpu_vector_bytes,
@@ -18,8 +18,8 @@ from gausskit.linalg.blocked.launching import (
     stack,
 )
 
-_GPU_SOURCE = KERNELS / "product.cl"
-_CPU_SOURCE = KERNELS / "product_cpu.cl"
+_GPU_SOURCE = KERNELS / "gemm.cl"
+_CPU_SOURCE = KERNELS / "gemm_cpu.cl"
 _SPLIT_SOURCE = KERNELS / "split.cl"
 
 # Real multiply-adds in one launch, at most, for each compute unit. That is a third of a second on a

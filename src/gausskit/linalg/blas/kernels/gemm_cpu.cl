@@ -7,7 +7,7 @@
 //
 // Groups: (strip, block of rows, matrix).
 
-#include "cpu.cl"
+#include "simd.cl"
 
 KERNEL subtract_product(ARRAY(scalar, c), index_t c_pitch, index_t c_stride, ARRAY(const scalar, a),
                         index_t a_pitch, index_t a_stride, ARRAY(const scalar, b), index_t b_pitch,

@@ -6,10 +6,10 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
-from gausskit.linalg.blocked import moves
-from gausskit.linalg.blocked.launching import round_up
-from gausskit.linalg.blocked.products import Pacer, Products
-from gausskit.linalg.blocked.triangles import Triangles
+from gausskit.linalg.blas import copies as moves
+from gausskit.linalg.blas.gemm import Pacer, Products
+from gausskit.linalg.blas.padding import round_up
+from gausskit.linalg.blas.trsm import Triangles
 from gausskit.linalg.factorisation import Factors
 
 

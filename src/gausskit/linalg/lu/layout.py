@@ -68,7 +68,7 @@ def _by_lanes(
 ) -> Layout:
     width = min(max(limits.vector_bytes // np.finfo(dtype).dtype.itemsize, 2), _WIDEST_VECTOR)
     defines = {"OPERATION": variant.operation, "WIDTH": width, "COLUMNS": sizes["columns"]}
-    return Layout(KERNELS / "cpu.cl", "by_lanes", 1, width, defines)
+    return Layout(KERNELS / "interleaved.cl", "by_lanes", 1, width, defines)
 
 
 def _by_rows(

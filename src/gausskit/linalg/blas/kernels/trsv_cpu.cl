@@ -1,9 +1,9 @@
-// sweep.cl for CPUs: a whole triangular solve with SIDES right-hand sides, by one work-item.
+// trsv.cl for CPUs: a whole triangular solve with SIDES right-hand sides, by one work-item.
 //
 // The answers come WIDTH at a time, and each such block is subtracted from all later rows out of a
 // private copy. Groups: (1, set of SIDES columns, matrix).
 
-#include "cpu.cl"
+#include "simd.cl"
 
 KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride, ARRAY(const scalar, lu),
              index_t pitch, index_t stride, index_t size, index_t is_upper, index_t is_adjoint,

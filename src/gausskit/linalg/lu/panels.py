@@ -1,19 +1,21 @@
 """Factor the narrow panels at the bottom of the blocking: the critical path of a large LU."""
 
 from math import prod
+from pathlib import Path
 from typing import NamedTuple
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device, Kernel
-from gausskit.linalg.blocked.launching import (
-    KERNELS,
+from gausskit.linalg.blas.padding import (
     UNIT,
     cpu_vector_reals,
     groups_for,
     power_of_two_within,
     stack,
 )
-from gausskit.linalg.blocked.triangles import Triangles
+from gausskit.linalg.blas.trsm import Triangles
+
+KERNELS = Path(__file__).with_name("kernels")
 
 _GPU_SOURCE = KERNELS / "panel.cl"
 _CPU_SOURCE = KERNELS / "panel_cpu.cl"

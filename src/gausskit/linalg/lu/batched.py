@@ -10,9 +10,9 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
-from gausskit.linalg.batched.launch import Plan
-from gausskit.linalg.batched.layout import KERNELS, Operation, Variant, choose
+from gausskit.linalg.blas.batched import Plan
 from gausskit.linalg.factorisation import Factors, Prepared, PreparedSubstitution, Verdicts
+from gausskit.linalg.lu.layout import KERNELS, Operation, Variant, choose
 from gausskit.linalg.summary import summaries_of
 
 _HELPER_GROUP = 64

@@ -5,7 +5,7 @@
 // coalesce, and many on a CPU. Column sums are left per share, in `sums` (matrix, share, column).
 
 #include "../../kernels/status.cl"
-#include "flags.cl"
+#include "../../lu/kernels/flags.cl"
 
 #define SHARE(rows, first, last)                                           \
     const index_t share_ = ((rows) + group_count(1) - 1) / group_count(1); \

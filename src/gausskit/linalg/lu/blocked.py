@@ -10,11 +10,11 @@ import numpy as np
 from gausskit.device import copying
 from gausskit.device.array import WHOLE, Array
 from gausskit.device.contract import Device
-from gausskit.linalg.blocked.launching import round_up, stack
-from gausskit.linalg.blocked.plan import SURELY_SHORT_MULTIPLY_ADDS, Plan, Task, per_matrix
-from gausskit.linalg.blocked.products import Pacer
-from gausskit.linalg.blocked.substitution import Substitution
+from gausskit.linalg.blas.gemm import Pacer
+from gausskit.linalg.blas.padding import round_up, stack
+from gausskit.linalg.blas.substitution import Substitution
 from gausskit.linalg.factorisation import Factors, Prepared, PreparedSubstitution, Verdicts
+from gausskit.linalg.lu.workspace import SURELY_SHORT_MULTIPLY_ADDS, Plan, Task, per_matrix
 from gausskit.linalg.shapes import real_type
 
 Progress = Callable[[float], None] | None

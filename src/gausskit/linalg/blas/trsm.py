@@ -7,7 +7,8 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device, Kernel
-from gausskit.linalg.blocked.launching import (
+from gausskit.linalg.blas.gemm import Products
+from gausskit.linalg.blas.padding import (
     KERNELS,
     UNIT,
     cpu_vector_reals,
@@ -16,10 +17,9 @@ from gausskit.linalg.blocked.launching import (
     round_up,
     stack,
 )
-from gausskit.linalg.blocked.products import Products
 
-_BAND_SOURCES = KERNELS / "substitute.cl", KERNELS / "substitute_cpu.cl"
-_SWEEP_SOURCES = KERNELS / "sweep.cl", KERNELS / "sweep_cpu.cl"
+_BAND_SOURCES = KERNELS / "trsm.cl", KERNELS / "trsm_cpu.cl"
+_SWEEP_SOURCES = KERNELS / "trsv.cl", KERNELS / "trsv_cpu.cl"
 
 # With more right-hand sides than this, products beat sweeps.
 _MOST_SWEPT_SIDES = 16

@@ -8,7 +8,7 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device, Kernel
-from gausskit.linalg.batched.layout import Layout, Operation, Variant, choose
+from gausskit.linalg.lu.layout import Layout, Operation, Variant, choose
 
 # Multiply-adds in one launch: some tenths of a second on a slow card, or on a few cores.
 _LAUNCH_WORK = 2**35
@@ -142,5 +142,5 @@ class Plan:
         return -(-problems // run), run
 
     def _run_workspace(self) -> int:
-        """In scalars, as cpu.cl lays it out."""
+        """In scalars, as interleaved.cl lays it out."""
         return self._n * (2 * self._n + 4 + self.layout.defines["COLUMNS"]) * self.layout.problems

@@ -1,11 +1,11 @@
-// What rows.cl, grid.cl and cpu.cl share: their arguments, and the verdict on a matrix.
+// What rows.cl, grid.cl and interleaved.cl share: their arguments, and the verdict on a matrix.
 //
 // A kernel is built for one OPERATION. Its unit of work is a problem: one matrix, with one of the
 // `shares` into which its right-hand sides are dealt like cards. There is one share unless few
 // matrices have many right-hand sides. Verdicts are written by problem, and only to the summary
 // if `status_step` is zero.
 
-#include "../../kernels/status.cl"
+#include "../../../kernels/status.cl"
 
 #define OVERFLOWED ILL_CONDITIONED
 

@@ -12,10 +12,10 @@
 
 #define LONGEST_MESSAGE (N > COLUMNS + 1 ? N : COLUMNS + 1)
 
-#include "job.cl"
-#include "team.cl"
+#include "../../blas/batched/kernels/job.cl"
+#include "../../blas/batched/kernels/team.cl"
 #include "pivoting.cl"
-#include "tiles.cl"
+#include "../../blas/batched/kernels/tiles.cl"
 
 #define STAGES CEILING(N, STAGE)
 
@@ -46,7 +46,7 @@ FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, i
                                     : factors->start[slot] + k];
 }
 
-#include "substitution.cl"
+#include "../../blas/batched/kernels/substitution.cl"
 
 typedef struct {
     scalar entries[SLOTS][N];

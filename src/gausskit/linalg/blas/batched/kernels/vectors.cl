@@ -1,4 +1,4 @@
-// Arithmetic for cpu.cl on a Number: one scalar from each of WIDTH matrices, in SIMD vectors.
+// Arithmetic for interleaved.cl on a Number: one scalar from each of WIDTH matrices, in SIMD vectors.
 
 #define JOINED(name, width) name##width
 #define WIDE(name, width) JOINED(name, width)

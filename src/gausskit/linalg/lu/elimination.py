@@ -14,11 +14,11 @@ from typing import Any
 
 from gausskit.device.array import Array
 from gausskit.device.contract import URGENT_LANE, Device
-from gausskit.linalg.blocked import moves
-from gausskit.linalg.blocked.launching import UNIT
-from gausskit.linalg.blocked.panels import Panels
-from gausskit.linalg.blocked.products import TENSOR_DEPTH, Products
-from gausskit.linalg.blocked.triangles import Triangles
+from gausskit.linalg.blas import copies as moves
+from gausskit.linalg.blas.gemm import TENSOR_DEPTH, Products
+from gausskit.linalg.blas.padding import UNIT
+from gausskit.linalg.blas.trsm import Triangles
+from gausskit.linalg.lu.panels import Panels
 
 _LEFT_LANE = URGENT_LANE + 1
 _TALLEST_BACKWARD_STEP = 1024

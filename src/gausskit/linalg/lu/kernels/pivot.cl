@@ -1,6 +1,6 @@
 // Division by a pivot, as two multiplications that are safe over the whole range of the type.
 
-#include "../../kernels/inverse.cl"
+#include "../../kernels/reciprocal.cl"
 
 // At the ends of the range a reciprocal overflows or loses digits, so such a pivot and the entries
 // that it divides are first scaled by this power of two.

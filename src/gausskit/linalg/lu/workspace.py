@@ -11,22 +11,22 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
-from gausskit.linalg.blocked import moves
-from gausskit.linalg.blocked.elimination import Elimination, scratch_rows, tensor_room
-from gausskit.linalg.blocked.launching import (
+from gausskit.linalg.blas import copies as moves
+from gausskit.linalg.blas.gemm import Pacer
+from gausskit.linalg.blas.padding import (
     KERNELS,
     UNIT,
     power_of_two_within,
     round_up,
     stack,
 )
-from gausskit.linalg.blocked.products import Pacer
 from gausskit.linalg.factorisation import Verdicts
+from gausskit.linalg.lu.elimination import Elimination, scratch_rows, tensor_room
 from gausskit.linalg.shapes import real_type
 
-_VERDICT_SOURCE = KERNELS / "verdict.cl"
+_VERDICT_SOURCE = KERNELS / "condition.cl"
 
-_PROBES = 4  # as in verdict.cl
+_PROBES = 4  # as in condition.cl
 # A recording can neither report progress nor be interrupted, so only short work is recorded.
 SURELY_SHORT_MULTIPLY_ADDS = 3e10
 _LONGEST_RECORDING_SECONDS = 0.8
@@ -186,7 +186,7 @@ class Plan:
 def per_matrix(
     device: Device, name: str, dtype: np.dtype[Any], count: int, n: int, *arguments: Argument
 ) -> None:
-    """Launch one of verdict.cl's kernels."""
+    """Launch one of condition.cl's kernels."""
     limits = device.limits
     most = 1024 if limits.shuffles and n > 512 and count < limits.compute_units else 256
     group = 1 if limits.cpu_kernels else power_of_two_within(min(most, limits.max_group))

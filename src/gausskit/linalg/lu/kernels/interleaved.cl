@@ -7,8 +7,8 @@
 //
 // The order is an argument, so that one build serves every size.
 
-#include "job.cl"
-#include "vectors.cl"
+#include "../../blas/batched/kernels/job.cl"
+#include "../../blas/batched/kernels/vectors.cl"
 
 #define EACH_COLUMN(c, width) FOR_UNROLLED(int c = 0; c < (width); c++)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device, Kernel
-from gausskit.linalg.blocked.launching import KERNELS, groups_for, stack
+from gausskit.linalg.blas.padding import KERNELS, groups_for, stack
 
-_SOURCE = KERNELS / "moves.cl"
+_SOURCE = KERNELS / "copies.cl"
 _POSITIONS_SOURCE = KERNELS / "positions.cl"
 
 Arguments = tuple[Argument, ...]

@@ -12,8 +12,8 @@
 #define TEAM (SHUFFLES ? 32 : GROUP_X)
 #define LONGEST_MESSAGE (COLUMNS + 1)
 
-#include "job.cl"
-#include "team.cl"
+#include "../../blas/batched/kernels/job.cl"
+#include "../../blas/batched/kernels/team.cl"
 #include "pivoting.cl"
 
 #define DOWN (GROUP_X / ACROSS)
@@ -96,7 +96,7 @@ FUNCTION scalar line_entry(const Team *team, const Factors *own, int slot, int k
         ->panel[k % ACROSS * PITCH + (transposed ? nearest_entry(team, slot) : own->place[slot])];
 }
 
-#include "substitution.cl"
+#include "../../blas/batched/kernels/substitution.cl"
 
 FUNCTION void read_tile(const Job *job, Problem problem, Factors *own)
 {

@@ -1,9 +1,9 @@
-// substitute.cl for CPUs: row swaps and a triangular solve on a band of WIDTH rows.
+// trsm.cl for CPUs: row swaps and a triangular solve on a band of WIDTH rows.
 //
 // A work-item takes WIDTH columns, and keeps the rows that it has solved in a private block.
 // Groups: (share of the columns, 1, matrix).
 
-#include "cpu.cl"
+#include "simd.cl"
 
 KERNEL substitute(ARRAY(scalar, x), index_t pitch, index_t stride, index_t band, index_t columns,
                   ARRAY(const int, pivots), index_t pivot_stride, index_t top, index_t keep_from,

@@ -1,0 +1,1 @@
+"""Products, triangular solves and copies, which every factorisation shares."""
