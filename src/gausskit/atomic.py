@@ -31,8 +31,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield an empty scratch file with `path`'s extension, which becomes `path` on success.
 
-    The data is synced before the rename. On any exception the scratch file is removed and an
-    older file at `path` stays as it was. A symbolic link is followed, not replaced.
+    A symbolic link is followed, not replaced.
     """
     check_writable(path)
     if _is_stream(Path(path)):
@@ -47,16 +46,29 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     scratch = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}{Path(path).suffix}")
     try:
-        scratch.touch(exist_ok=False)
-        if target.exists():
-            shutil.copymode(target, scratch)
-        yield scratch
-        _sync(scratch, os.O_RDWR)
-        os.replace(scratch, target)
+        with replacing(target, scratch):
+            scratch.touch(exist_ok=False)
+            if target.exists():
+                shutil.copymode(target, scratch)
+            yield scratch
     except OSError as error:
         if error.errno and error.filename in (None, str(scratch)):
             raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
         raise
+
+
+@contextmanager
+def replacing(target: Path, scratch: Path, backup: Path | None = None) -> Iterator[None]:
+    """Sync the file `scratch` that the block writes and closes, and rename it to `target`.
+
+    An older `target` becomes `backup`. On any exception it stays as it was, and `scratch` goes.
+    """
+    try:
+        yield
+        _sync(scratch, os.O_RDWR)
+        if backup and target.exists():
+            os.replace(target, backup)
+        os.replace(scratch, target)
     finally:
         with suppress(OSError):
             scratch.unlink()

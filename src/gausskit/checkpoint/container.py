@@ -1,16 +1,7 @@
-"""One checkpoint file: a JSON header and raw arrays under a checksum.
+"""One checkpoint file: a JSON header and raw arrays under a checksum (see docs/long-runs.md).
 
-========  =====================================================================
-8 bytes   ``GAUSSKIT``
-4 bytes   the format's version
-4 bytes   the header's length
-          the header; its ``arrays`` lists each array's name, type and shape
-          those arrays in that order, row-major
-4 bytes   the CRC-32 of all that goes before
-========  =====================================================================
-
-All numbers are little-endian. The first two fields and the last are the same in every version,
-which is how a newer file is told from a damaged one.
+The magic, the version and the final checksum have the same places in every version, which is how a
+newer file is told from a damaged one.
 """
 
 import json
@@ -70,7 +61,7 @@ class StoredRows:
 
 
 @dataclass(frozen=True)
-class Contents:
+class Manifest:
     """What a sound file holds."""
 
     header: dict[str, Any]
@@ -103,7 +94,7 @@ def chunks(array: NDArray[Any], cancel: threading.Event) -> Iterator[memoryview]
 def write(
     path: Path, header: Mapping[str, Any], arrays: Mapping[str, Rows], cancel: threading.Event
 ) -> int:
-    """Write and sync a file, and return its checksum. A failure leaves no file."""
+    """Write a file, and return its checksum."""
     for name, rows in arrays.items():
         if rows.array.ndim == 0:
             raise ValueError(f"{name!r} has no axes; save it among the values, not the arrays")
@@ -114,22 +105,16 @@ def write(
     text = json.dumps({**header, "arrays": listing}, default=_plain_number).encode()
     opening = _PREFIX.pack(_MAGIC, VERSION, len(text)) + text
     checksum = zlib.crc32(opening)
-    try:
-        with path.open("wb") as file:
-            cached = file.write(opening)
-            for rows in arrays.values():
-                for chunk in chunks(rows.array, cancel):
-                    checksum = zlib.crc32(chunk, checksum)
-                    cached += file.write(chunk)
-                    if cached >= _MOST_CACHED_BYTES:
-                        _drop_from_cache(file)
-                        cached = 0
-            file.write(_CHECKSUM.pack(checksum))
-            file.flush()
-            os.fsync(file.fileno())
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
+    with path.open("wb") as file:
+        cached = file.write(opening)
+        for rows in arrays.values():
+            for chunk in chunks(rows.array, cancel):
+                checksum = zlib.crc32(chunk, checksum)
+                cached += file.write(chunk)
+                if cached >= _MOST_CACHED_BYTES:
+                    _drop_from_cache(file)
+                    cached = 0
+        file.write(_CHECKSUM.pack(checksum))
     return checksum
 
 
@@ -148,7 +133,7 @@ def _plain_number(value: object) -> object:
     raise TypeError(f"a checkpoint's values are what JSON can hold, not {type(value).__name__}")
 
 
-def verify(path: Path) -> Contents:
+def verify(path: Path) -> Manifest:
     """Check a whole file, and say what it holds without keeping its arrays in memory."""
     size = path.stat().st_size - _CHECKSUM.size
     if size < _PREFIX.size:
@@ -175,7 +160,7 @@ def verify(path: Path) -> Contents:
         arrays = _locate(path, header.pop("arrays"), _PREFIX.size + header_bytes, size)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise DamagedCheckpointError(f"{path} has a malformed header ({error})") from error
-    return Contents(header, arrays, checksum)
+    return Manifest(header, arrays, checksum)
 
 
 def _locate(path: Path, listing: list[dict[str, Any]], offset: int, end: int) -> list[StoredRows]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -90,17 +91,15 @@ class Checkpoint:
             yield session
 
 
+@dataclass
 class _Session:
-    def __init__(
-        self,
-        store: Store,
-        restored: Restored | None,
-        every: float | None,
-        ranks: Ranks,
-        signals: HeldSignals,
-    ) -> None:
-        self._store, self._every, self._ranks, self._signals = store, every, ranks, signals
-        self.restored = restored
+    _store: Store
+    restored: Restored | None
+    _every: float | None
+    _ranks: Ranks
+    _signals: HeldSignals
+
+    def __post_init__(self) -> None:
         self._writer = ThreadPoolExecutor(1, "checkpoint")
         self._under_way: Future[Callable[[], None]] | None = None
         self._schedule(last_save_took=0.0)

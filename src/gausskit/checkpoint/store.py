@@ -5,9 +5,7 @@ that several ranks write, go into files under ``FILE.parts`` that are never chan
 two list by name and checksum. A state counts once ``FILE.new`` has been renamed to ``FILE``.
 """
 
-import os
 import secrets
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.atomic import replacing
 from gausskit.checkpoint import container
 from gausskit.checkpoint.container import DamagedCheckpointError, StoredRows
 from gausskit.checkpoint.fingerprint import differences, fingerprint
@@ -65,13 +64,12 @@ class Store:
             _beside(path, end) for end in ("previous", "new", "lock", "parts")
         )
         self._job = job
-        self._described = (
-            None if isinstance(job, ConstantJob) else fingerprint(job, ranks, self.cancel)
-        )
         self._ranks = ranks
         self._rank_count = len(ranks.allgather(None))
         self._parts: dict[str, int] = {}  # those of the latest sound state, with their checksums
         self._newest_is_sound = False
+        is_constant = isinstance(job, ConstantJob)
+        self._described = None if is_constant else fingerprint(job, ranks, self.cancel)
 
     @property
     def _fingerprint(self) -> dict[str, Any]:
@@ -150,10 +148,10 @@ class Store:
         path = self._folder / Path(name).name
         if not path.exists():
             raise DamagedCheckpointError(f"{path} is missing")
-        contents = container.verify(path)
-        if contents.checksum != checksum:
+        manifest = container.verify(path)
+        if manifest.checksum != checksum:
             raise DamagedCheckpointError(f"{path} is not the part that was saved under that name")
-        return contents.arrays
+        return manifest.arrays
 
     def _how_to_start_again(self) -> str:
         files = [str(path) for path in (self.path, self._previous) if path.exists()]
@@ -177,13 +175,10 @@ class Store:
             parts.update(written)
 
         def replace_newest() -> None:
-            with self._writing():
+            # A damaged file must not take the place of the sound one before it.
+            backup = self._previous if self._newest_is_sound else None
+            with self._writing(), replacing(self.path, self._new, backup):
                 container.write(self._new, header, whole, self.cancel)
-                # A damaged file must not take the place of the sound one before it.
-                if self._newest_is_sound and self.path.exists():
-                    self.path.replace(self._previous)
-                self._new.replace(self.path)
-                _sync_folder(self.path.parent)
             _delete_parts(self._folder, but={*parts, *self._parts})
 
         def commit() -> None:
@@ -195,12 +190,11 @@ class Store:
     def _write_part(self, rows: Mapping[str, Rows]) -> dict[str, int]:
         if not rows:
             return {}
-        name = f"{secrets.token_hex(8)}{_PART_SUFFIX}"
-        with self._writing():
+        part = self._folder / f"{secrets.token_hex(8)}{_PART_SUFFIX}"
+        scratch = part.with_stem(f"{part.stem}.new")
+        with self._writing(), replacing(part, scratch):
             self._folder.mkdir(exist_ok=True)
-            checksum = container.write(self._folder / name, {}, rows, self.cancel)
-            _sync_folder(self._folder)
-        return {name: checksum}
+            return {part.name: container.write(scratch, {}, rows, self.cancel)}
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -234,12 +228,3 @@ def _delete_parts(folder: Path, but: set[str]) -> None:
         if path.name not in but:
             with suppress(OSError):
                 path.unlink()
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a new name outlast a power cut, where the system has a way to ask for that."""
-    if sys.platform != "win32":
-        with suppress(OSError), ExitStack() as stack:
-            descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            os.fsync(descriptor)
