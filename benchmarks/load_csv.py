@@ -2,9 +2,10 @@
 
     python benchmarks/load_csv.py [--size 4000] [--repeats 3]
 
-Each spelling is tried at the full size, at a tenth as many numbers and at a tenth as many rows and
-columns, so that the time per number shows whether the cost is linear. Memory is the growth of a
-fresh process's peak resident size, of which about 10 MB do not depend on the file.
+The target is at most 1.5 times NumPy's time. Times are the processor's, the best of the repeats,
+taken in turns. Each spelling is also tried with a tenth as many rows and columns, so that the time
+per number shows whether the cost is linear. Memory is the growth of a fresh process's peak resident
+size, of which about 10 MB do not depend on the file.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import resource
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,17 +23,6 @@ import psutil
 import gausskit as gk
 
 SPELLINGS = {"%.18e": 1.0, "%.17g": 1.0, "%.6e": 1.0, "%.6f": 1.0, "%d": 100.0}
-
-
-def seconds(load, path):
-    """(wall-clock seconds, processor seconds of all threads, the array)."""
-    wall, processor = time.perf_counter(), time.process_time()
-    array = load(path)
-    return time.perf_counter() - wall, time.process_time() - processor, array
-
-
-def loadtxt(path):
-    return np.loadtxt(path, delimiter=",")
 
 
 def memory_growth(path):
@@ -43,16 +34,16 @@ def memory_growth(path):
 
 
 def compare(path, repeats):
-    """The best wall-clock and processor times of gausskit, and of NumPy, taken in turns."""
-    ours, theirs = [], []
-    for _ in range(repeats):
-        *our_times, array = seconds(gk.load, path)
-        *their_times, expected = seconds(loadtxt, path)
-        if array.tobytes() != expected.tobytes():
-            raise SystemExit(f"{path.name}: gausskit and NumPy read different values")
-        ours.append(our_times)
-        theirs.append(their_times)
-    return np.min(ours, axis=0), np.min(theirs, axis=0)
+    """The best times of gausskit and of NumPy."""
+    times, arrays = np.empty((repeats, 2)), [None, None]
+    for repeat in range(repeats):
+        for at, load in enumerate((gk.load, partial(np.loadtxt, delimiter=","))):
+            start = time.process_time()
+            arrays[at] = load(path)
+            times[repeat, at] = time.process_time() - start
+    if arrays[0].tobytes() != arrays[1].tobytes():
+        raise SystemExit(f"{path.name}: gausskit and NumPy read different values")
+    return times.min(axis=0)
 
 
 def main():
@@ -63,21 +54,18 @@ def main():
     rng = np.random.default_rng()
     # A child inherits its parent's peak, so the children are forked from a small server.
     context = multiprocessing.get_context("forkserver")
-    print(
-        "format     n  gausskit s  loadtxt s  speed-up  in CPU time  CPU ns/number  memory/matrix"
-    )
+    print("format     n  gausskit s  loadtxt s  ratio  ns/number  memory/matrix")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "matrix.csv")
         for spelling, scale in SPELLINGS.items():
-            for n in (round(arguments.size / shrink) for shrink in (10, 10**0.5, 1)):
+            for n in (arguments.size // 10, arguments.size):
                 np.savetxt(path, rng.normal(scale=scale, size=(n, n)), spelling, ",")
                 with context.Pool(1) as pool:
                     memory = pool.apply(memory_growth, [path])
                 ours, theirs = compare(path, arguments.repeats)
-                speed_up = theirs / ours
                 print(
-                    f"{spelling:6} {n:5} {ours[0]:11.2f} {theirs[0]:10.2f} {speed_up[0]:9.2f} "
-                    f"{speed_up[1]:12.2f} {ours[1] / n**2 * 1e9:14.0f} {memory:14.2f}",
+                    f"{spelling:6} {n:5} {ours:11.3f} {theirs:10.3f} {ours / theirs:6.2f} "
+                    f"{ours / n**2 * 1e9:10.0f} {memory:14.2f}",
                     flush=True,
                 )
 

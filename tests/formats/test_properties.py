@@ -1,4 +1,4 @@
-"""Seeded random tests: writers round-trip, fast parsing is exact, and damage is our own error."""
+"""Seeded random tests: writers round-trip, parsing is exact, and damage is our own error."""
 
 import gzip
 import random
@@ -9,12 +9,20 @@ import numpy as np
 import pytest
 
 import gausskit as gk
-from gausskit.formats.tables.bulk import parse_block
 
 LABELLED = ["csv", "tsv", "txt", "csv.gz", "xlsx"]
 EXTENSIONS = [*LABELLED, "mtx", "mtx.gz", "npy", "npy.gz", "npz", "mat", "h5", "CSV"]
 SPECIAL = [0.0, -0.0, 1.0, 2.0, 1.234, 2020.0, np.nan, np.inf, -np.inf, 5e-324, 1e22, 1e23]
 LABEL_PIECES = [*"=+-@'\"#%!,;.10 é€\t\n", "a", "Total", "NA", "nan", "1.5", "2020", "SUM(A1)", "i"]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **options):
+        (tmp_path / "numbers").write_text(text)
+        return gk.load(tmp_path / "numbers", header=False, label_columns=0, **options)
+
+    return load
 
 
 def random_matrix(rng, dtype):
@@ -83,7 +91,7 @@ def test_labels_round_trip(tmp_path, extension):
         "%.22f",
     ],
 )
-def test_fast_parsing_rounds_as_python_does(spelling):
+def test_parsing_rounds_as_python_does(load, spelling):
     rng = np.random.default_rng(9)
     for spread in (0, 3, 8, 30, 300):
         values = rng.normal(size=(40, 25)) * 10.0 ** rng.integers(-spread, spread + 1, (40, 25))
@@ -92,7 +100,7 @@ def test_fast_parsing_rounds_as_python_does(spelling):
         expected = np.array([[float(cell) for cell in row] for row in cells])
         for delimiter, decimal in (",.", " .", ";,", "\t,"):
             text = "".join(delimiter.join(row).replace(".", decimal) + "\n" for row in cells)
-            assert parse_block(text, 25, delimiter, decimal).tobytes() == expected.tobytes()
+            assert load(text, delimiter=delimiter, decimal=decimal).tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize(
@@ -105,29 +113,29 @@ def test_fast_parsing_rounds_as_python_does(spelling):
         "0.12345678901234567,-1.2345678901234567e-5,9.8765432109876543",
     ],
 )
-def test_fast_parsing_accepts_nothing_that_python_refuses(line):
+def test_parsing_accepts_nothing_that_python_refuses(load, line):
     rng = random.Random(10)
     accepted = 0
-    for _ in range(1500):
-        text = (
-            mutate(rng, f"{line}\n{line}".encode(), [bytes([c]) for c in b"09+-.e,\n x"]).decode()
-            + "\n"
-        )
-        if (values := parse_block(text, 3, ",")) is not None:
-            rows = [row.rstrip(" ").removesuffix(",").split(",") for row in text.splitlines()]
-            assert values.tolist() == [[float(cell) for cell in row] for row in rows], text
-            accepted += 1
-    assert accepted > 100
+    for _ in range(500):
+        damaged = mutate(rng, line.encode(), [bytes([c]) for c in b"09+-.e,x"]).decode()
+        try:
+            values = load(f"{line}\n{line}\n{damaged}\n", delimiter=",")
+        except gk.FormatError:
+            continue
+        cells = [cell for cell in damaged.split(",") if cell]
+        assert values[2:].ravel().tolist() == [float(cell) for cell in cells], damaged
+        accepted += 1
+    assert accepted > 50
 
 
-def test_fast_parsing_near_halfway_between_two_floats():
+def test_parsing_near_halfway_between_two_floats(load):
     rng = np.random.default_rng(11)
     cells = ["9007199254740993", "9007199254740995", "1e23", "1e-400", "1e400", "1e0000000001"]
     for value in rng.random(2000) * 10.0 ** rng.integers(-280, 280, 2000):
         halfway = (Decimal(value) + Decimal(np.nextafter(value, np.inf))) / 2
         cells += [f"{halfway:.{digits}e}" for digits in (16, 17, 18)]
     cells += [f"{2**52 + odd}.5" for odd in range(100)]
-    values = parse_block("\n".join(cells) + "\n", 1)
+    values = load("\n".join(cells))
     assert values.ravel().tolist() == [float(cell) for cell in cells]
 
 

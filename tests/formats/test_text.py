@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import gausskit as gk
-from gausskit.formats import source
 
 A = [[4.5, -1200.25], [1, 0.002]]
 EYE = np.eye(3).tolist()
@@ -292,9 +291,8 @@ def test_zeros_left_empty_beyond_the_first_rows(load, flip):
     np.testing.assert_array_equal(load(content, empty_as_zero=True).values, matrix)
 
 
-def test_what_comes_late_in_a_long_file(load, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 100)
-    start = "1;2\n" * 700
+def test_what_comes_late_in_a_long_file(load):
+    start = f"1;{2:1000}\n" * 700
     assert load(start + "1.234;2\n" + start + "1,5;2\n").values[700, 0] == 1234
     assert load(start + "# note\n\n1;2i\n").values[-1, 1] == 2j
     with pytest.raises(gk.FormatError, match="line 701, column 2"):
@@ -302,6 +300,30 @@ def test_what_comes_late_in_a_long_file(load, monkeypatch):
     with pytest.raises(gk.FormatError, match=r"line 701.*--decimal"):
         load(start + "1;2,500\n")
     assert load(start, first_line=33, last_line=640).values.shape == (608, 2)
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+def test_encodings(load, encoding):
+    for label in ("€", "°C", "m²", "ÅÄÖ", "Côte d’Ivoire", "ДЕЛО", "中国"):
+        if label.encode(encoding, "ignore").decode(encoding) == label:
+            for end in ("", "\n"):
+                values, rows, _ = load(f"a,1\n{label},2{end}".encode(encoding))
+                assert (values.tolist(), rows) == ([1, 2], ("a", label))
+    late = load((f"a,{1:1000}\n" * 700 + "Größe,2\n").encode(encoding))
+    assert (late.values.sum(), late.rows[-1]) == (702, "Größe")
+
+
+def test_a_character_across_the_end_of_what_is_judged(load):
+    for padding in range(8):
+        table = load("\n" * padding + "−1,−2\n" * 500)
+        assert table.values.sum() == -1500
+
+
+@pytest.mark.parametrize(("label", "encoding"), [("ü", "cp850"), ("、", "shift-jis")])
+def test_numbers_under_labels_of_another_encoding(load, label, encoding):
+    assert load(f"a{label},b\n1,2\n".encode(encoding)).values.tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("index", [False, True])

@@ -16,6 +16,11 @@ def option(name: str, value: object) -> str:
     return f"--{flag} {value!r} ({name}={value!r})"
 
 
+def ask(doubt: str, name: str, one: object, other: object) -> FormatError:
+    """The refusal of a file that reads in two ways, one for each value of an option."""
+    return FormatError(f"{doubt}; pass {option(name, one)} or {option(name, other)}")
+
+
 def quote(text: str) -> str:
     """Show a piece of a file in a message, shortened and with control characters escaped."""
     return repr(text if len(text) <= 40 else text[:37] + "...")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.arrays import hdf5, market, matlab, npy
+from gausskit.formats.arrays import hdf5, market, matlab, npy, rodinia
 from gausskit.formats.memory import require_memory
 from gausskit.formats.source import Source, open_source
 from gausskit.formats.table import Contents, FormatError, Hints, Table
@@ -87,8 +87,7 @@ def load_table(path: str | os.PathLike[str], **options: Any) -> Table:
 
     Only text and worksheets have labels. A set that the file lacks is None.
     """
-    contents = read(path, Hints(**options, fits=None, doubt_commas=False))
-    return Table(contents.values, contents.rows, contents.columns)
+    return read(path, Hints(**options, fits=None, doubt_commas=False)).table
 
 
 def read(path: str | os.PathLike[str], hints: Hints) -> Contents:
@@ -127,4 +126,11 @@ def _find_reader(source: Source) -> Reader:
     # Without its banner, a coordinate file would pass for a table of three columns.
     if market.recognise(source) or source.shown.lower().removesuffix(".gz").endswith(".mtx"):
         return market.read
-    return text.read
+    return _read_text
+
+
+def _read_text(source: Source, hints: Hints) -> Contents:
+    sample = text.take_sample(source, hints)
+    if rodinia.recognise(sample):
+        return rodinia.read(source, sample.rows[0].line, hints.last_line)
+    return text.read(source, hints, sample)

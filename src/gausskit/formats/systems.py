@@ -22,8 +22,7 @@ _Read = TypeVar("_Read")
 def read_square(path: str, hints: Hints) -> Table:
     """A square matrix, or a stack of them. A .npy file is mapped, not read."""
     with open_source(path) as source:
-        a = _read_square(source, hints)
-    return Table(a.values, a.rows, a.columns)
+        return _read_square(source, hints).table
 
 
 def read_system(a_path: str, b_path: str | None, hints: Hints) -> tuple[Table, Table]:
@@ -45,7 +44,7 @@ def read_system(a_path: str, b_path: str | None, hints: Hints) -> tuple[Table, T
         _LOG.info("the reading options suit only %s", a_path if used is hints else b_path)
     if order := row_order(a.rows, b.rows):
         b = Table(b.values[order], a.rows, b.columns)
-    return Table(a.values, a.rows, a.columns), b
+    return a.table, b
 
 
 def _first_success(attempts: list[Hints], read: Callable[[Hints], _Read]) -> tuple[Hints, _Read]:
@@ -59,9 +58,7 @@ def _first_success(attempts: list[Hints], read: Callable[[Hints], _Read]) -> tup
 
 
 def _read_square(source: Source, hints: Hints) -> Contents:
-    contents = _read_matrix(source, replace(hints, fits=int.__eq__))
-    _require_square(contents)
-    return contents
+    return _require_square(_read_matrix(source, replace(hints, fits=int.__eq__)))
 
 
 def _read_matrix(source: Source, hints: Hints) -> Contents:
@@ -77,7 +74,7 @@ def _read_matrix(source: Source, hints: Hints) -> Contents:
     return contents
 
 
-def _require_square(contents: Contents) -> None:
+def _require_square(contents: Contents) -> Contents:
     shape = contents.values.shape
     if len(shape) < 2 or shape[-1] != shape[-2]:
         advice = "check that the file is whole"
@@ -87,6 +84,7 @@ def _require_square(contents: Contents) -> None:
             advice = f"if its first column holds labels, pass {option('label_columns', 1)}"
         what = f"a vector of {shape[0]}" if len(shape) == 1 else spell_shape(shape)
         raise FormatError(f"the matrix must be square, but it is {what}; {advice}")
+    return contents
 
 
 def _read_single_file(source: Source, hints: Hints) -> tuple[Table, Table]:
@@ -105,9 +103,8 @@ def _read_single_file(source: Source, hints: Hints) -> tuple[Table, Table]:
     last = f"{k} columns" if k > 1 else "column"
     _LOG.info("reading %s as [A | b], with b in its last %s", source.shown, last)
     b = values[..., n] if values.shape == (n, n + 1) else values[..., n:]
-    return Table(values[..., :n], contents.rows, names and names[:n]), Table(
-        b, None, names and names[n:]
-    )
+    a = Table(values[..., :n], contents.rows, names and names[:n])
+    return a, Table(b, None, names and names[n:])
 
 
 def _read_right_side(source: Source, a: Contents, hints: Hints) -> Table:

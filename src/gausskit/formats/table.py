@@ -11,7 +11,8 @@ if TYPE_CHECKING:  # The commands import this for their --help, which must not w
 
 Labels = tuple[str, ...] | None
 
-DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+NUMERIC_KINDS = "biufc"
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 class FormatError(ValueError):
@@ -65,7 +66,7 @@ class Hints:
     @property
     def separator(self) -> str | None:
         """The delimiter as one character, where a space stands for any run of white space."""
-        return self.delimiter and DELIMITER_NAMES.get(self.delimiter, self.delimiter)
+        return self.delimiter and _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
 
 
 @dataclass(frozen=True)
@@ -79,3 +80,7 @@ class Contents:
     delimiter: str | None = None
     decimal: str | None = None
     from_matlab: bool = False
+
+    @property
+    def table(self) -> Table:
+        return Table(self.values, self.rows, self.columns)

@@ -8,8 +8,9 @@ import os
 import re
 import shutil
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO, cast
 
@@ -18,14 +19,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from gausskit.atomic import atomic_output, atomic_path, check_writable
 from gausskit.errors import format_bytes
-from gausskit.formats.arrays import market
-from gausskit.formats.arrays.dense import NUMERIC_KINDS
 from gausskit.formats.messages import import_extra
-from gausskit.formats.table import FormatError, Labels, Table
+from gausskit.formats.table import NUMERIC_KINDS, FormatError, Labels, Table
 from gausskit.formats.tables import spreadsheet, text
 from gausskit.labels import split_labels
-
-Progress = Callable[[float], None] | None
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " ", ".dat": " ", ".out": " ", "": " "}
 _TWO_DIMENSIONAL = (*_DELIMITERS, ".mtx", ".xlsx")
@@ -108,7 +105,7 @@ def check_output(path: str | os.PathLike[str], ndim: int | None = None) -> None:
     check_writable(file)
 
 
-def write(path: str | os.PathLike[str], table: Table, progress: Progress = None) -> None:
+def write(path: str | os.PathLike[str], table: Table, progress: text.Progress = None) -> None:
     check_output(path, table.values.ndim)
     file, name, extension, gzipped = _parse(path)
     if extension in _TWO_DIMENSIONAL:
@@ -118,19 +115,16 @@ def write(path: str | os.PathLike[str], table: Table, progress: Progress = None)
         if gzipped:
             packed = gzip.GzipFile("", "wb", compresslevel=6, fileobj=stream, mtime=0)
             stream = cast(BinaryIO, stack.enter_context(packed))
-        if extension in (*_DELIMITERS, ".mtx"):
+        if extension in _DELIMITERS:
             # Excel takes a CSV file for Windows-1252 unless it starts with a byte-order mark.
             labels = "".join((*(table.rows or ()), *(table.columns or ())))
             encoding = "utf-8-sig" if extension == ".csv" and not labels.isascii() else "utf-8"
             lines = stack.enter_context(io.TextIOWrapper(stream, encoding, newline="\n"))
-            if extension == ".mtx":
-                market.write(lines, table)
-            else:
-                text.write(lines, table, _DELIMITERS[extension], progress)
+            text.write(lines, table, _DELIMITERS[extension], progress)
         elif extension == ".xlsx":
             spreadsheet.write(stream, table)
         else:
-            _write_binary(stream, extension, name, table.values)
+            _write_array(stream, extension, name, table.values)
 
 
 def write_text(
@@ -192,7 +186,7 @@ def _check_size(file: str, extension: str, table: Table) -> None:
         raise FormatError(f"{file}: a worksheet cannot hold the shape {values.shape}; use .csv")
 
 
-def _write_binary(stream: BinaryIO, extension: str, name: str, values: NDArray[Any]) -> None:
+def _write_array(stream: BinaryIO, extension: str, name: str, values: NDArray[Any]) -> None:
     if extension == ".npy":
         np.save(stream, values, allow_pickle=False)
     elif extension == ".npz":
@@ -202,10 +196,12 @@ def _write_binary(stream: BinaryIO, extension: str, name: str, values: NDArray[A
             archive.open(f"{name}.npy", "w", force_zip64=True) as entry,
         ):
             np.lib.format.write_array(entry, values, allow_pickle=False)
+    elif extension == ".mtx":
+        # In double precision, since the shortest digits of a float32 read back as another float64.
+        values = np.asarray(values, complex if values.dtype.kind == "c" else float)
+        import_module("scipy.io").mmwrite(stream, values, symmetry="general")
     elif extension == ".mat":
-        from scipy.io import savemat
-
-        savemat(stream, {name: values}, oned_as="column")
+        import_module("scipy.io").savemat(stream, {name: values}, oned_as="column")
     else:
         with import_extra("h5py", "HDF5 files").File(stream, "w") as file:
             file[name] = values

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.arrays.dense import NUMERIC_KINDS, densify
 from gausskit.formats.arrays.matlab import NUMERIC_CLASSES, read_variable
-from gausskit.formats.memory import require_array
-from gausskit.formats.messages import choose, damage_as_error, import_extra
+from gausskit.formats.memory import densify, require_array
+from gausskit.formats.messages import choose, import_extra
 from gausskit.formats.source import Source
-from gausskit.formats.table import Contents, FormatError, Hints
+from gausskit.formats.table import NUMERIC_KINDS, Contents, FormatError, Hints
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _PART_NAMES = (("real", "imag"), ("re", "im"), ("r", "i"))
@@ -22,7 +21,7 @@ def recognise(source: Source) -> bool:
 
 def read(source: Source, hints: Hints) -> Contents:
     h5py = import_extra("h5py", "HDF5 and MATLAB v7.3 files")
-    with damage_as_error("HDF5 file"), source.open() as stream, h5py.File(stream, "r") as file:
+    with source.open("HDF5 file") as stream, h5py.File(stream, "r") as file:
         nodes: dict[str, Any] = {}
         file.visititems(nodes.__setitem__)
         if any("MATLAB_class" in node.attrs for node in nodes.values()):

@@ -4,19 +4,16 @@
 extra fields, and doubles a symmetric file that lists both triangles.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.arrays.records import read_records
 from gausskit.formats.memory import require_array
 from gausskit.formats.messages import quote, spell_shape
 from gausskit.formats.source import Source
-from gausskit.formats.table import Contents, FormatError, Hints, Table
-from gausskit.formats.tables import text
+from gausskit.formats.table import Contents, FormatError, Hints
+from gausskit.formats.tables.plain import read_numbers
 from gausskit.formats.tables.splitting import is_comment, numbered_lines
 
 _FIELDS = {"pattern": 0, "integer": 1, "unsigned-integer": 1, "real": 1, "double": 1, "complex": 2}
@@ -29,8 +26,7 @@ _MIRRORS = {
 _BANNER = (("matrix", "vector"), ("array", "coordinate"), tuple(_FIELDS), tuple(_MIRRORS))
 
 
-@dataclass(frozen=True)
-class _Header:
+class _Header(NamedTuple):
     shape: tuple[int, ...]
     entries: int
     indices: int  # on each line; 0 in an array file
@@ -49,8 +45,7 @@ def read(source: Source, hints: Hints) -> Contents:
     dtype = np.dtype(complex if header.parts == 2 else float)
     require_array(header.shape, dtype.itemsize * (1 if header.indices else 2))
     with np.errstate(all="ignore"):
-        read_values = _read_coordinates if header.indices else _read_array
-        matrix = read_values(source, header, dtype)
+        matrix = _read_entries(source, header, dtype)
         _mirror(matrix, header.symmetry)
     return Contents(matrix)
 
@@ -88,54 +83,42 @@ def _read_header(source: Source) -> _Header:
     return _Header(shape, entries, axes * sparse, _FIELDS[field], symmetry, number)
 
 
-def _entries(source: Source, header: _Header) -> Iterator[tuple[int, NDArray[Any], NDArray[Any]]]:
-    """Yield (entries so far, indices, values), and hold the count to the header's promise."""
-    count = 0
-    for records in read_records(source, header.last_line + 1, header.indices + header.parts):
-        if count + len(records) > header.entries:
-            raise FormatError(
-                f"line {header.last_line} promises {header.entries} entries, but there are more; "
-                "correct the size or the symmetry"
-            )
-        parts = np.ascontiguousarray(records[:, header.indices :])
-        if header.parts == 2:
-            parts = parts.view(complex)
-        values = parts[:, 0] if header.parts else np.ones(len(records))
-        yield count, records[:, : header.indices], values
-        count += len(records)
+def _read_entries(source: Source, header: _Header, dtype: np.dtype[Any]) -> NDArray[Any]:
+    stored, count = np.zeros(header.shape if header.indices else header.entries, dtype), 0
+    promise = f"line {header.last_line} promises {header.entries} entries"
+    for lines in read_numbers(source, header.last_line + 1, header.indices + header.parts):
+        if count + len(lines) > header.entries:
+            raise FormatError(f"{promise}, but there are more; correct the size or the symmetry")
+        indices, parts = np.hsplit(lines, [header.indices])
+        values = np.ascontiguousarray(parts).view(dtype)[:, 0] if header.parts else 1
+        if header.indices:
+            np.add.at(stored, _places(indices, header.shape, count), values)
+        else:
+            stored[count : count + len(lines)] = values
+        count += len(lines)
     if count < header.entries:
         raise FormatError(
-            f"line {header.last_line} promises {header.entries} entries, but the file ends after "
-            f"{count}; it is cut short, so fetch or save it again"
+            f"{promise}, but the file ends after {count}; "
+            "it is cut short, so fetch or save it again"
         )
-
-
-def _read_array(source: Source, header: _Header, dtype: np.dtype[Any]) -> NDArray[Any]:
-    stored = np.empty(header.entries, dtype)
-    for count, _, values in _entries(source, header):
-        stored[count : count + len(values)] = values
+    if header.indices:
+        return stored
     if header.symmetry == "general":
         return np.ascontiguousarray(stored.reshape(header.shape, order="F"))
     matrix = np.zeros(header.shape, dtype)
-    skipped = int(header.symmetry == "skew-symmetric")
-    for column in range(len(matrix)):
-        below = matrix[column + skipped :, column]
-        below[:], stored = stored[: len(below)], stored[len(below) :]
+    matrix.T[np.tri(len(matrix), k=-(header.symmetry == "skew-symmetric"), dtype=bool).T] = stored
     return matrix
 
 
-def _read_coordinates(source: Source, header: _Header, dtype: np.dtype[Any]) -> NDArray[Any]:
-    matrix = np.zeros(header.shape, dtype)
-    for count, indices, values in _entries(source, header):
-        inside = (indices >= 1) & (indices <= header.shape) & (indices == np.floor(indices))
-        if not inside.all():
-            entry = int(np.argmin(inside.all(axis=1)))
-            raise FormatError(
-                f"entry {count + entry + 1} is at ({', '.join(f'{i:g}' for i in indices[entry])}), "
-                f"outside the size {spell_shape(header.shape)}; indices count from 1"
-            )
-        np.add.at(matrix, tuple(indices.T.astype(np.intp) - 1), values)
-    return matrix
+def _places(indices: NDArray[Any], shape: tuple[int, ...], before: int) -> tuple[Any, ...]:
+    inside = (indices >= 1) & (indices <= shape) & (indices == np.floor(indices))
+    if not inside.all():
+        entry = int(np.argmin(inside.all(axis=1)))
+        raise FormatError(
+            f"entry {before + entry + 1} is at ({', '.join(f'{i:g}' for i in indices[entry])}), "
+            f"outside the size {spell_shape(shape)}; indices count from 1"
+        )
+    return tuple(indices.T.astype(np.intp) - 1)
 
 
 def _mirror(matrix: NDArray[Any], symmetry: str) -> None:
@@ -155,13 +138,3 @@ def _mirror(matrix: NDArray[Any], symmetry: str) -> None:
             )
         np.copyto(below, mirror(beside), where=(below == 0) & (beside != 0))
         np.copyto(beside[1:], mirror(below[1:]), where=below[1:] != 0)
-
-
-def write(stream: TextIO, table: Table) -> None:
-    values = table.values
-    is_complex = values.dtype.kind == "c"
-    stream.write(f"%%MatrixMarket matrix array {'complex' if is_complex else 'real'} general\n")
-    stream.write(f"{values.shape[0]} {values.shape[1]}\n")
-    for column in values.T:
-        parts = np.stack([column.real, column.imag], axis=1) if is_complex else column[:, None]
-        text.write(stream, Table(parts))

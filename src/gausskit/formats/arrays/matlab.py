@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.arrays.dense import NUMERIC_KINDS, densify
-from gausskit.formats.memory import require_array
-from gausskit.formats.messages import choose, damage_as_error
+from gausskit.formats.memory import densify, require_array
+from gausskit.formats.messages import choose
 from gausskit.formats.source import Source
-from gausskit.formats.table import Contents, Hints
+from gausskit.formats.table import NUMERIC_KINDS, Contents, Hints
 
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 NUMERIC_CLASSES = {"double", "single", "logical", "sparse", *_INTEGERS}
@@ -46,7 +45,7 @@ def read(source: Source, hints: Hints) -> Contents:
 
     # New versions of SciPy warn unless this is given, and old ones do not know it.
     options = {"spmatrix": False} if "spmatrix" in signature(loadmat).parameters else {}
-    with damage_as_error(".mat file"), source.open() as stream:
+    with source.open(".mat file") as stream:
         shapes: dict[str, tuple[int, ...]] = {}
         classes: dict[str, str] = {}
         fields: dict[str, Any] = {}

@@ -7,17 +7,16 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from gausskit.formats.arrays.dense import NUMERIC_KINDS, densify
-from gausskit.formats.memory import require_array, require_memory
-from gausskit.formats.messages import choose, damage_as_error
+from gausskit.formats.memory import densify, require_array, require_memory
+from gausskit.formats.messages import choose
 from gausskit.formats.source import Source
-from gausskit.formats.table import Contents, FormatError, Hints
+from gausskit.formats.table import NUMERIC_KINDS, Contents, FormatError, Hints
 
 MAGIC = npy_format.MAGIC_PREFIX
 
 
 def read(source: Source, hints: Hints) -> Contents:
-    with damage_as_error(".npy file"), source.open() as stream:
+    with source.open(".npy file") as stream:
         shape, dtype = _read_header(stream)
         if dtype.kind not in NUMERIC_KINDS:
             what = "pickled objects, which are never loaded" if dtype.hasobject else str(dtype)
@@ -38,7 +37,7 @@ def read(source: Source, hints: Hints) -> Contents:
 
 
 def read_archive(source: Source, hints: Hints) -> Contents:
-    with damage_as_error(".npz file"), source.open() as stream, zipfile.ZipFile(stream) as archive:
+    with source.open(".npz file") as stream, zipfile.ZipFile(stream) as archive:
         headers = {}
         for member in archive.namelist():
             if member.endswith(".npy"):

@@ -1,25 +1,25 @@
 """The systems of the Rodinia benchmark: n, then A by rows, then b, then perhaps the solution x."""
 
 import os
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.arrays.records import read_records
 from gausskit.formats.memory import require_array
 from gausskit.formats.messages import choose, option
 from gausskit.formats.source import Source, open_source
 from gausskit.formats.table import Contents, FormatError
 from gausskit.formats.tables.layout import filled_width
 from gausskit.formats.tables.numerals import is_integer, is_number
-from gausskit.formats.tables.splitting import Row
+from gausskit.formats.tables.plain import read_numbers
+from gausskit.formats.tables.text import Sample
 
 Floats = NDArray[np.float64]
 
 
-def recognise(rows: Sequence[Row]) -> bool:
+def recognise(sample: Sample) -> bool:
     """Whether a file starts with a size alone, over a row of numbers that is not ``[A | b]``."""
+    rows = sample.rows if sample.split.delimiter in " \t" else []
     if len(rows) < 2 or filled_width(rows[0].cells) != 1 or not is_integer(rows[0].cells[0]):
         return False
     size, width = int(rows[0].cells[0]), filled_width(rows[1].cells)
@@ -44,8 +44,7 @@ def read_system(path: str | os.PathLike[str]) -> tuple[Floats, Floats, Floats | 
 
 def _read_arrays(source: Source, first: int, last: int | None) -> dict[str, Floats]:
     size, count, numbers = 0, 0, np.empty(0)
-    for records in read_records(source, first, None, last):
-        values = records[:, 0]
+    for values in map(np.ravel, read_numbers(source, first, None, last)):
         if not size and len(values):
             if not (1 <= values[0] < 2**53 and values[0].is_integer()):
                 raise FormatError(f"it must start with the size n, not with {values[0]:g}")

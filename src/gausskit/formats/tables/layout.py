@@ -5,13 +5,13 @@ values, and one that is no number is an error that names the option to set it as
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from gausskit.formats.messages import option, quote
+from gausskit.formats.messages import ask, option, quote
 from gausskit.formats.table import FormatError, Hints
-from gausskit.formats.tables.numerals import Kind, Quoted, classify, classify_row, is_integer
+from gausskit.formats.tables.numerals import Kind, Quoted, classify, is_integer
 from gausskit.formats.tables.splitting import Row
 
 # Digits without a word, which are more likely numbers that ran together than a title or a date.
@@ -19,7 +19,7 @@ _FIGURES = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=.*\d)[\W\deEdDij]+")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """Where the values are. Columns count from the first cell of a line."""
 
     rows: Sequence[Row]  # the first few rows of values
@@ -30,6 +30,14 @@ class Layout:
     header: list[str] | None  # cells from the margin on
     promised_rows: int | None  # from a line that gives the size
     has_remarks: bool = False  # columns of words to the right of the values
+
+    @property
+    def label_columns(self) -> int:
+        return self.start - self.margin
+
+    def value_cells(self, rows: Iterable[Row]) -> Iterator[tuple[int, str]]:
+        """Each cell that should be a number, with its line."""
+        return ((line, cell) for line, cells in rows for cell in cells[self.start : self.stop])
 
 
 def filled_width(cells: Sequence[str]) -> int:
@@ -52,13 +60,17 @@ def all_differ(cells: Sequence[object]) -> bool:
     return len(set(cells)) == len(cells)
 
 
+def join_labels(parts: Iterable[str]) -> str:
+    return " ".join(filter(None, parts))
+
+
 def carry_on(cells: Iterable[str]) -> list[str]:
     """Fill each gap with the cell before it, as a merged cell covers those that follow."""
     last = ""
     return [last := cell or last for cell in cells]
 
 
-def find_layout(sample: Sequence[Row], hints: Hints, *, spaced: bool, whole: bool) -> Layout:
+def find_layout(sample: Sequence[Row], hints: Hints, *, spaced: bool, whole: bool) -> TableLayout:
     """Lay out a table from its first rows: all of them if `whole`, cut at spaces if `spaced`."""
     survey = _Survey(sample, hints, spaced, whole)
     if not spaced and (end := survey.start_of_remarks()):
@@ -74,15 +86,17 @@ class _Survey:
     def __init__(self, sample: Sequence[Row], hints: Hints, spaced: bool, whole: bool) -> None:
         self.sample, self.hints, self.spaced = sample, hints, spaced
         self.rows = [row for row in sample if any(row.cells)]
-        self.kinds = [classify_row(row.cells) for row in self.rows]
+        self.kinds = [[*map(classify, row.cells)] for row in self.rows]
+        self.lines = [row.line for row in self.rows]
+        self.widths = [filled_width(row.cells) for row in self.rows]
+        self.indents = [len(row.cells) - filled_width(row.cells[::-1]) for row in self.rows]
         numeric = [at for at, kinds in enumerate(self.kinds) if Kind.NUMBER in kinds]
         if not numeric:
-            first = self.rows and self.rows[-1]
             raise FormatError(
-                f"it holds no row of numbers; line {first.line} has "
-                f"{quote(next(filter(None, first.cells)))}; write the numbers plainly, or name "
-                "the sign between them with --delimiter (delimiter=)"
-                if first
+                f"it holds no row of numbers; line {self.lines[-1]} has "
+                f"{quote(self.rows[-1].cells[self.indents[-1]])}; write the numbers plainly, or "
+                "name the sign between them with --delimiter (delimiter=)"
+                if self.rows
                 else "it holds no numbers"
             )
         self.known_labels = hints.label_columns or self._count_code_and_name(numeric)
@@ -90,16 +104,17 @@ class _Survey:
         # The fullest row is surely part of the table, and what is above is judged against it.
         self.anchor = max(clean, key=self._count_values)
         self.body = [at for at in clean if at >= self.anchor]
-        self.widest = max(self.body, key=lambda at: filled_width(self.rows[at].cells))
-        self.stop = filled_width(self.rows[self.widest].cells)
+        self.widest = max(self.body, key=self.widths.__getitem__)
+        self.stop = self.widths[self.widest]
         # An empty column may be the start of a column of zeros that is filled further down.
         may_indent = whole or not hints.empty_as_zero
-        self.margin = min(self._indent(at) for at in numeric) if may_indent else 0
+        self.margin = min(self.indents[at] for at in numeric) if may_indent else 0
         self.start = self.margin + self._count_label_columns()
 
-    def layout(self) -> Layout:
+    def layout(self) -> TableLayout:
         headers = self._find_worded_headers()
-        top = headers[-1] + 1 if headers else self._skip_titles()
+        below_titles = (at for at in range(self.anchor) if not self._is_title(at))
+        top = headers[-1] + 1 if headers else next(below_titles, self.anchor)
         names = [self._align(at) for at in headers]
         size = None if headers else self._size_line(top)
         if size is not None:
@@ -112,8 +127,8 @@ class _Survey:
         header = self._merge(names) if names and self.hints.header is not False else None
 
         if top == len(self.rows):
-            raise FormatError(f"it holds no numbers below the header in line {self._line(-1)}")
-        rows = [row for row in self.sample if row.line >= self._line(top)]
+            raise FormatError(f"it holds no numbers below the header in line {self.lines[-1]}")
+        rows = [row for row in self.sample if row.line >= self.lines[top]]
         if header is not None:
             if self.hints.label_columns is None and self._names_labels(header, top):
                 self.start = max(self.start, self.margin + 1)
@@ -121,11 +136,9 @@ class _Survey:
         elif self.hints.empty_as_zero:
             self.stop = max(self.stop, min(len(row.cells) for row in rows if any(row.cells)))
         if self.start >= self.stop:
-            raise FormatError(f"line {self._line(top)} has no values to the right of its labels")
-        widest = (
-            self.widest if self._width(self.widest) == self.stop or not headers else headers[-1]
-        )
-        return Layout(rows, self.margin, self.start, self.stop, self._line(widest), header, size)
+            raise FormatError(f"line {self.lines[top]} has no values to the right of its labels")
+        full = headers[-1] if headers and self.widths[self.widest] < self.stop else self.widest
+        return TableLayout(rows, self.margin, self.start, self.stop, self.lines[full], header, size)
 
     def start_of_remarks(self) -> int | None:
         """Where columns start that have words and nothing like a number, if any do."""
@@ -135,23 +148,14 @@ class _Survey:
         beyond = [cell for at in rows for cell in self.rows[at].cells[end:] if cell]
         return end if len(rows) > 1 and beyond and all(map(is_remark, beyond)) else None
 
-    def _line(self, at: int) -> int:
-        return self.rows[at].line
-
-    def _width(self, at: int) -> int:
-        return filled_width(self.rows[at].cells)
-
-    def _indent(self, at: int) -> int:
-        return next(column for column, cell in enumerate(self.rows[at].cells) if cell)
-
     def _from_first_value(self, at: int) -> list[Kind]:
-        kinds = self.kinds[at][self._indent(at) + self.known_labels :]
+        kinds = self.kinds[at][self.indents[at] + self.known_labels :]
         return kinds[kinds.index(Kind.NUMBER) :] if Kind.NUMBER in kinds else self.kinds[at]
 
     def _count_code_and_name(self, numeric: list[int]) -> int:
         """2 if the rows start like ``01, Farming``, as statistical offices label them, else 0."""
-        indent, width = min(map(self._indent, numeric[-2:])), self._width(numeric[-1])
-        rows = [at for at in numeric if (self._indent(at), self._width(at)) == (indent, width)]
+        indent, width = min(self.indents[at] for at in numeric[-2:]), self.widths[numeric[-1]]
+        rows = [at for at in numeric if (self.indents[at], self.widths[at]) == (indent, width)]
         starts = {at: self.kinds[at][indent + 1 : indent + 3] for at in rows}
         rows = [at for at in rows if starts[at][:1] != [Kind.EMPTY]]  # a total may have no name
         if not rows or any(starts[at] != [Kind.WORD, Kind.NUMBER] for at in rows):
@@ -189,15 +193,15 @@ class _Survey:
             return False
         above = self.kinds[: self.anchor]
         # If pandas names the label columns in a row of their own, it names the header's rows too.
-        first = int(self.anchor > 0 and self._width(self.anchor - 1) == column + 1)
+        first = int(self.anchor > 0 and self.widths[self.anchor - 1] == column + 1)
         return any(kinds[first : self.stop] == corner[first:] + names for kinds in above)
 
     def _lacks_corner(self, at: int) -> bool:
         """Whether a row is one cell short, as R and pandas print a header."""
         cells = self.rows[at].cells
         is_short = len(cells) < len(self.rows[self.widest].cells)
-        has_gaps = not all(cells[self._indent(at) : self._width(at)])
-        return is_short and self._width(at) == self.stop - 1 and not has_gaps
+        has_gaps = not all(cells[self.indents[at] : self.widths[at]])
+        return is_short and self.widths[at] == self.stop - 1 and not has_gaps
 
     def _align(self, at: int) -> list[str]:
         cells = self.rows[at].cells[self.margin :]
@@ -217,8 +221,8 @@ class _Survey:
         for at in range(headers[0] if headers else 0):
             if self.kinds[at].count(Kind.NUMBER) > 1 and Kind.WORD not in self.kinds[at]:
                 raise FormatError(
-                    f"line {self._line(at)} has numbers above the header in line "
-                    f"{self._line(headers[0])}; pass {option('first_line', self._line(headers[0]))}"
+                    f"line {self.lines[at]} has numbers above the header in line "
+                    f"{self.lines[headers[0]]}; pass {option('first_line', self.lines[headers[0]])}"
                     " if the table starts there"
                 )
         return headers
@@ -232,11 +236,13 @@ class _Survey:
 
     def _adjoins(self, at: int) -> bool:
         breaks = "".join(self.rows[at].cells).count("\n")
-        return self._line(at + 1) <= self._line(at) + breaks + 1
+        return self.lines[at + 1] <= self.lines[at] + breaks + 1
 
     def _is_worded_header(self, at: int) -> bool:
         kinds = self.kinds[at]
-        if Kind.NUMBER in kinds or (self._width(at) > self.stop and not self._may_be_wider(at)):
+        # A long row is a header over missing values, or else a wordy title.
+        is_title = self.widths[at] > self.stop and (self.spaced or not self._adjoins(at))
+        if Kind.NUMBER in kinds or is_title:
             return False
         if self.spaced and self.start == self.margin and not self._adjoins(at):
             return False
@@ -248,10 +254,6 @@ class _Survey:
             return False
         return not self._lacks_corner(at) or self._heads_labelled_rows(at)
 
-    def _may_be_wider(self, at: int) -> bool:
-        """Whether a long row is a header over missing values, and not a wordy title."""
-        return not self.spaced and self._adjoins(at)
-
     def _heads_labelled_rows(self, at: int) -> bool:
         """Whether a row that is one cell short is a header, and not a title of as many words."""
         if self.start > self.margin or self.hints.label_columns is not None:
@@ -262,33 +264,29 @@ class _Survey:
         if all(isinstance(label, Quoted) for label in labels):
             return True
         if not (counts_from(labels, 0) or counts_from(labels, 1)) or len(labels) < 2:
-            if self.spaced or self._width(at) < 2:
+            if self.spaced or self.widths[at] < 2:
                 return False
             raise FormatError(
-                f"line {self._line(at)} has one name fewer than the rows below have cells; pass "
+                f"line {self.lines[at]} has one name fewer than the rows below have cells; pass "
                 f"{option('label_columns', 1)} if their first column holds labels, or "
                 f"{option('label_columns', 0)} to ignore the line"
             )
         # Counting rows are R's or pandas' unless the numbers make a square with them.
         return len(labels) != self.stop - self.margin or not self.spaced
 
-    def _skip_titles(self) -> int:
-        """The first row that could be one of values, however spoilt."""
-        return next((at for at in range(self.anchor) if not self._is_title(at)), self.anchor)
-
     def _is_title(self, at: int) -> bool:
         """Whether no single slip could have made this row out of a row of values."""
         cells, kinds, count = self.rows[at].cells, self.kinds[at], self._count_values(at)
         if not count:
             return not _FIGURES.fullmatch("".join(cells))
-        is_cornered = self._indent(at) > self.margin and self._width(at) == self.stop
-        if kinds[self._indent(at)] is not Kind.WORD or is_cornered:
+        is_cornered = self.indents[at] > self.margin and self.widths[at] == self.stop
+        if kinds[self.indents[at]] is not Kind.WORD or is_cornered:
             return False
         values = self.stop - self.start
-        is_narrow = self._width(at) < self.stop and self.start == self.margin
+        is_narrow = self.widths[at] < self.stop and self.start == self.margin
         is_prose = self.spaced and count < min(kinds.count(Kind.WORD), values - 1)
         is_apart = not self._adjoins(at) and any(map(self._adjoins, self.body[:-1]))
-        is_note = cells[self._indent(at)].endswith(":")
+        is_note = cells[self.indents[at]].endswith(":")
         return is_note or is_prose or is_narrow or (is_apart and count < values)
 
     def _size_line(self, at: int) -> int | None:
@@ -307,7 +305,7 @@ class _Survey:
 
     def _names_index(self, at: int) -> bool:
         """pandas puts the index's name on a row of its own below a stacked header."""
-        return at < len(self.rows) and self._width(at) <= self.start
+        return at < len(self.rows) and self.widths[at] <= self.start
 
     def _is_header_of_numbers(self, at: int, above: list[list[str]]) -> bool:
         """Whether the first row with numbers names the columns."""
@@ -331,7 +329,7 @@ class _Survey:
             is_repeated = any(_same_codes(names, column) for column in columns)
             return classify(corner) is not Kind.NUMBER and is_repeated
         quoted = all(isinstance(cell, Quoted) for cell in (*names, *labels))
-        if quoted and not isinstance(self.rows[-1].cells[self._width(-1) - 1], Quoted):
+        if quoted and not isinstance(self.rows[-1].cells[self.widths[-1] - 1], Quoted):
             return True
         if self._lacks_corner(at) and Kind.WORD in self.kinds[at]:
             return False
@@ -346,10 +344,8 @@ class _Survey:
         if len(labels) < 2 or not (_rising(names) and _rising(labels)):
             return False
         if self.hints.empty_as_zero and not self._lacks_corner(at):
-            raise FormatError(
-                f"line {self._line(at)} may be a header or values that start with a zero; pass "
-                f"{option('header', True)} or {option('header', False)}"
-            )
+            doubt = f"line {self.lines[at]} may be a header or values that start with a zero"
+            raise ask(doubt, "header", True, False)
         counted = counts_from(labels, 0) or (counts_from(labels, 1) and counts_from(names, 1))
         return _same_codes(names, labels) or counted or (len(names) > 1 and counts_from(names, 0))
 
@@ -370,7 +366,7 @@ class _Survey:
         for row in rows:
             if all_differ(row[depth:width]):
                 return row
-        return [" ".join(filter(None, names)) for names in zip(*rows, strict=False)]
+        return [*map(join_labels, zip(*rows, strict=False))]
 
 
 def _rising(cells: Sequence[str]) -> bool:

@@ -1,7 +1,7 @@
 """What one cell says: a number in somebody's spelling, a spoilt number, or a word."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import Enum, auto
 
 from gausskit.formats.messages import option, quote
@@ -29,27 +29,19 @@ _ASCII_SIGNS = str.maketrans(
 )
 
 
-def _grammar(point: str, group: str) -> re.Pattern[str]:
+def _style(point: str, group: str) -> tuple[re.Pattern[str], dict[int, int | None]]:
+    """The grammar of numbers with these marks, and their translation to Python's spelling."""
     whole = rf"(?:[1-9]\d{{0,2}}(?:(?:[{group}]\d{{3}})++|(?:[{_SPACES}]\d{{3}})++)|\d++)"
     mantissa = rf"(?:{whole}(?:[{point}]\d*+)?|[{point}]\d++)"
     real = rf"(?:{mantissa}(?:[edq][+-]?\d++)?|inf(?:inity)?|nan)"
     both = rf"(?:(?P<real>[+-]?{real}) *+(?=[+-]))?(?P<imag>(?:\+?-|\+)? *+{real}|[+-])(?:im|[ij])"
     # Fortran leaves the E out of an exponent of three digits.
     bare = rf"(?P<mantissa>[+-]?\d?[{point}]\d{{3,}}+)(?P<exponent>[+-][1-3]\d\d)"
-    return re.compile(
-        rf"(?P<alone>[+-]?{real})|(?P<open>\( *+)?{both}(?(open) *+\))|{bare}", re.IGNORECASE
-    )
+    number = rf"(?P<alone>[+-]?{real})|(?P<open>\( *+)?{both}(?(open) *+\))|{bare}"
+    return re.compile(number, re.I), str.maketrans(f"{point}dDqQ", ".eeee", _SPACES + group)
 
 
-def _spelling(point: str, group: str) -> dict[int, str | None]:
-    exponents = dict.fromkeys(map(ord, "dDqQ"), "e")
-    return {**dict.fromkeys(map(ord, _SPACES + group)), **exponents, ord(point): "."}
-
-
-_STYLES = {
-    point: (_grammar(point, group), _spelling(point, group))
-    for point, group in ((".", ","), (",", "."))
-}
+_STYLES = {".": _style(".", ","), ",": _style(",", ".")}
 
 # Every language has its own, in capitals: #DIV/0!, #N/B, #ДЕЛ/0!, #YOK.
 _CAPITAL = r"[^\W\d_a-z]"
@@ -69,8 +61,6 @@ _SPOILT = re.compile(
     r"|-?1\.#\w++|Err:\d{3}",
     re.IGNORECASE,
 )
-_LEADING_CELLS = 4
-_PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?[0-9]++)?+(?:\0|\Z))*+")
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
@@ -112,14 +102,6 @@ def classify(cell: str) -> Kind:
     if is_number(cell):
         return Kind.NUMBER
     return Kind.SPOILT if _SPOILT.fullmatch(cell.translate(_ASCII_SIGNS)) else Kind.WORD
-
-
-def classify_row(cells: Sequence[str]) -> list[Kind]:
-    """`classify` for each cell, but quick on the plain numbers that fill a wide row."""
-    rest = cells[_LEADING_CELLS:]
-    if all(rest) and _PLAIN_NUMBERS.fullmatch("\0".join(rest)):
-        return [*map(classify, cells[:_LEADING_CELLS]), *[Kind.NUMBER] * len(rest)]
-    return [*map(classify, cells)]
 
 
 def find_decimal(cells: Iterable[tuple[int, str]], delimiter: str | None) -> str | None:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
+from gausskit.formats.source import LINES_IN_A_CELL
 from gausskit.formats.tables.numerals import (
     SPREADSHEET_ERROR,
     Kind,
@@ -24,6 +24,7 @@ class Row(NamedTuple):
 _COMMENT = re.compile(rf"\s*+(?!{SPREADSHEET_ERROR})(?:#(?![,;])|[%!]|//|```|\|[ :]*---)")
 _END_COMMENT = re.compile(rf"\s(?!{SPREADSHEET_ERROR})[#!]")
 _OPEN_QUOTE = re.compile(r'(?:^|[,;\t ])"(?:[^"]|"")*+$')
+_CELL = r'(?: *+("(?:[^"]|"")*+") *+|([^{0}]*+)){0}'
 _WORDS = re.compile(r'"((?:[^"]|"")*+)"(?![^ \t])|([^ \t]++)')
 _ODD_SPACE = re.compile(r"(?<!\d)[^\S ]|[^\S ](?!\d{3}(?!\d))|[\t\f\v]")
 _SPACED_COMPLEX = re.compile(r"(?<=[\d.]) ++([-+−]) ++(?=[\d.]++(?:[eE][-+]?\d++)?[ij])", re.ASCII)
@@ -46,7 +47,7 @@ def numbered_lines(first: int, text: str) -> Iterator[tuple[int, str]]:
         if index < taken or not line or line.isspace():
             continue
         if line.count('"') % 2 and _OPEN_QUOTE.search(line) and not is_comment(line):
-            ahead = range(index + 1, min(index + 20, len(lines)))
+            ahead = range(index + 1, min(index + LINES_IN_A_CELL, len(lines)))
             if closing := next((at for at in ahead if lines[at].count('"') % 2), None):
                 taken = closing + 1
                 line = "\n".join(lines[index:taken])
@@ -78,14 +79,8 @@ class Splitter:
             return _split_at_spaces(line)
         if '"' not in line:
             return [*map(str.strip, line.split(self.delimiter))]
-        cells = _cell_pattern(self.delimiter).findall(line + self.delimiter)
+        cells = re.findall(_CELL.format(re.escape(self.delimiter)), line + self.delimiter)
         return [_unquote(quoted[1:-1]) if quoted else bare.strip() for quoted, bare in cells]
-
-
-@cache
-def _cell_pattern(delimiter: str) -> re.Pattern[str]:
-    mark = re.escape(delimiter)
-    return re.compile(rf'(?: *+("(?:[^"]|"")*+") *+|([^{mark}]*+)){mark}')
 
 
 def _unquote(cell: str) -> Quoted:

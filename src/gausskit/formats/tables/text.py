@@ -3,20 +3,19 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from gausskit.formats.arrays import rodinia
 from gausskit.formats.memory import require_memory
 from gausskit.formats.messages import option, quote
 from gausskit.formats.source import Source
 from gausskit.formats.table import Contents, FormatError, Hints, Table
-from gausskit.formats.tables.bulk import parse_block
-from gausskit.formats.tables.grid import Grid, value_cells
-from gausskit.formats.tables.labels import guard, label_cells
-from gausskit.formats.tables.layout import Layout, filled_width, find_layout
+from gausskit.formats.tables.builder import TableBuilder
+from gausskit.formats.tables.guard import guard, label_cells
+from gausskit.formats.tables.layout import TableLayout, filled_width, find_layout
 from gausskit.formats.tables.numerals import Quoted, find_decimal, is_number
+from gausskit.formats.tables.plain import parse_block
 from gausskit.formats.tables.splitting import (
     Row,
     Splitter,
@@ -24,6 +23,8 @@ from gausskit.formats.tables.splitting import (
     is_comment,
     numbered_lines,
 )
+
+Progress = Callable[[float], None] | None
 
 # The layout is judged from this much of the file: enough rows of a narrow table to get past a
 # long title, and few enough of a wide one to cost nothing.
@@ -41,15 +42,23 @@ _LEADING_LABEL = r'(?: *"([^"\n]*)"|([^"#%!/`\s{0}][^"{0}\n]*)){0}'
 _VALUES_PER_WRITE = 1 << 16
 
 
-def read(source: Source, hints: Hints) -> Contents:
+class Sample(NamedTuple):
+    rows: list[Row]  # the first few, or all of them if `whole`
+    whole: bool
+    split: Splitter
+
+
+def take_sample(source: Source, hints: Hints) -> Sample:
     lines, whole = _first_lines(source, hints)
     delimiter = hints.separator
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0][1], re.IGNORECASE)):
         delimiter, lines = delimiter or declared[1], lines[1:]
     split = find_splitter([line for _, line in lines], delimiter, hints.decimal)
-    sample = [Row(number, split(line)) for number, line in lines]
-    if split.delimiter in " \t" and rodinia.recognise(sample):
-        return rodinia.read(source, sample[0].line, hints.last_line)
+    return Sample([Row(number, split(line)) for number, line in lines], whole, split)
+
+
+def read(source: Source, hints: Hints, start: Sample) -> Contents:
+    sample, whole, split = start
     if source.name is not None:
         raise FormatError(f"a text file has no named arrays; leave out ':{source.name}'")
 
@@ -57,15 +66,15 @@ def read(source: Source, hints: Hints) -> Contents:
     expected_rows = len(layout.rows) if whole else _estimate_rows(source, hints, layout)
     if split.delimiter == "," and hints.separator is None and hints.decimal is None:
         _refuse_cut_numbers(sample, layout, hints)
-    marked = value_cells(_rows_with_marks(source, hints, layout, split), layout)
+    marked = layout.value_cells(_rows_with_marks(source, hints, layout, split))
     decimal = hints.decimal or find_decimal(marked, split.delimiter)
-    grid = Grid(layout, hints, decimal, split.delimiter, expected_rows)
+    table = TableBuilder(layout, hints, decimal, split.delimiter, expected_rows)
     for first, text in source.blocks(sample[0].line, layout.rows[0].line - 1):
         list(_rows(first, text, split, layout))  # refuses a first row that looks like a comment
     for first, text in source.blocks(layout.rows[0].line, hints.last_line):
-        if not _add_plain_block(grid, first, text, split):
-            grid.add_rows(_rows(first, text, split, layout))
-    return grid.finish()
+        if not _add_plain_block(table, first, text, split):
+            table.add_rows(_rows(first, text, split, layout))
+    return table.finish()
 
 
 def _first_lines(source: Source, hints: Hints) -> tuple[list[tuple[int, str]], bool]:
@@ -106,17 +115,17 @@ def _refuse_octave(number: int, comment: str, after_values: bool) -> None:
             )
 
 
-def _estimate_rows(source: Source, hints: Hints, layout: Layout) -> int:
+def _estimate_rows(source: Source, hints: Hints, layout: TableLayout) -> int:
     """A little more than the file's size suggests; refused at once if beyond the memory."""
     _, text = next(source.blocks(layout.rows[0].line, hints.last_line))
     size, width = source.expanded_size(), layout.stop - layout.start
-    rows = size * text.count("\n") // len(text.encode(source.encoding))
+    rows = size * text.count("\n") // len(text.encode(source.encoding, "replace"))
     rows = min(rows, size // width, hints.last_line or rows)
     require_memory(8 * rows * width, f"a table of about {rows} x {width} numbers")
     return rows + rows // 20
 
 
-def _refuse_cut_numbers(sample: list[Row], layout: Layout, hints: Hints) -> None:
+def _refuse_cut_numbers(sample: list[Row], layout: TableLayout, hints: Hints) -> None:
     """One column of ``1,05`` or ``2,000`` must not pass for two columns of integers."""
     above = [row.cells for row in sample if row.line < layout.rows[0].line]
     has_one_name = bool(above) and len(above[-1]) == 1
@@ -139,7 +148,7 @@ def _refuse_cut_numbers(sample: list[Row], layout: Layout, hints: Hints) -> None
 
 
 def _rows_with_marks(
-    source: Source, hints: Hints, layout: Layout, split: Splitter
+    source: Source, hints: Hints, layout: TableLayout, split: Splitter
 ) -> Iterator[Row]:
     """The rows, less the blocks that cannot say anything about the decimal mark."""
     marks = '"' if split.delimiter == "," else ".,"
@@ -152,13 +161,13 @@ def _rows_with_marks(
             yield from _rows(first, text, split, layout)
 
 
-def _rows(first: int, text: str, split: Splitter, layout: Layout) -> Iterator[Row]:
+def _rows(first: int, text: str, split: Splitter, layout: TableLayout) -> Iterator[Row]:
     for number, line in numbered_lines(first, text):
         if not is_comment(line):
             yield Row(number, split(line))
             continue
         _refuse_octave(number, line, True)
-        if layout.start > layout.margin:
+        if layout.label_columns:
             cells = split(line)
             values = cells[layout.start : layout.stop]
             if filled_width(cells) == layout.stop and all(map(is_number, values)):
@@ -168,13 +177,13 @@ def _rows(first: int, text: str, split: Splitter, layout: Layout) -> Iterator[Ro
                 )
 
 
-def _add_plain_block(grid: Grid, first: int, text: str, split: Splitter) -> bool:
+def _add_plain_block(table: TableBuilder, first: int, text: str, split: Splitter) -> bool:
     """Take the fast road if the block is nothing but full rows of plain numbers."""
-    if grid.layout.margin or grid.layout.start > 1 or split.field_width:
+    if table.layout.margin or table.layout.start > 1 or split.field_width:
         return False
-    text = text.rstrip("\n") + "\n" if text.endswith("\n\n") else text
+    text = text.rstrip("\n") + "\n"
     labels = []
-    if grid.labelled:
+    if table.layout.label_columns:
         pattern = re.compile(_LEADING_LABEL.format(re.escape(split.delimiter)))
         lines = text.split("\n")[:-1]
         for at, line in enumerate(lines):
@@ -184,9 +193,9 @@ def _add_plain_block(grid: Grid, first: int, text: str, split: Splitter) -> bool
             labels.append((match[1] or match[2] or "").strip())
             lines[at] = line[match.end() :]
         text = "\n".join(lines) + "\n"
-    values = parse_block(text, grid.width, split.delimiter, grid.decimal or ".")
+    values = parse_block(text, table.width, split.delimiter, table.decimal or ".")
     if values is not None:
-        grid.add_block(values, labels, first + len(values) - 1)
+        table.add_block(values, labels, first + len(values) - 1)
     return values is not None
 
 
@@ -197,12 +206,7 @@ def spell_number(value: float | complex) -> str:
     return repr(value)
 
 
-def write(
-    stream: TextIO,
-    table: Table,
-    delimiter: str = " ",
-    progress: Callable[[float], None] | None = None,
-) -> None:
+def write(stream: TextIO, table: Table, delimiter: str = " ", progress: Progress = None) -> None:
     """Write a matrix. Whole numbers get a point, so that no row can pass for a header."""
     header, labels = label_cells(table)
     if header is not None:

@@ -1,7 +1,8 @@
 """Gather the rows of a text table or a worksheet into an array with its labels."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,38 +12,33 @@ from gausskit.formats.memory import require_array, require_memory
 from gausskit.formats.messages import option, quote
 from gausskit.formats.table import Contents, FormatError, Hints
 from gausskit.formats.tables.counters import has_counting_header, has_counting_labels
-from gausskit.formats.tables.labels import unguard
-from gausskit.formats.tables.layout import Layout, all_differ, carry_on, filled_width, is_remark
+from gausskit.formats.tables.guard import unguard
+from gausskit.formats.tables.layout import (
+    TableLayout,
+    all_differ,
+    carry_on,
+    filled_width,
+    is_remark,
+    join_labels,
+)
 from gausskit.formats.tables.numerals import Kind, Quoted, classify, is_number, parse_number
 from gausskit.formats.tables.splitting import Row
 
 _TOTAL = re.compile(r"^$|\b(totaa?l[es]?|sum|summ?[ae]|somme|all|(ins)?gesamt)\b", re.IGNORECASE)
 
 
-def value_cells(rows: Iterable[Row], layout: Layout) -> Iterator[tuple[int, str]]:
-    """Each cell that should be a number, with its line."""
-    for line, cells in rows:
-        for cell in cells[layout.start : layout.stop]:
-            yield line, cell
+@dataclass
+class TableBuilder:
+    layout: TableLayout
+    hints: Hints
+    decimal: str | None
+    delimiter: str | None  # None for a worksheet
+    expected_rows: int
 
-
-class Grid:
-    """A table in the making. `delimiter` is None for a worksheet."""
-
-    def __init__(
-        self,
-        layout: Layout,
-        hints: Hints,
-        decimal: str | None,
-        delimiter: str | None,
-        expected_rows: int,
-    ) -> None:
-        self.layout, self.hints, self.decimal, self.delimiter = layout, hints, decimal, delimiter
-        self.width = layout.stop - layout.start
-        self.labelled = layout.start > layout.margin
+    def __post_init__(self) -> None:
+        self.width = self.layout.stop - self.layout.start
         self._values: NDArray[Any] = np.empty((0, self.width))
         self._count = 0
-        self._expected_rows = expected_rows
         self._labels: list[str] = []
         self._label_parts: list[list[str]] = []  # if there are several columns of them
         self._lines = [0, 0]  # of the last two rows
@@ -60,16 +56,14 @@ class Grid:
     def add_rows(self, rows: Iterable[Row]) -> None:
         converted: list[list[float | complex]] = []
         for row in rows:
-            if not any(row.cells) and not (
-                len(row.cells) == 1 and isinstance(row.cells[0], Quoted)
-            ):
-                self._empty_rows += self.hints.empty_as_zero and not self.labelled
+            if not any(row.cells) and [*map(type, row.cells)] != [Quoted]:
+                self._empty_rows += self.hints.empty_as_zero and not self.layout.label_columns
                 continue
             converted += self._take_empty_rows()
             converted.append(self._convert(row))
-            if self.labelled:
+            if self.layout.label_columns:
                 label = row.cells[self.layout.margin : self.layout.start]
-                self._labels.append(_join(label))
+                self._labels.append(join_labels(label))
                 if len(label) > 1:
                     self._label_parts.append(label)
             self._lines = [self._lines[1], row.line]
@@ -84,8 +78,8 @@ class Grid:
                 f"the line above line {layout.rows[0].line} promises {layout.promised_rows} rows, "
                 f"but there are {len(values)}; the file is cut short, or that line lacks values"
             )
-        rows = self._row_labels() if self.labelled else None
-        columns = layout.header and layout.header[layout.start - layout.margin :][: self.width]
+        rows = self._row_labels() if self.layout.label_columns else None
+        columns = layout.header and layout.header[layout.label_columns :][: self.width]
         if columns is None:
             values = values[:, : max(self._used_width, 1)]
         elif len(columns) < self.width:
@@ -94,16 +88,17 @@ class Grid:
                 f"{option('first_line', layout.rows[0].line)} to leave it out"
             )
         self._refuse_totals(values)
-        if has_counting_header(layout, (values.shape[0], values.shape[1]), hints):
+        if has_counting_header(layout, values.shape, hints):
             columns, values, rows = _spell(values[0]), values[1:], rows and rows[1:]
-        elif has_counting_labels(layout, (values.shape[0], values.shape[1]), hints):
+        elif has_counting_labels(layout, values.shape, hints):
             rows, values, columns = _spell(values[:, 0]), values[:, 1:], columns and columns[1:]
         if values.shape[1] == 1 and len(values) > 1:
             values = values[:, 0]
+        plain = str if self.delimiter is None else unguard
         return Contents(
             np.ascontiguousarray(values),
-            None if rows is None else tuple(map(self._plain, rows)),
-            None if columns is None else tuple(map(self._plain, columns)),
+            None if rows is None else tuple(map(plain, rows)),
+            None if columns is None else tuple(map(plain, columns)),
             delimiter=self.delimiter,
             decimal=self.decimal,
         )
@@ -113,10 +108,7 @@ class Grid:
         if not self._label_parts or all_differ(self._labels):
             return self._labels
         *groups, names = zip(*self._label_parts, strict=True)
-        return [*map(_join, zip(*map(carry_on, groups), names, strict=True))]
-
-    def _plain(self, label: str) -> str:
-        return str(label) if self.delimiter is None else unguard(label)
+        return [*map(join_labels, zip(*map(carry_on, groups), names, strict=True))]
 
     def _take_empty_rows(self) -> list[list[float | complex]]:
         """Rows of bare separators are zeros only when values follow them."""
@@ -130,7 +122,7 @@ class Grid:
         block, stop = np.asarray(values), self._count + len(values)
         dtype = np.promote_types(block.dtype, self._values.dtype)
         if stop > len(self._values) or dtype != self._values.dtype:
-            shape = (max(stop, self._expected_rows, self._count * 3 // 2), self.width)
+            shape = (max(stop, self.expected_rows, self._count * 3 // 2), self.width)
             require_array(shape, dtype.itemsize)
             stored, self._values = self._values[: self._count], np.empty(shape, dtype)
             self._values[: self._count] = stored
@@ -169,7 +161,7 @@ class Grid:
         advice = "check that the file is whole and no value is missing"
         if more := self._advice_on_row(row):
             advice += f"; {more}"
-        if self.delimiter == " " and self.labelled:
+        if self.delimiter == " " and self.layout.label_columns:
             advice += "; a label that has spaces needs double quotes"
         if self.delimiter == "," and not words:
             advice += f"; if its commas are decimal marks, pass {option('decimal', ',')}"
@@ -223,23 +215,16 @@ class Grid:
         return None
 
     def _refuse_totals(self, values: NDArray[Any]) -> None:
-        if self.hints.last_line is None and len(self._labels) > 2:
-            label = self._labels[-1]
-            with np.errstate(all="ignore"):
-                is_total = _TOTAL.search(label) and np.allclose(
-                    values[:-1].sum(0), values[-1], rtol=0.01, atol=0
-                )
-            if is_total:
-                above, last = self._lines
+        if self.hints.last_line or len(self._labels) < 3 or not _TOTAL.search(self._labels[-1]):
+            return
+        above, last = self._lines
+        with np.errstate(all="ignore"):
+            if np.allclose(values[:-1].sum(0), values[-1], rtol=0.01, atol=0):
                 raise FormatError(
-                    f"line {last}, {quote(label)}, adds up the rows above it; pass "
+                    f"line {last}, {quote(self._labels[-1])}, adds up the rows above it; pass "
                     f"{option('last_line', above)} to leave it out, or "
                     f"{option('last_line', last)} to keep it"
                 )
-
-
-def _join(parts: Iterable[str]) -> str:
-    return " ".join(filter(None, parts))
 
 
 def _spell(counts: NDArray[Any]) -> list[str]:
