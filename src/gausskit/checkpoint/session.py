@@ -86,13 +86,13 @@ class Checkpoint:
                 log.info("resuming from %s at %s", restored.path, restored.note)
             # Until here there is nothing to save, so Ctrl-C need not wait.
             signals = stack.enter_context(HeldSignals())
-            session = _Session(store, restored, self.every, ranks, signals)
+            session = _FileSession(store, restored, self.every, ranks, signals)
             stack.callback(session.close)
             yield session
 
 
 @dataclass
-class _Session:
+class _FileSession:
     _store: Store
     restored: Restored | None
     _every: float | None

@@ -22,7 +22,7 @@ from gausskit.formats.tables.layout import (
     join_labels,
 )
 from gausskit.formats.tables.numerals import Kind, Quoted, classify, is_number, parse_number
-from gausskit.formats.tables.splitting import Row
+from gausskit.formats.tables.splitting import Record
 
 _TOTAL = re.compile(r"^$|\b(totaa?l[es]?|sum|summ?[ae]|somme|all|(ins)?gesamt)\b", re.IGNORECASE)
 
@@ -53,7 +53,7 @@ class TableBuilder:
         self._used_width = self.width
         self._lines = [last_line - 1, last_line]
 
-    def add_rows(self, rows: Iterable[Row]) -> None:
+    def add_rows(self, rows: Iterable[Record]) -> None:
         converted: list[list[float | complex]] = []
         for row in rows:
             if not any(row.cells) and [*map(type, row.cells)] != [Quoted]:
@@ -129,7 +129,7 @@ class TableBuilder:
         self._values[self._count : stop] = block
         self._count = stop
 
-    def _convert(self, row: Row) -> list[float | complex]:
+    def _convert(self, row: Record) -> list[float | complex]:
         layout, cells = self.layout, row.cells
         if layout.has_remarks and all(map(is_remark, filter(None, cells[layout.stop :]))):
             cells = cells[: layout.stop]
@@ -144,11 +144,11 @@ class TableBuilder:
         for column in range(layout.start, layout.stop):
             value = parse_number(cells[column], decimal) if cells[column] else None
             if value is None and (cells[column] or not self.hints.empty_as_zero):
-                raise self._bad_cell(Row(row.line, cells), column)
+                raise self._bad_cell(Record(row.line, cells), column)
             values.append(0.0 if value is None else value)
         return values
 
-    def _ragged(self, row: Row) -> FormatError:
+    def _ragged(self, row: Record) -> FormatError:
         layout = self.layout
         cells = row.cells[: filled_width(row.cells)]
         count = len(cells) - (0 if any(cells[: layout.margin]) else layout.margin)
@@ -168,7 +168,7 @@ class TableBuilder:
             advice += f", or if they group thousands, {option('delimiter', 'space')}"
         return FormatError(f"{message}; {advice}")
 
-    def _bad_cell(self, row: Row, column: int) -> FormatError:
+    def _bad_cell(self, row: Record, column: int) -> FormatError:
         layout, cell = self.layout, row.cells[column]
         place = f"line {row.line}, column {column + 1}"
         if self.delimiter is None:
@@ -203,7 +203,7 @@ class TableBuilder:
         problem = f": {quote(cell)} is not a plain number" if cell else " is empty"
         return FormatError(f"{place}{problem}; {'; '.join(remedies)}")
 
-    def _advice_on_row(self, row: Row) -> str | None:
+    def _advice_on_row(self, row: Record) -> str | None:
         """How to leave out a row that may be a header, a title or a footnote."""
         if row.line == self.layout.rows[0].line:
             skip = option("first_line", row.line + 1)

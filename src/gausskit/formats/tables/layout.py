@@ -12,7 +12,7 @@ from itertools import pairwise
 from gausskit.formats.messages import ask, option, quote
 from gausskit.formats.table import FormatError, Hints
 from gausskit.formats.tables.numerals import Kind, Quoted, classify, is_integer
-from gausskit.formats.tables.splitting import Row
+from gausskit.formats.tables.splitting import Record
 
 # Digits without a word, which are more likely numbers that ran together than a title or a date.
 _FIGURES = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=.*\d)[\W\deEdDij]+")
@@ -22,7 +22,7 @@ _FIGURES = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=.*\d)[\W\deEdDij]+")
 class TableLayout:
     """Where the values are. Columns count from the first cell of a line."""
 
-    rows: Sequence[Row]  # the first few rows of values
+    rows: Sequence[Record]  # the first few rows of values
     margin: int  # empty columns on the left
     start: int  # the first column of values; labels lie between the margin and this
     stop: int
@@ -35,7 +35,7 @@ class TableLayout:
     def label_columns(self) -> int:
         return self.start - self.margin
 
-    def value_cells(self, rows: Iterable[Row]) -> Iterator[tuple[int, str]]:
+    def value_cells(self, rows: Iterable[Record]) -> Iterator[tuple[int, str]]:
         """Each cell that should be a number, with its line."""
         return ((line, cell) for line, cells in rows for cell in cells[self.start : self.stop])
 
@@ -70,20 +70,22 @@ def carry_on(cells: Iterable[str]) -> list[str]:
     return [last := cell or last for cell in cells]
 
 
-def find_layout(sample: Sequence[Row], hints: Hints, *, spaced: bool, whole: bool) -> TableLayout:
+def find_layout(
+    sample: Sequence[Record], hints: Hints, *, spaced: bool, whole: bool
+) -> TableLayout:
     """Lay out a table from its first rows: all of them if `whole`, cut at spaces if `spaced`."""
-    survey = _Survey(sample, hints, spaced, whole)
-    if not spaced and (end := survey.start_of_remarks()):
-        cut = [Row(line, cells[:end]) for line, cells in sample]
-        layout = _Survey(cut, hints, spaced, whole).layout()
+    finder = _LayoutFinder(sample, hints, spaced, whole)
+    if not spaced and (end := finder.start_of_remarks()):
+        cut = [Record(line, cells[:end]) for line, cells in sample]
+        layout = _LayoutFinder(cut, hints, spaced, whole).layout()
         if layout.header is not None:
             rows = [row for row in sample if row.line >= layout.rows[0].line]
             return replace(layout, rows=rows, has_remarks=True)
-    return survey.layout()
+    return finder.layout()
 
 
-class _Survey:
-    def __init__(self, sample: Sequence[Row], hints: Hints, spaced: bool, whole: bool) -> None:
+class _LayoutFinder:
+    def __init__(self, sample: Sequence[Record], hints: Hints, spaced: bool, whole: bool) -> None:
         self.sample, self.hints, self.spaced = sample, hints, spaced
         self.rows = [row for row in sample if any(row.cells)]
         self.kinds = [[*map(classify, row.cells)] for row in self.rows]

@@ -16,7 +16,7 @@ from gausskit.formats.tables.numerals import (
 )
 
 
-class Row(NamedTuple):
+class Record(NamedTuple):
     line: int
     cells: list[str]
 

@@ -16,7 +16,7 @@ from gausskit.formats.tables.builder import TableBuilder
 from gausskit.formats.tables.guard import label_cells
 from gausskit.formats.tables.layout import filled_width, find_layout
 from gausskit.formats.tables.numerals import Quoted, Stored, find_decimal, is_number
-from gausskit.formats.tables.splitting import Row
+from gausskit.formats.tables.splitting import Record
 from gausskit.formats.tables.text import spell_number
 
 LARGEST_SHEET = (1_048_576, 16_384)
@@ -73,7 +73,7 @@ def _open_workbook(source: Source, *, formulas: bool) -> Iterator[Any]:
             yield book
 
 
-def _read_rows(sheet: Any, hints: Hints) -> list[Row]:
+def _read_rows(sheet: Any, hints: Hints) -> list[Record]:
     sheet.reset_dimensions()  # Some writers state too small a size, and openpyxl believes it.
     first, rows, count = hints.first_line or 1, [], 0
     for line, values in enumerate(sheet.iter_rows(first, hints.last_line, values_only=True), first):
@@ -83,7 +83,7 @@ def _read_rows(sheet: Any, hints: Hints) -> list[Row]:
         if line % 1024 == 0:
             require_memory(8 * count, f"sheet {sheet.title!r} up to row {line}")
         cells = [*map(_as_cell, values)]
-        rows.append(Row(line, cells[: filled_width(cells)]))
+        rows.append(Record(line, cells[: filled_width(cells)]))
     return rows
 
 
@@ -96,7 +96,7 @@ def _as_cell(value: object) -> str:
     return Quoted(text) if (text := str(getattr(value, "text", value)).strip()) else ""
 
 
-def _refuse_uncomputed(source: Source, sheets: dict[str, list[Row]], hints: Hints) -> None:
+def _refuse_uncomputed(source: Source, sheets: dict[str, list[Record]], hints: Hints) -> None:
     """A formula that no spreadsheet program has computed yet reads as an empty cell."""
     with source.open("workbook") as stream, zipfile.ZipFile(stream) as archive:
         parts = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))

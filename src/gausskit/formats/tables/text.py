@@ -17,7 +17,7 @@ from gausskit.formats.tables.layout import TableLayout, filled_width, find_layou
 from gausskit.formats.tables.numerals import Quoted, find_decimal, is_number
 from gausskit.formats.tables.plain import parse_block
 from gausskit.formats.tables.splitting import (
-    Row,
+    Record,
     Splitter,
     find_splitter,
     is_comment,
@@ -43,7 +43,7 @@ _VALUES_PER_WRITE = 1 << 16
 
 
 class Sample(NamedTuple):
-    rows: list[Row]  # the first few, or all of them if `whole`
+    rows: list[Record]  # the first few, or all of them if `whole`
     whole: bool
     split: Splitter
 
@@ -54,7 +54,7 @@ def take_sample(source: Source, hints: Hints) -> Sample:
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0][1], re.IGNORECASE)):
         delimiter, lines = delimiter or declared[1], lines[1:]
     split = find_splitter([line for _, line in lines], delimiter, hints.decimal)
-    return Sample([Row(number, split(line)) for number, line in lines], whole, split)
+    return Sample([Record(number, split(line)) for number, line in lines], whole, split)
 
 
 def read(source: Source, hints: Hints, start: Sample) -> Contents:
@@ -125,7 +125,7 @@ def _estimate_rows(source: Source, hints: Hints, layout: TableLayout) -> int:
     return rows + rows // 20
 
 
-def _refuse_cut_numbers(sample: list[Row], layout: TableLayout, hints: Hints) -> None:
+def _refuse_cut_numbers(sample: list[Record], layout: TableLayout, hints: Hints) -> None:
     """One column of ``1,05`` or ``2,000`` must not pass for two columns of integers."""
     above = [row.cells for row in sample if row.line < layout.rows[0].line]
     has_one_name = bool(above) and len(above[-1]) == 1
@@ -149,7 +149,7 @@ def _refuse_cut_numbers(sample: list[Row], layout: TableLayout, hints: Hints) ->
 
 def _rows_with_marks(
     source: Source, hints: Hints, layout: TableLayout, split: Splitter
-) -> Iterator[Row]:
+) -> Iterator[Record]:
     """The rows, less the blocks that cannot say anything about the decimal mark."""
     marks = '"' if split.delimiter == "," else ".,"
     blocks = partial(source.blocks, layout.rows[0].line, hints.last_line)
@@ -161,10 +161,10 @@ def _rows_with_marks(
             yield from _rows(first, text, split, layout)
 
 
-def _rows(first: int, text: str, split: Splitter, layout: TableLayout) -> Iterator[Row]:
+def _rows(first: int, text: str, split: Splitter, layout: TableLayout) -> Iterator[Record]:
     for number, line in numbered_lines(first, text):
         if not is_comment(line):
-            yield Row(number, split(line))
+            yield Record(number, split(line))
             continue
         _refuse_octave(number, line, True)
         if layout.label_columns:
