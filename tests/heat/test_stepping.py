@@ -15,7 +15,7 @@ from gausskit.device.tuning import Tuning
 from gausskit.heat import Convective, Flux, evolve
 from gausskit.heat.layout import grid_defines
 from gausskit.heat.plans import make_plan
-from gausskit.heat.problem import COEFFICIENTS, make_problem
+from gausskit.heat.problem.statement import COEFFICIENTS, make_problem
 from gausskit.heat.scheme import make_scheme
 from gausskit.heat.steppers import make_stepper
 

@@ -12,7 +12,7 @@ from steady.direct import direct_steady
 
 import gausskit as gk
 from gausskit.heat import Convective, Flux
-from gausskit.heat.problem import COEFFICIENTS
+from gausskit.heat.problem.statement import COEFFICIENTS
 
 pytestmark = pytest.mark.gpu
 

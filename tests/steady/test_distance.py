@@ -10,7 +10,7 @@ from gausskit.heat import Convective, Flux, evolve, steady
 from gausskit.heat.balance import HostBalance
 from gausskit.heat.device_balance import DeviceBalance
 from gausskit.heat.distance import block_edges, distance_from_steady
-from gausskit.heat.problem import make_problem
+from gausskit.heat.problem.statement import make_problem
 
 COOLED = Convective(h=0.05, ambient=3.0)
 

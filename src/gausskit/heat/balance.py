@@ -12,7 +12,7 @@ from gausskit.heat.host import Material, with_ghosts
 from gausskit.heat.islands import free_box
 from gausskit.heat.multigrid import Network, V
 from gausskit.heat.network import HostArray, HostNetwork, layers, quotient
-from gausskit.heat.problem import Problem
+from gausskit.heat.problem.statement import Problem
 
 
 class Blocks(NamedTuple):

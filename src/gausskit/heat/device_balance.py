@@ -15,7 +15,7 @@ from gausskit.device.copying import packed
 from gausskit.heat.balance import Blocks
 from gausskit.heat.device_network import CellKernels, DeviceNetwork, axis_bits, grid_arguments
 from gausskit.heat.islands import free_box
-from gausskit.heat.problem import COEFFICIENTS, DeviceArray, Problem
+from gausskit.heat.problem.statement import COEFFICIENTS, DeviceArray, Problem
 from gausskit.heat.scheme import make_scheme
 
 _LANES_PER_BLOCK = 32

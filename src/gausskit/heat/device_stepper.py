@@ -14,7 +14,7 @@ from gausskit.device.contract import Argument, Device, DeviceSession, Kernel
 from gausskit.device.copying import copy
 from gausskit.heat.layout import KERNELS, grid_defines, pack_grid
 from gausskit.heat.plans import make_plan
-from gausskit.heat.problem import COEFFICIENTS, DeviceArray, Field, Problem, check_values
+from gausskit.heat.problem.statement import COEFFICIENTS, DeviceArray, Field, Problem, check_values
 from gausskit.heat.scheme import make_scheme
 from gausskit.heat.stepper import Stepper, Survey
 

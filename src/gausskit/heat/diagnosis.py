@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gausskit.heat.boundaries import Convective, Flux
-from gausskit.heat.problem import Problem
+from gausskit.heat.problem.statement import Problem
 from gausskit.heat.stepper import Survey
 
 # An error matters from this share of the range of temperatures on.

@@ -19,7 +19,7 @@ from gausskit.heat.device_balance import DeviceBalance
 from gausskit.heat.islands import Islands, fluid_temperatures, free_box
 from gausskit.heat.multigrid import Multigrid
 from gausskit.heat.network import HostArray, HostNetwork, in_series, layers, quotient
-from gausskit.heat.problem import Field, Problem
+from gausskit.heat.problem.statement import Field, Problem
 from gausskit.heat.scheme import make_scheme
 
 _MOST_BLOCKS = (16384, 1024, 4096)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.heat.problem import Field, Problem
+from gausskit.heat.problem.statement import Field, Problem
 from gausskit.heat.scheme import Axis, make_scheme
 from gausskit.heat.stepper import Stepper, Survey, moving_threshold
 from gausskit.host_memory import require_host_memory

@@ -17,7 +17,7 @@ import numpy as np
 
 from gausskit.heat import diagnosis
 from gausskit.heat.boundaries import Condition, Convective, Flux
-from gausskit.heat.problem import Field, Problem, check_values
+from gausskit.heat.problem.statement import Field, Problem, check_values
 from gausskit.heat.results import Run, Snapshot
 from gausskit.heat.schedule import Schedule
 from gausskit.heat.stepper import Stepper, Survey

@@ -21,7 +21,7 @@ import numpy as np
 from gausskit.device.contract import Argument, Device
 from gausskit.errors import DeviceError
 from gausskit.heat.layout import KERNELS, three_sizes
-from gausskit.heat.problem import Problem
+from gausskit.heat.problem.statement import Problem
 
 Built = TypeVar("Built")
 Launch = tuple[int, tuple[Argument, ...]]

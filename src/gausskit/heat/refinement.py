@@ -19,7 +19,7 @@ from gausskit.heat.balance import Balance, HostBalance
 from gausskit.heat.conjugate import ConjugateGradients, largest
 from gausskit.heat.islands import Islands, drains, fluid_temperatures, free_box
 from gausskit.heat.multigrid import Multigrid, V
-from gausskit.heat.problem import Problem, check_values
+from gausskit.heat.problem.statement import Problem, check_values
 from gausskit.heat.scheme import make_scheme
 from gausskit.host_memory import available_memory
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gausskit.heat.boundaries import finite_number
-from gausskit.heat.problem import positive_number
+from gausskit.heat.problem.statement import positive_number
 
 # At the limit itself the finest pattern in the field would never decay.
 _DEFAULT_SHARE_OF_LIMIT = 0.9

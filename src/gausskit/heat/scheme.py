@@ -17,7 +17,7 @@ import math
 from dataclasses import dataclass
 
 from gausskit.heat.boundaries import Condition, Convective, Flux
-from gausskit.heat.problem import Problem
+from gausskit.heat.problem.statement import Problem
 
 # Far under any material's 1/k, yet the conductance between two ghosts does not overflow.
 _LEAST_CONTACT = 1e-20

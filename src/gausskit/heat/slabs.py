@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gausskit.device.contract import Device
 from gausskit.heat.balance import join_blocks
 from gausskit.heat.distance import block_edges, coarse_distance, sum_blocks
-from gausskit.heat.problem import DeviceArray, Field, Problem
+from gausskit.heat.problem.statement import DeviceArray, Field, Problem
 from gausskit.heat.stepper import Stepper, Survey
 from gausskit.heat.steppers import fusion_depth, make_stepper
 from gausskit.heat.team import Team

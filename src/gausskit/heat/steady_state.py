@@ -17,7 +17,7 @@ from gausskit.heat.arguments import Arguments, read_arguments
 from gausskit.heat.balance import HostBalance
 from gausskit.heat.boundaries import Boundary
 from gausskit.heat.device_balance import DeviceBalance
-from gausskit.heat.problem import DeviceArray, Field, Problem, positive_number
+from gausskit.heat.problem.statement import DeviceArray, Field, Problem, positive_number
 from gausskit.heat.refinement import Goal, Outcome, refine
 from gausskit.heat.schedule import whole_number
 from gausskit.host_memory import require_host_memory

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.heat.problem import Field, Problem
+from gausskit.heat.problem.statement import Field, Problem
 
 # How long every cell is watched before a sample is tried again, at the risk of one wasted pass.
 _PASSES_IN_DOUBT = 64

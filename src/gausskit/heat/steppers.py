@@ -11,7 +11,7 @@ from gausskit.heat.device_stepper import DeviceStepper
 from gausskit.heat.host import HostStepper, stable_dt
 from gausskit.heat.layout import grid_defines
 from gausskit.heat.plans import tiled_plan
-from gausskit.heat.problem import Problem
+from gausskit.heat.problem.statement import Problem
 from gausskit.heat.schedule import Schedule
 from gausskit.heat.scheme import make_scheme
 from gausskit.heat.stepper import Stepper

@@ -23,7 +23,7 @@ from gausskit.cli.heat.table import Table, is_whole
 from gausskit.formats.fields import read_cell_table
 from gausskit.formats.reading import read
 from gausskit.formats.table import Hints
-from gausskit.heat.problem import check_values, field_dtype
+from gausskit.heat.problem.statement import check_values, field_dtype
 from gausskit.host_memory import require_host_memory
 
 VERSION = 1
