@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from gausskit.heat import Convective, Flux
-from gausskit.heat.boundaries import parse_boundary
+from gausskit.heat.problem.conditions import parse_boundary
 
 
 def direct_steady(u, *, dx=1.0, conductivity=1.0, source=0.0, boundary="fixed", capacity=None):

@@ -10,7 +10,7 @@ from steady.direct import direct_steady
 
 import gausskit as gk
 from gausskit.heat import Convective, Flux, evolve, steady
-from gausskit.heat.device_network import KERNELS
+from gausskit.heat.problem.device_network import KERNELS
 
 COOLED = Convective(h=0.8, ambient=3.0)
 PAIRS = [

@@ -1,8 +1,8 @@
 """Heat conduction on regular grids of one, two or three dimensions."""
 
-from gausskit.heat.boundaries import Convective, Flux
 from gausskit.heat.evolution import evolve
 from gausskit.heat.mpi import slab
+from gausskit.heat.problem.conditions import Convective, Flux
 from gausskit.heat.results import Run, Snapshot
 from gausskit.heat.steady_state import SteadyState, steady
 

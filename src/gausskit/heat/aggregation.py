@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from gausskit.heat.multigrid import JACOBI_WEIGHTS
-from gausskit.heat.network import HostArray, HostNetwork, grounded_inverse, quotient
+from gausskit.heat.problem.network import HostArray, HostNetwork, grounded_inverse, quotient
 
 _SOLVED_EXACTLY = 200
 _MATCHING_ROUNDS = 3

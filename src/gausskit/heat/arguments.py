@@ -12,7 +12,7 @@ from gausskit.device.contract import Device
 from gausskit.device.copying import copy
 from gausskit.device.interop import Home, home_of
 from gausskit.device.selection import DeviceChoice
-from gausskit.heat.boundaries import Boundary
+from gausskit.heat.problem.conditions import Boundary
 from gausskit.heat.problem.statement import DeviceArray, Field, Problem, field_dtype, make_problem
 
 

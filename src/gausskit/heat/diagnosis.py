@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.heat.boundaries import Convective, Flux
+from gausskit.heat.problem.conditions import Convective, Flux
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.stepper import Survey
 

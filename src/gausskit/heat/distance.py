@@ -13,12 +13,12 @@ from functools import partial
 
 import numpy as np
 
-from gausskit.heat.balance import Blocks, HostBalance
 from gausskit.heat.conjugate import ConjugateGradients
-from gausskit.heat.device_balance import DeviceBalance
 from gausskit.heat.islands import Islands, fluid_temperatures, free_box
 from gausskit.heat.multigrid import Multigrid
-from gausskit.heat.network import HostArray, HostNetwork, in_series, layers, quotient
+from gausskit.heat.problem.device_discretisation import DeviceBalance
+from gausskit.heat.problem.discretisation import Blocks, HostBalance
+from gausskit.heat.problem.network import HostArray, HostNetwork, in_series, layers, quotient
 from gausskit.heat.problem.statement import Field, Problem
 from gausskit.heat.scheme import make_scheme
 

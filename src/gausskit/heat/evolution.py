@@ -10,10 +10,10 @@ import numpy as np
 
 from gausskit.device.selection import DeviceChoice
 from gausskit.heat.arguments import read_arguments
-from gausskit.heat.boundaries import Boundary
 from gausskit.heat.distance import distance_from_steady
 from gausskit.heat.loop import Loop, describe_job
 from gausskit.heat.mpi import evolve_slab, own_device
+from gausskit.heat.problem.conditions import Boundary
 from gausskit.heat.results import Run, Snapshot
 from gausskit.heat.schedule import make_schedule
 from gausskit.heat.steppers import make_stepper, resolve_device

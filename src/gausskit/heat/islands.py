@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.heat.boundaries import Condition, Convective, Faces
-from gausskit.heat.network import HostArray, layers
+from gausskit.heat.problem.conditions import Condition, Convective, Faces
+from gausskit.heat.problem.network import HostArray, layers
 
 
 def drains(face: Condition) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gausskit.heat.boundaries import Condition, Convective, Flux
+from gausskit.heat.problem.conditions import Condition, Convective, Flux
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.scheme import Axis, Face, Scheme
 from gausskit.heat.stepper import moving_threshold

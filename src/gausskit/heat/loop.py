@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from gausskit.heat import diagnosis
-from gausskit.heat.boundaries import Condition, Convective, Flux
+from gausskit.heat.problem.conditions import Condition, Convective, Flux
 from gausskit.heat.problem.statement import Field, Problem, check_values
 from gausskit.heat.results import Run, Snapshot
 from gausskit.heat.schedule import Schedule

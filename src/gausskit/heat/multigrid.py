@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, Self, TypeVar
 
-from gausskit.heat.network import HostNetwork
+from gausskit.heat.problem.network import HostNetwork
 
 V = TypeVar("V")
 

@@ -15,10 +15,10 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from gausskit.heat.balance import Balance, HostBalance
 from gausskit.heat.conjugate import ConjugateGradients, largest
 from gausskit.heat.islands import Islands, drains, fluid_temperatures, free_box
 from gausskit.heat.multigrid import Multigrid, V
+from gausskit.heat.problem.discretisation import Balance, HostBalance
 from gausskit.heat.problem.statement import Problem, check_values
 from gausskit.heat.scheme import make_scheme
 from gausskit.host_memory import available_memory

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.heat.boundaries import finite_number
+from gausskit.heat.problem.conditions import finite_number
 from gausskit.heat.problem.statement import positive_number
 
 # At the limit itself the finest pattern in the field would never decay.

@@ -16,7 +16,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from gausskit.heat.boundaries import Condition, Convective, Flux
+from gausskit.heat.problem.conditions import Condition, Convective, Flux
 from gausskit.heat.problem.statement import Problem
 
 # Far under any material's 1/k, yet the conductance between two ghosts does not overflow.

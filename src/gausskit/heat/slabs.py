@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device.contract import Device
-from gausskit.heat.balance import join_blocks
 from gausskit.heat.distance import block_edges, coarse_distance, sum_blocks
+from gausskit.heat.problem.discretisation import join_blocks
 from gausskit.heat.problem.statement import DeviceArray, Field, Problem
 from gausskit.heat.stepper import Stepper, Survey
 from gausskit.heat.steppers import fusion_depth, make_stepper

@@ -14,9 +14,9 @@ from gausskit.device import selection
 from gausskit.device.contract import Device
 from gausskit.device.copying import copy, packed
 from gausskit.heat.arguments import Arguments, read_arguments
-from gausskit.heat.balance import HostBalance
-from gausskit.heat.boundaries import Boundary
-from gausskit.heat.device_balance import DeviceBalance
+from gausskit.heat.problem.conditions import Boundary
+from gausskit.heat.problem.device_discretisation import DeviceBalance
+from gausskit.heat.problem.discretisation import HostBalance
 from gausskit.heat.problem.statement import DeviceArray, Field, Problem, positive_number
 from gausskit.heat.refinement import Goal, Outcome, refine
 from gausskit.heat.schedule import whole_number

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, cast
 
 from gausskit.cli.heat.grid import AXES
 from gausskit.cli.heat.table import Table, suggestion
-from gausskit.heat.boundaries import Condition, Convective, Flux
+from gausskit.heat.problem.conditions import Condition, Convective, Flux
 
 _SIDES = ("min", "max")
 _VALUES = {

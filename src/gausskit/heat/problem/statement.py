@@ -32,7 +32,7 @@ from numpy.typing import NDArray
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.copying import packed
-from gausskit.heat.boundaries import Boundary, Faces, finite_number, parse_boundary
+from gausskit.heat.problem.conditions import Boundary, Faces, finite_number, parse_boundary
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,14 @@ from numpy.typing import NDArray
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
 from gausskit.device.copying import packed
-from gausskit.heat.balance import Blocks
-from gausskit.heat.device_network import CellKernels, DeviceNetwork, axis_bits, grid_arguments
 from gausskit.heat.islands import free_box
+from gausskit.heat.problem.device_network import (
+    CellKernels,
+    DeviceNetwork,
+    axis_bits,
+    grid_arguments,
+)
+from gausskit.heat.problem.discretisation import Blocks
 from gausskit.heat.problem.statement import COEFFICIENTS, DeviceArray, Problem
 from gausskit.heat.scheme import make_scheme
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
-from gausskit.heat.network import HostNetwork
+from gausskit.heat.problem.network import HostNetwork
 
 KERNELS = Path(__file__).with_name("kernels")
 

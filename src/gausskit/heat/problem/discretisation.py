@@ -11,7 +11,7 @@ import numpy as np
 from gausskit.heat.host import Material, with_ghosts
 from gausskit.heat.islands import free_box
 from gausskit.heat.multigrid import Network, V
-from gausskit.heat.network import HostArray, HostNetwork, layers, quotient
+from gausskit.heat.problem.network import HostArray, HostNetwork, layers, quotient
 from gausskit.heat.problem.statement import Problem
 
 

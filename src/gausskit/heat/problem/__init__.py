@@ -1,0 +1,1 @@
+"""A conduction problem: its grid, its conditions and its discretisation."""
