@@ -13,11 +13,11 @@ from gausskit.device.info import Limits
 from gausskit.device.selection import host_info
 from gausskit.device.tuning import Tuning
 from gausskit.heat import Convective, Flux, evolve
-from gausskit.heat.layout import grid_defines
-from gausskit.heat.plans import make_plan
 from gausskit.heat.problem.statement import COEFFICIENTS, make_problem
-from gausskit.heat.scheme import make_scheme
-from gausskit.heat.steppers import make_stepper
+from gausskit.heat.transient.layout import grid_defines
+from gausskit.heat.transient.scheme import make_scheme
+from gausskit.heat.transient.steppers import make_stepper
+from gausskit.heat.transient.tilings import make_plan
 
 COOL, WARM = Convective(h=2, ambient=3), Flux(0.4)
 F32, F64 = np.float32, np.float64

@@ -22,7 +22,7 @@ from heat.reference import random_problem
 
 import gausskit as gk
 from gausskit.heat import Convective, Flux, evolve
-from gausskit.heat.host import HostStepper
+from gausskit.heat.transient.host import HostStepper
 
 COOLED = Convective(h=0.8, ambient=3.0)
 MIXED = ("conductivity", "capacity", "source")

@@ -17,7 +17,7 @@ from gausskit.cli import main
 from gausskit.device import selection
 from gausskit.device.info import DeviceInfo
 from gausskit.heat import evolve, slab
-from gausskit.heat.mpi import own_device
+from gausskit.heat.transient.mpi import own_device
 
 pytestmark = needs_mpi
 

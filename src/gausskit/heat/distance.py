@@ -20,7 +20,7 @@ from gausskit.heat.problem.device_discretisation import DeviceBalance
 from gausskit.heat.problem.discretisation import Blocks, HostBalance
 from gausskit.heat.problem.network import HostArray, HostNetwork, in_series, layers, quotient
 from gausskit.heat.problem.statement import Field, Problem
-from gausskit.heat.scheme import make_scheme
+from gausskit.heat.transient.scheme import make_scheme
 
 _MOST_BLOCKS = (16384, 1024, 4096)
 _SOLVED_EXACTLY = 16

@@ -11,13 +11,13 @@ import numpy as np
 from gausskit.device.selection import DeviceChoice
 from gausskit.heat.arguments import read_arguments
 from gausskit.heat.distance import distance_from_steady
-from gausskit.heat.loop import Loop, describe_job
-from gausskit.heat.mpi import evolve_slab, own_device
 from gausskit.heat.problem.conditions import Boundary
 from gausskit.heat.results import Run, Snapshot
-from gausskit.heat.schedule import make_schedule
-from gausskit.heat.steppers import make_stepper, resolve_device
-from gausskit.heat.team import join
+from gausskit.heat.transient.loop import Loop, describe_job
+from gausskit.heat.transient.mpi import evolve_slab, own_device
+from gausskit.heat.transient.schedule import make_schedule
+from gausskit.heat.transient.steppers import make_stepper, resolve_device
+from gausskit.heat.transient.team import join
 from gausskit.resume import Checkpointer, open_session
 
 

@@ -20,7 +20,7 @@ from gausskit.heat.islands import Islands, drains, fluid_temperatures, free_box
 from gausskit.heat.multigrid import Multigrid, V
 from gausskit.heat.problem.discretisation import Balance, HostBalance
 from gausskit.heat.problem.statement import Problem, check_values
-from gausskit.heat.scheme import make_scheme
+from gausskit.heat.transient.scheme import make_scheme
 from gausskit.host_memory import available_memory
 
 # The default tolerance as a share of the range of temperatures, by the type's size.

@@ -19,7 +19,7 @@ from gausskit.heat.problem.device_discretisation import DeviceBalance
 from gausskit.heat.problem.discretisation import HostBalance
 from gausskit.heat.problem.statement import DeviceArray, Field, Problem, positive_number
 from gausskit.heat.refinement import Goal, Outcome, refine
-from gausskit.heat.schedule import whole_number
+from gausskit.heat.transient.schedule import whole_number
 from gausskit.host_memory import require_host_memory
 
 # How many arrays of the grid's size a solve holds, beside its links and coefficients.

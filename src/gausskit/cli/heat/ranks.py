@@ -8,7 +8,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 import typer
 
 from gausskit.cli.exits import explain
-from gausskit.heat.team import Team, join, load_mpi
+from gausskit.heat.transient.team import Team, join, load_mpi
 
 
 @contextmanager

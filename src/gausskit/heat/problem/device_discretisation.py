@@ -21,7 +21,7 @@ from gausskit.heat.problem.device_network import (
 )
 from gausskit.heat.problem.discretisation import Blocks
 from gausskit.heat.problem.statement import COEFFICIENTS, DeviceArray, Problem
-from gausskit.heat.scheme import make_scheme
+from gausskit.heat.transient.scheme import make_scheme
 
 _LANES_PER_BLOCK = 32
 _CELLS_PER_LAUNCH = 1 << 26

@@ -8,11 +8,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gausskit.heat.host import Material, with_ghosts
 from gausskit.heat.islands import free_box
 from gausskit.heat.multigrid import Network, V
 from gausskit.heat.problem.network import HostArray, HostNetwork, layers, quotient
 from gausskit.heat.problem.statement import Problem
+from gausskit.heat.transient.host import Material, with_ghosts
 
 
 class Blocks(NamedTuple):

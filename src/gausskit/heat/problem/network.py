@@ -13,7 +13,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.heat.host import along
+from gausskit.heat.transient.host import along
 
 HostArray: TypeAlias = NDArray[Any]
 

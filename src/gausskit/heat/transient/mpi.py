@@ -12,12 +12,12 @@ from gausskit.device import selection
 from gausskit.device.contract import Device
 from gausskit.device.interop import home_of
 from gausskit.heat.arguments import Arguments
-from gausskit.heat.loop import Loop, describe_job
 from gausskit.heat.results import Run, Snapshot
-from gausskit.heat.schedule import Schedule
-from gausskit.heat.slabs import SlabStepper
-from gausskit.heat.steppers import host_is_quicker
-from gausskit.heat.team import Team
+from gausskit.heat.transient.loop import Loop, describe_job
+from gausskit.heat.transient.schedule import Schedule
+from gausskit.heat.transient.slabs import SlabStepper
+from gausskit.heat.transient.steppers import host_is_quicker
+from gausskit.heat.transient.team import Team
 from gausskit.resume import Checkpointer, open_session
 
 

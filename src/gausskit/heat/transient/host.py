@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.heat.problem.statement import Field, Problem
-from gausskit.heat.scheme import Axis, make_scheme
-from gausskit.heat.stepper import Stepper, Survey, moving_threshold
+from gausskit.heat.transient.scheme import Axis, make_scheme
+from gausskit.heat.transient.stepper import Stepper, Survey, moving_threshold
 from gausskit.host_memory import require_host_memory
 
 # Rows are taken in blocks of about this many cells, so that the temporaries stay in cache.

@@ -9,7 +9,7 @@ import numpy as np
 
 from gausskit.heat.problem.conditions import Convective, Flux
 from gausskit.heat.problem.statement import Problem
-from gausskit.heat.stepper import Survey
+from gausskit.heat.transient.stepper import Survey
 
 # An error matters from this share of the range of temperatures on.
 _NOTABLE = 0.01

@@ -7,14 +7,14 @@ from typing import Any
 
 from gausskit.device import selection
 from gausskit.device.contract import Device
-from gausskit.heat.device_stepper import DeviceStepper
-from gausskit.heat.host import HostStepper, stable_dt
-from gausskit.heat.layout import grid_defines
-from gausskit.heat.plans import tiled_plan
 from gausskit.heat.problem.statement import Problem
-from gausskit.heat.schedule import Schedule
-from gausskit.heat.scheme import make_scheme
-from gausskit.heat.stepper import Stepper
+from gausskit.heat.transient.device_stepper import DeviceStepper
+from gausskit.heat.transient.host import HostStepper, stable_dt
+from gausskit.heat.transient.layout import grid_defines
+from gausskit.heat.transient.schedule import Schedule
+from gausskit.heat.transient.scheme import make_scheme
+from gausskit.heat.transient.stepper import Stepper
+from gausskit.heat.transient.tilings import tiled_plan
 
 # What a step takes on the host, per axis.
 _HOST_SECONDS_PER_STEP = 12e-6

@@ -10,8 +10,8 @@ import numpy as np
 
 from gausskit.heat.problem.conditions import Condition, Convective, Flux
 from gausskit.heat.problem.statement import Problem
-from gausskit.heat.scheme import Axis, Face, Scheme
-from gausskit.heat.stepper import moving_threshold
+from gausskit.heat.transient.scheme import Axis, Face, Scheme
+from gausskit.heat.transient.stepper import moving_threshold
 
 KERNELS = Path(__file__).with_name("kernels")
 

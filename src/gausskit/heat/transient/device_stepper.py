@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device, DeviceSession, Kernel
 from gausskit.device.copying import copy
-from gausskit.heat.layout import KERNELS, grid_defines, pack_grid
-from gausskit.heat.plans import make_plan
 from gausskit.heat.problem.statement import COEFFICIENTS, DeviceArray, Field, Problem, check_values
-from gausskit.heat.scheme import make_scheme
-from gausskit.heat.stepper import Stepper, Survey
+from gausskit.heat.transient.layout import KERNELS, grid_defines, pack_grid
+from gausskit.heat.transient.scheme import make_scheme
+from gausskit.heat.transient.stepper import Stepper, Survey
+from gausskit.heat.transient.tilings import make_plan
 
 _SURVEY = KERNELS / "survey.cl"
 _STABILITY = KERNELS / "stability.cl"

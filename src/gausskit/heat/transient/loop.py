@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.heat import diagnosis
 from gausskit.heat.problem.conditions import Condition, Convective, Flux
 from gausskit.heat.problem.statement import Field, Problem, check_values
 from gausskit.heat.results import Run, Snapshot
-from gausskit.heat.schedule import Schedule
-from gausskit.heat.stepper import Stepper, Survey
+from gausskit.heat.transient import diagnosis
+from gausskit.heat.transient.schedule import Schedule
+from gausskit.heat.transient.stepper import Stepper, Survey
 from gausskit.resume import Rows, Session
 
 _SLICE_SECONDS = 0.1

@@ -17,9 +17,9 @@ from gausskit.device.contract import Device
 from gausskit.heat.distance import block_edges, coarse_distance, sum_blocks
 from gausskit.heat.problem.discretisation import join_blocks
 from gausskit.heat.problem.statement import DeviceArray, Field, Problem
-from gausskit.heat.stepper import Stepper, Survey
-from gausskit.heat.steppers import fusion_depth, make_stepper
-from gausskit.heat.team import Team
+from gausskit.heat.transient.stepper import Stepper, Survey
+from gausskit.heat.transient.steppers import fusion_depth, make_stepper
+from gausskit.heat.transient.team import Team
 
 
 class _Cut(NamedTuple):

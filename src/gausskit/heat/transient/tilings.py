@@ -20,8 +20,8 @@ import numpy as np
 
 from gausskit.device.contract import Argument, Device
 from gausskit.errors import DeviceError
-from gausskit.heat.layout import KERNELS, three_sizes
 from gausskit.heat.problem.statement import Problem
+from gausskit.heat.transient.layout import KERNELS, three_sizes
 
 Built = TypeVar("Built")
 Launch = tuple[int, tuple[Argument, ...]]

@@ -1,0 +1,1 @@
+"""Conduction through time: the run loop, explicit steps and MPI."""
