@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from steady.direct import direct_steady
 
 from gausskit.heat import Convective, Flux, evolve, steady
-from gausskit.heat.distance import block_edges, distance_from_steady
+from gausskit.heat.elliptic.coarse import block_edges, distance_from_steady
 from gausskit.heat.problem.device_discretisation import DeviceBalance
 from gausskit.heat.problem.discretisation import HostBalance
 from gausskit.heat.problem.statement import make_problem

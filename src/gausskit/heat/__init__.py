@@ -1,9 +1,9 @@
 """Heat conduction on regular grids of one, two or three dimensions."""
 
+from gausskit.heat.elliptic.solve import SteadyState, steady
 from gausskit.heat.evolution import evolve
 from gausskit.heat.problem.conditions import Convective, Flux
 from gausskit.heat.results import Run, Snapshot
-from gausskit.heat.steady_state import SteadyState, steady
 from gausskit.heat.transient.mpi import slab
 
 __all__ = [

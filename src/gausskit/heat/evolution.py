@@ -10,7 +10,7 @@ import numpy as np
 
 from gausskit.device.selection import DeviceChoice
 from gausskit.heat.arguments import read_arguments
-from gausskit.heat.distance import distance_from_steady
+from gausskit.heat.elliptic.coarse import distance_from_steady
 from gausskit.heat.problem.conditions import Boundary
 from gausskit.heat.results import Run, Snapshot
 from gausskit.heat.transient.loop import Loop, describe_job

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
 from gausskit.device.copying import packed
-from gausskit.heat.islands import free_box
+from gausskit.heat.elliptic.islands import free_box
 from gausskit.heat.problem.device_network import (
     CellKernels,
     DeviceNetwork,

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gausskit.heat.islands import free_box
-from gausskit.heat.multigrid import Network, V
+from gausskit.heat.elliptic.islands import free_box
+from gausskit.heat.elliptic.multigrid import Network, V
 from gausskit.heat.problem.network import HostArray, HostNetwork, layers, quotient
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.transient.host import Material, with_ghosts

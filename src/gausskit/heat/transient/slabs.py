@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device.contract import Device
-from gausskit.heat.distance import block_edges, coarse_distance, sum_blocks
+from gausskit.heat.elliptic.coarse import block_edges, coarse_distance, sum_blocks
 from gausskit.heat.problem.discretisation import join_blocks
 from gausskit.heat.problem.statement import DeviceArray, Field, Problem
 from gausskit.heat.transient.stepper import Stepper, Survey

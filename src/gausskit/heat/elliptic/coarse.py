@@ -13,9 +13,9 @@ from functools import partial
 
 import numpy as np
 
-from gausskit.heat.conjugate import ConjugateGradients
-from gausskit.heat.islands import Islands, fluid_temperatures, free_box
-from gausskit.heat.multigrid import Multigrid
+from gausskit.heat.elliptic.conjugate import ConjugateGradients
+from gausskit.heat.elliptic.islands import Islands, fluid_temperatures, free_box
+from gausskit.heat.elliptic.multigrid import Multigrid
 from gausskit.heat.problem.device_discretisation import DeviceBalance
 from gausskit.heat.problem.discretisation import Blocks, HostBalance
 from gausskit.heat.problem.network import HostArray, HostNetwork, in_series, layers, quotient

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gausskit.heat.multigrid import JACOBI_WEIGHTS
+from gausskit.heat.elliptic.multigrid import JACOBI_WEIGHTS
 from gausskit.heat.problem.network import HostArray, HostNetwork, grounded_inverse, quotient
 
 _SOLVED_EXACTLY = 200

@@ -14,11 +14,11 @@ from gausskit.device import selection
 from gausskit.device.contract import Device
 from gausskit.device.copying import copy, packed
 from gausskit.heat.arguments import Arguments, read_arguments
+from gausskit.heat.elliptic.refinement import Goal, Outcome, refine
 from gausskit.heat.problem.conditions import Boundary
 from gausskit.heat.problem.device_discretisation import DeviceBalance
 from gausskit.heat.problem.discretisation import HostBalance
 from gausskit.heat.problem.statement import DeviceArray, Field, Problem, positive_number
-from gausskit.heat.refinement import Goal, Outcome, refine
 from gausskit.heat.transient.schedule import whole_number
 from gausskit.host_memory import require_host_memory
 

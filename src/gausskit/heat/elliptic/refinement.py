@@ -15,9 +15,9 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from gausskit.heat.conjugate import ConjugateGradients, largest
-from gausskit.heat.islands import Islands, drains, fluid_temperatures, free_box
-from gausskit.heat.multigrid import Multigrid, V
+from gausskit.heat.elliptic.conjugate import ConjugateGradients, largest
+from gausskit.heat.elliptic.islands import Islands, drains, fluid_temperatures, free_box
+from gausskit.heat.elliptic.multigrid import Multigrid, V
 from gausskit.heat.problem.discretisation import Balance, HostBalance
 from gausskit.heat.problem.statement import Problem, check_values
 from gausskit.heat.transient.scheme import make_scheme
@@ -141,7 +141,7 @@ class _Refinement(Generic[V]):
         self._patience = self._goal.max_iterations
         if math.prod(self._network.shape) * _FALLBACK_BYTES_PER_CELL > available_memory():
             return False
-        from gausskit.heat.aggregation import Aggregation
+        from gausskit.heat.elliptic.algebraic import Aggregation
 
         balance, aggregation = self._balance, Aggregation(self._network.on_host())
 

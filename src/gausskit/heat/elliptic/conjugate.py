@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, NamedTuple
 
-from gausskit.heat.multigrid import Network, V
+from gausskit.heat.elliptic.multigrid import Network, V
 
 
 class Iterate(NamedTuple, Generic[V]):

@@ -1,0 +1,1 @@
+"""Solving for a balance of heat: conjugate gradients, multigrid and islands."""
