@@ -49,7 +49,7 @@ def bandwidth(
     """
     from gausskit.bench import bandwidth
     from gausskit.bench.runner import choose_device
-    from gausskit.cli.plotting import check_plot
+    from gausskit.formats.figures import check_plot
 
     if plot:
         check_plot(plot)
@@ -93,7 +93,7 @@ def _print_series(corner: str, series: Series) -> None:
 
 
 def _draw(path: Path, title: str, kernels: Series, transfers: Series) -> None:
-    from gausskit.cli.plotting import new_figure, save_figure
+    from gausskit.formats.figures import new_figure, save_figure
 
     figure = new_figure(10, 4)
     figure.suptitle(title)

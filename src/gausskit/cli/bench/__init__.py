@@ -67,8 +67,8 @@ def bench(
 
     from gausskit.bench import rows, runner
     from gausskit.cli.bench import chart, table
-    from gausskit.cli.plotting import check_plot
     from gausskit.device.selection import requested
+    from gausskit.formats.figures import check_plot
 
     if plot:
         check_plot(plot)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gausskit.bench.rows import Row
 from gausskit.bench.runner import Outcome
-from gausskit.cli.plotting import new_figure, save_figure
+from gausskit.formats.figures import new_figure, save_figure
 
 _COLOURS = {"cuda": "#2a7f3f", "opencl": "#2b6cb0", "auto": "#8a8a8a"}
 _MOST_IN_A_COLUMN = 30

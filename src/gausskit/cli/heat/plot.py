@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.cli.heat.grid import AXES, Grid
-from gausskit.cli.plotting import STILL, new_figure
+from gausskit.formats.figures import STILL, new_figure
 
 ANIMATED = ".gif"
 SUFFIXES = (*STILL, ANIMATED)

@@ -22,8 +22,8 @@ from gausskit.cli.heat import output, plot
 from gausskit.cli.heat.case import Case, read_case
 from gausskit.cli.heat.ranks import world
 from gausskit.cli.heat.recorder import Recorder
-from gausskit.cli.plotting import check_plot
 from gausskit.device import timing
+from gausskit.formats.figures import check_plot
 from gausskit.formats.table import Hints
 from gausskit.resume import Ranks
 
