@@ -12,8 +12,8 @@ from heat_command.vti import read_vti
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gausskit.cli import main
-from gausskit.cli.heat.recorder import Recorder
 from gausskit.heat import Convective, Flux, evolve
+from gausskit.problems.recorder import Recorder
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "heat"
 ROD = """

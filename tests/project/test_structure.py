@@ -15,7 +15,7 @@ LAYERS = [
     {"cli"},
     {"bench"},
     {"boinc"},
-    {"classic"},
+    {"classic", "problems"},
     {"checkpoint"},
     {"formats"},
     {"linalg", "heat"},

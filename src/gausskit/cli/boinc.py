@@ -178,7 +178,7 @@ def _try_later(boinc: App, error: DeviceError) -> None:
 
 def _heat(boinc: App, device: str | None) -> None:
     from gausskit.boinc.workunits import run_heat
-    from gausskit.cli.heat.case import read_case
+    from gausskit.problems.case import read_case
 
     no_flags: dict[str, Any] = defaultdict(lambda: None)
     case = read_case(boinc.resolve("input"), no_flags, locate=boinc.resolve)

@@ -18,13 +18,13 @@ from gausskit.checkpoint.ranks import Alone
 from gausskit.checkpoint.session import Checkpoint
 from gausskit.cli.console import note, print_json, progress_bar, report
 from gausskit.cli.exits import NoAnswer
-from gausskit.cli.heat import output, plot
-from gausskit.cli.heat.case import Case, read_case
 from gausskit.cli.heat.ranks import world
-from gausskit.cli.heat.recorder import Recorder
 from gausskit.device import timing
 from gausskit.formats.figures import check_plot
 from gausskit.formats.table import Hints
+from gausskit.problems import output, plot
+from gausskit.problems.case import Case, read_case
+from gausskit.problems.recorder import Recorder
 from gausskit.resume import Ranks
 
 Progress = Callable[[float], None] | None

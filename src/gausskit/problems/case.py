@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.cli.heat.faces import Face, read_faces
-from gausskit.cli.heat.grid import AXES, Grid, cells_across
-from gausskit.cli.heat.plot import Labels
-from gausskit.cli.heat.table import Table, is_whole
 from gausskit.formats.fields import read_cell_table
 from gausskit.formats.reading import read
 from gausskit.formats.table import Hints
 from gausskit.heat.problem.statement import check_values, field_dtype
 from gausskit.host_memory import require_host_memory
+from gausskit.problems.faces import Face, read_faces
+from gausskit.problems.grid import AXES, Grid, cells_across
+from gausskit.problems.plot import Labels
+from gausskit.problems.section import Table, is_whole
 
 VERSION = 1
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from gausskit.atomic import atomic_path
 from gausskit.checkpoint.ranks import on_each, on_first
-from gausskit.cli.heat.grid import Grid
 from gausskit.formats.fields import ENCODERS, Encoded, Layout
+from gausskit.problems.grid import Grid
 from gausskit.resume import Ranks
 
 SERIES = ".pvd"

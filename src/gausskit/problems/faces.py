@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
-from gausskit.cli.heat.grid import AXES
-from gausskit.cli.heat.table import Table, suggestion
 from gausskit.heat.problem.conditions import Condition, Convective, Flux
+from gausskit.problems.grid import AXES
+from gausskit.problems.section import Table, suggestion
 
 _SIDES = ("min", "max")
 _VALUES = {

@@ -10,8 +10,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.cli.heat.grid import AXES, Grid
 from gausskit.formats.figures import STILL, new_figure
+from gausskit.problems.grid import AXES, Grid
 
 ANIMATED = ".gif"
 SUFFIXES = (*STILL, ANIMATED)

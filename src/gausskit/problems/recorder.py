@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.atomic import atomic_output
-from gausskit.cli.heat import output, plot
-from gausskit.cli.heat.case import Case
 from gausskit.formats.fields import read_vtk_series, vtk_series
+from gausskit.problems import output, plot
+from gausskit.problems.case import Case
 from gausskit.resume import Ranks
 
 
