@@ -1,5 +1,6 @@
 """Bytes into text, for every file that a user writes."""
 
+import io
 import math
 from pathlib import Path
 
@@ -24,7 +25,10 @@ def _precedence(match: CharsetMatch) -> int:
     return _NARROW.index(match.encoding) if is_narrow else len(_NARROW)
 
 
+def decode(data: bytes) -> str:
+    """The text, with a line feed for every line end."""
+    return io.TextIOWrapper(io.BytesIO(data), find_encoding(data)).read()
+
+
 def read_text(path: Path) -> str:
-    """The whole of a small file, with its line ends as they are."""
-    data = path.read_bytes()
-    return data.decode(find_encoding(data))
+    return decode(path.read_bytes())
