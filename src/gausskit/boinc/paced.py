@@ -16,7 +16,7 @@ from gausskit.checkpoint.session import Checkpoint
 from gausskit.resume import Job, Ranks, Restored, Rows, Session
 
 
-class Pacer(Protocol):
+class ClientTiming(Protocol):
     """What these checkpoints ask of the app."""
 
     @property
@@ -27,7 +27,7 @@ class Pacer(Protocol):
 
 
 class PacedCheckpoint(Checkpoint):
-    def __init__(self, app: Pacer, path: Path) -> None:
+    def __init__(self, app: ClientTiming, path: Path) -> None:
         super().__init__(path, every=math.inf)
         self._app = app
         # Under a client nobody is there to decide, and a failed task would lose the work as well.
@@ -41,7 +41,7 @@ class PacedCheckpoint(Checkpoint):
 
 @dataclass(frozen=True)
 class _PacedSession:
-    app: Pacer
+    app: ClientTiming
     session: Session
 
     @property
@@ -64,7 +64,7 @@ class _PacedSession:
         self.app.checkpoint_done()
 
 
-def forget_checkpoints(app: Pacer, *names: str) -> None:
+def forget_checkpoints(app: ClientTiming, *names: str) -> None:
     """Leave a standalone folder ready for the next job, once the output is safe.
 
     A client empties the slot itself, and until then it may yet start the task again.
