@@ -1,5 +1,8 @@
 """What `evolve` promises, against known results, on every device."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from heat.reference import random_problem
@@ -326,3 +329,18 @@ class TestCheckpoints:
             run = self.run(path, any_device, callback=stop, every=20)
         assert run.steps == 40
         assert np.array_equal(run.u, evolve(rod(100), steps=40, dt=run.dt, device=any_device).u)
+
+
+def test_auto_moves_a_loop_of_short_runs_to_a_running_device(device):
+    """In a process of its own, since the choice depends on all earlier calls."""
+    if device.info.backend != "opencl":
+        pytest.skip("the script names OpenCL")
+    code = """if True:
+        import numpy as np, gausskit as gk
+        u = gk.heat.evolve(np.arange(126.0), steps=1, device="opencl").u
+        print(*(gk.heat.evolve(u, time=900).device for hour in range(24)))
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    places = done.stdout.split()
+    assert len(places) == 24
+    assert "host" not in places[6:]

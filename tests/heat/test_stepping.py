@@ -4,6 +4,7 @@ import itertools
 import re
 import tracemalloc
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,10 +15,9 @@ from gausskit.device.selection import host_info
 from gausskit.device.tuning import Tuning
 from gausskit.heat import Convective, Flux, evolve
 from gausskit.heat.problem.statement import COEFFICIENTS, make_problem
-from gausskit.heat.transient.layout import grid_defines
-from gausskit.heat.transient.scheme import make_scheme
+from gausskit.heat.transient.scheme import Scheme
 from gausskit.heat.transient.steppers import make_stepper
-from gausskit.heat.transient.tilings import make_plan
+from gausskit.heat.transient.tilings import choose_tiling
 
 COOL, WARM = Convective(h=2, ambient=3), Flux(0.4)
 F32, F64 = np.float32, np.float64
@@ -183,12 +183,11 @@ def test_the_stopping_step_is_exact(case, field, device):
             assert np.array_equal(run.u, evolve(u, steps=run.steps, device=device, **arguments).u)
 
 
-def test_a_uniform_run_holds_two_fields(device, monkeypatch):
+def test_a_uniform_run_holds_two_fields(device):
     u = np.zeros((150, 1100), F32)
-    allocate, sizes = device._allocate, []
-    monkeypatch.setattr(device, "_allocate", lambda size: sizes.append(size) or allocate(size))
-    with small_tiles(device):
+    with small_tiles(device), mock.patch.object(device, "empty", wraps=device.empty) as empty:
         evolve(u, steps=20, device=device)
+    sizes = [np.prod(call.args[0]) * np.dtype(call.args[1]).itemsize for call in empty.mock_calls]
     assert 2 * u.nbytes <= sum(sizes) < 2.2 * u.nbytes
 
 
@@ -203,12 +202,13 @@ def test_a_uniform_run_on_the_host_holds_two_fields():
     assert 2 * u.nbytes <= peak < 2.2 * u.nbytes
 
 
-def test_a_short_run_waits_for_its_device_three_times(device, monkeypatch):
+def test_a_short_run_waits_for_its_device_three_times(device):
     """Once to check the field, once for all the fused steps, and once for the last step."""
     u = np.random.default_rng(0).random(100)
-    download, fetched = device.download, []
-    monkeypatch.setattr(device, "download", lambda *a: fetched.append(a[0].size) or download(*a))
-    assert evolve(u, steps=20_000, dt=0.01, tol=1e-30, device=device).steps == 20_000
+    # Unlike monkeypatch, this leaves no attribute on the shared device to hide its class's method.
+    with mock.patch.object(device, "download", wraps=device.download) as download:
+        assert evolve(u, steps=20_000, dt=0.01, tol=1e-30, device=device).steps == 20_000
+    fetched = [call.args[0].size for call in download.mock_calls]
     assert len(fetched) == 3 + 1
     assert fetched[-1] == u.size
 
@@ -242,8 +242,8 @@ def test_nvidia_sizes_compile_for_cuda(shape, nvrtc):
         tuning = Tuning(host_info(), ("default", "nvidia", "cuda", "hopper"))
 
     problem = make_problem(shape, np.dtype(F32))
-    plan = make_plan(Card, problem, grid_defines(problem, make_scheme(problem)))
-    report = plan.build(lambda path, name, **options: nvrtc(path, **options))
+    tiling = choose_tiling(Card, Scheme(problem))
+    report = tiling.build(lambda path, name, **options: nvrtc(path, **options))
     # An array that has left the registers would show as a large frame.
     assert int(re.search(r"(\d+) bytes stack frame", report)[1]) < 128
 

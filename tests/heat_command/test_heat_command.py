@@ -12,7 +12,7 @@ from heat_command.vti import read_vti
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gausskit.cli import main
-from gausskit.heat import Convective, Flux, evolve
+from gausskit.heat import Convective, Flux, evolve, load_problem
 from gausskit.problems.recorder import Recorder
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "heat"
@@ -97,6 +97,15 @@ def test_a_file_of_version_1_keeps_its_meaning(heat):
     summary = json.loads(output)
     assert (summary["steps"], errors) == (20, "")
     assert summary["probes"] == {"corner": pytest.approx(expected.u[2:4, 0, 0].mean())}
+
+
+def test_python_runs_a_problem_file_as_the_command_does(heat):
+    heat("-o u.npy", problem=ROD)
+    problem = load_problem("p.toml")
+    assert_array_equal(problem.run().u, np.load("u.npy"))
+    assert problem.run(time=0.01, device="host").time == 0.01
+    Path("p.toml").write_text(ROD.replace("steps = 200", "steady = true"))
+    assert_allclose(load_problem(Path("p.toml")).run().u, np.linspace(0, 10, 21))
 
 
 def test_the_rod_example_follows_its_fourier_series(heat):

@@ -91,6 +91,18 @@ def failing_sweep(comm):
         return on_slab(comm, "ring")
 
 
+def drifting(comm):
+    """Only the second rank's rows are slow."""
+    k, source = np.full(6, 45.0), np.full(6, (3e6, 8e3)[comm.rank])
+    k[0] *= 1 - comm.rank
+    steel = {"dx": 1e-3, "conductivity": k, "capacity": 3.8e6, "boundary": "insulated"}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        u = np.full(6, 300, np.float32)
+        evolve(u, **steel, source=source, steps=2500, device="host", comm=comm)
+    return [str(warning.message) for warning in caught]
+
+
 def command(*arguments):
     from gausskit.cli import main
 
@@ -137,6 +149,7 @@ def scenarios(folder, devices):
         ),
     )
     yield "nan", 2, lambda c: evolve(np.full(4, (0, np.nan)[c.rank]), steps=1, comm=c)
+    yield "drift", 2, drifting
     yield "empty", 4, lambda c: evolve(np.ones(3)[c.rank : c.rank + 1], steps=1, comm=c)
 
     files = [f"--output={folder}/chip.{suffix}" for suffix in ("npy", "csv", "vti")]

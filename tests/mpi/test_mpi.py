@@ -72,6 +72,12 @@ def test_ctrl_c_on_one_rank_saves_and_another_count_resumes(played):
     assert_array_equal(np.concatenate([run.u for run in runs]), alone("ring", device="host").u)
 
 
+def test_all_ranks_warn_of_rounding_on_one(played):
+    first, second = played["drift"]
+    assert first == second
+    assert "float32 ran out of precision" in first[0]
+
+
 def test_one_process_resumes_what_ranks_saved(played, folder):
     assert [run.steps for run in played["stop"]] == [10, 10]
     assert [type(error) for error in played["another job"]] == [gk.CheckpointError] * 2

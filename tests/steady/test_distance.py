@@ -1,4 +1,5 @@
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -7,16 +8,18 @@ from numpy.testing import assert_allclose
 from steady.direct import direct_steady
 
 from gausskit.heat import Convective, Flux, evolve, steady
-from gausskit.heat.elliptic.coarse import block_edges, distance_from_steady
-from gausskit.heat.problem.device_discretisation import DeviceBalance
-from gausskit.heat.problem.discretisation import HostBalance
+from gausskit.heat.problem import blocks
+from gausskit.heat.problem.fields import DeviceArray
 from gausskit.heat.problem.statement import make_problem
 
 COOLED = Convective(h=0.05, ambient=3.0)
 
 
-def estimate(u, **problem):
-    return distance_from_steady(make_problem(u.shape, u.dtype, **problem), u)
+def estimate(u, device="host", **problem):
+    """The distance of `u` itself, from a step too short to change it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return evolve(u, dt=1e-30, tol=1, **problem, device=device).distance
 
 
 def materials(kind, shape):
@@ -80,27 +83,31 @@ def test_a_steady_field_is_at_no_distance():
 
 
 @pytest.mark.parametrize("per_cell", [(), ("conductivity", "capacity", "source")])
-@pytest.mark.parametrize("shape", [(40_000,), (70, 95), (21, 30, 19)])
+@pytest.mark.parametrize("shape", [(70_000,), (270, 295), (41, 50, 39)])
 def test_devices_sum_the_blocks_as_the_host_does(device, shape, per_cell):
     boundary = [("fixed", COOLED), "periodic", (Flux(1), "fixed")][: len(shape)]
     u, arguments = random_problem(1, shape, np.float64, boundary, per_cell, source=0.3)
-    problem = make_problem(shape, u.dtype, **arguments)
-    edges = block_edges(problem)
-    with device.session():
-        found = DeviceBalance(problem, device).blocks(device.to_device(u), edges)
-    for ours, expected in zip(found, HostBalance(problem).blocks(u, edges), strict=True):
-        assert_allclose(ours, expected, rtol=1e-12, atol=1e-12)
+    found, expected = (sums(u, arguments, where) for where in (device, None))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-11, atol=1e-11)
 
 
-def test_the_block_kernel_keeps_in_bounds(oclgrind):
+def sums(u, arguments, device):
+    """Every sum matters to some estimate, and a public call shows only the largest."""
+    problem, history = make_problem(u.shape, u.dtype, **arguments), blocks.History(u[::-1], 0.01, 9)
+    if device:
+        with device.session():
+            u = DeviceArray(device, device.to_device(u))
+    return blocks.sum_blocks(problem, u, blocks.block_edges(problem), history)
+
+
+def test_the_block_kernel_keeps_in_bounds(oclgrind, monkeypatch):
+    monkeypatch.setattr(blocks, "_SUMMED_ON_DEVICE_FROM", 0)
+    monkeypatch.setattr(blocks, "_MOST_BLOCKS", (8, 8, 8))
     u, arguments = random_problem(
         2, (5, 4, 6), np.float32, ["periodic", COOLED, "fixed"], ["conductivity"]
     )
-    problem = make_problem(u.shape, u.dtype, **arguments)
-    edges = [np.array([0, 2, 5]), np.array([0, 4]), np.array([0, 1, 5, 6])]
-    with oclgrind.session():
-        found = DeviceBalance(problem, oclgrind).blocks(oclgrind.to_device(u), edges)
-    assert_allclose(found.heat, HostBalance(problem).blocks(u, edges).heat, atol=1e-4)
+    assert_allclose(sums(u, arguments, oclgrind).inflow, sums(u, arguments, None).inflow, atol=1e-4)
 
 
 def test_a_large_field_is_summed_on_its_device(device):

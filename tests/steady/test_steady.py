@@ -1,4 +1,5 @@
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from steady.direct import direct_steady
 
 import gausskit as gk
 from gausskit.heat import Convective, Flux, evolve, steady
-from gausskit.heat.problem.device_network import KERNELS
+from gausskit.heat.problem.fields import KERNELS
 
 COOLED = Convective(h=0.8, ambient=3.0)
 PAIRS = [
@@ -118,6 +119,57 @@ def test_sealed_grains_of_a_porous_solid_keep_their_heat():
     grains, count = label(k)
     means = np.append(0, mean(u, grains, range(1, count + 1)))
     assert_allclose(rest.u, np.where(k > 0, means[grains], u), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("boundary", ["insulated", "periodic"])
+def test_a_closed_mixture_levels_out(any_device, boundary, dtype):
+    k = np.where(np.random.default_rng(0).random((64, 64)) < 0.5, 1, 1e4)
+    u = np.zeros(k.shape, dtype)
+    u[0] = 1
+    rest = steady(u, conductivity=k, boundary=boundary, device=any_device)
+    assert rest.converged
+    assert_allclose(rest.u, 1 / 64, rtol=0, atol=DEFAULT_TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("thickness", [1, 3])
+@pytest.mark.parametrize("weak", [1e-9, 1e-13, 1e-20, 1e-30])
+def test_a_part_behind_a_nearly_perfect_insulator(any_device, weak, thickness, dtype):
+    def ring(weak):
+        k = np.ones((24, 24))
+        k[6:18, 6:18] = weak
+        k[6 + thickness : 18 - thickness, 6 + thickness : 18 - thickness] = 1
+        return {"conductivity": k, "boundary": ["fixed", "insulated"]}
+
+    u = np.zeros((24, 24), dtype)
+    u[0] = 100
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        rest = steady(u, **ring(weak), device=any_device)
+    if not rest.converged:
+        assert "Use float64" in str(caught[0].message)
+        return
+    # By symmetry the inside is at 50, however weak the ring.
+    assert_allclose(rest.u[9:15, 9:15], 50, rtol=0, atol=100 * DEFAULT_TOLERANCE[dtype] + 1e-6)
+    assert_allclose(rest.u, direct_steady(u, **ring(1e-9)), rtol=0, atol=1e-3)
+
+
+def test_no_wrong_field_is_called_converged(any_device):
+    """Random layers of any contrast have a closed form."""
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        dtype = (np.float32, np.float64)[seed % 2]
+        k = np.repeat(10.0 ** -(rng.integers(0, 25, 10) * (rng.random(10) < 0.5)), 4).astype(dtype)
+        resistance = np.append(0, np.cumsum(1 / k[1:].astype(float) + 1 / k[:-1].astype(float)))
+        u = rng.random((40, 9)).astype(dtype)
+        u[0], u[-1] = 0, 1
+        problem = {"conductivity": np.tile(k[:, None], 9), "boundary": PAIRS[:2]}
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            rest = steady(u, **problem, max_iterations=300, device=any_device)
+        error = np.abs(rest.u.T - resistance / resistance[-1]).max()
+        assert error <= DEFAULT_TOLERANCE[dtype] if rest.converged else caught, seed
 
 
 def test_a_long_rod_in_float32(any_device):
@@ -257,9 +309,9 @@ def test_kernels_keep_in_bounds_and_have_no_races(oclgrind):
     assert_allclose(rest.u, direct_steady(u, **problem), atol=0.2)
 
 
-@pytest.mark.parametrize("file", ["balance.cl", "multigrid.cl"])
+@pytest.mark.parametrize("file", ["discretisation.cl", "network.cl", "vectors.cl"])
 def test_kernels_compile_for_cuda_without_spills(nvrtc, file):
-    report = nvrtc(KERNELS / file, dtype=np.dtype(np.float64), group=256, RUN=1)
+    report = nvrtc(KERNELS / file, dtype=np.dtype(np.float64), group=256, RUN=1, NDIM=3, PADDED=1)
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
 
 

@@ -1,18 +1,16 @@
 """Workunits with binary results: a heat problem, and a batch of inversions."""
 
 import logging
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gausskit import heat
 from gausskit.atomic import atomic_output
 from gausskit.boinc.app import App
 from gausskit.boinc.paced import forget_checkpoints
 from gausskit.formats.reading import load
+from gausskit.heat.results import Snapshot
 from gausskit.linalg.api import inv_ex
+from gausskit.problems.case import read_case
 
 _CHECKPOINT = "checkpoint"
 
@@ -32,23 +30,20 @@ def run_batch(app: App, device: str | None) -> None:
     forget_checkpoints(app, _CHECKPOINT)
 
 
-def run_heat(
-    app: App, device: str | None, u: NDArray[Any], options: Mapping[str, Any], *, steady: bool
-) -> bool:
+def run_heat(app: App, device: str | None) -> bool:
     """Write the final field to ``output``, and say whether it met its tolerance, if it has one."""
 
-    def report(now: heat.Snapshot) -> None:
+    def report(now: Snapshot) -> None:
         # A run that only a tolerance ends has no known length; the client then makes a guess.
         app.progress(now.steps / now.total_steps if now.total_steps else 0.0)
 
-    result: Any
-    if steady:
-        result = heat.steady(u, **options, device=device, progress=app.progress)
+    case = read_case(app.resolve("input"), locate=app.resolve)
+    if case.steady:
+        result = case.run(device=device, progress=app.progress)
     else:
-        checkpoint = app.checkpoint(_CHECKPOINT)
-        result = heat.evolve(u, **options, device=device, callback=report, checkpoint=checkpoint)
-    log.info("computed a field of shape %s on %s", u.shape, result.device)
+        result = case.run(device=device, callback=report, checkpoint=app.checkpoint(_CHECKPOINT))
+    log.info("computed a field of shape %s on %s", result.u.shape, result.device)
     with atomic_output(app.resolve("output")) as file:
         np.save(file, result.u)
     forget_checkpoints(app, _CHECKPOINT)
-    return bool(result.converged) or not (steady or "tol" in options)
+    return bool(result.converged) or not (case.steady or "tol" in case.stopping)

@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import defaultdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -178,11 +177,8 @@ def _try_later(boinc: App, error: DeviceError) -> None:
 
 def _heat(boinc: App, device: str | None) -> None:
     from gausskit.boinc.workunits import run_heat
-    from gausskit.problems.case import read_case
 
-    no_flags: dict[str, Any] = defaultdict(lambda: None)
-    case = read_case(boinc.resolve("input"), no_flags, locate=boinc.resolve)
-    if not run_heat(boinc, device, case.initial, case.physics | case.stopping, steady=case.steady):
+    if not run_heat(boinc, device):
         raise NoAnswer(
             "the run ended before reaching its tolerance; the output shows how far it got"
         )

@@ -22,7 +22,7 @@ _CELLS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
-class Layout:
+class Lattice:
     """A grid, by the centre of its first cell, and the rows at which it is cut into slabs."""
 
     shape: tuple[int, ...]
@@ -37,10 +37,10 @@ class Encoded(NamedTuple):
     tail: bytes
 
 
-def _npy(slab: NDArray[Any], first_row: int, layout: Layout) -> Encoded:
+def _npy(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
     head = io.BytesIO()
     np.lib.format.write_array_header_1_0(
-        head, {"descr": slab.dtype.str, "fortran_order": False, "shape": layout.shape}
+        head, {"descr": slab.dtype.str, "fortran_order": False, "shape": lattice.shape}
     )
     return Encoded(head.getvalue(), [np.ascontiguousarray(slab).data.cast("B")], b"")
 
@@ -49,12 +49,12 @@ def _csv_head(ndim: int) -> str:
     return ",".join([*"xyz"[:ndim], _NAME])
 
 
-def _csv(slab: NDArray[Any], first_row: int, layout: Layout) -> Encoded:
+def _csv(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
     firsts = (first_row, 0, 0)
     coordinates = [
         [f"{origin + (first + cell) * step:.12g}," for cell in range(count)]
         for origin, step, first, count in zip(
-            layout.origin, layout.spacing, firsts, slab.shape, strict=False
+            lattice.origin, lattice.spacing, firsts, slab.shape, strict=False
         )
     ]
     places = map("".join, itertools.product(*coordinates))
@@ -67,23 +67,23 @@ def _csv(slab: NDArray[Any], first_row: int, layout: Layout) -> Encoded:
     return Encoded(f"{_csv_head(slab.ndim)}\n".encode(), chunks, b"")
 
 
-def _vti(slab: NDArray[Any], first_row: int, layout: Layout) -> Encoded:
+def _vti(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
     missing = 3 - slab.ndim
-    corner = [x - step / 2 for x, step in zip(layout.origin, layout.spacing, strict=True)]
-    across = "".join(f" 0 {count}" for count in (*layout.shape[1:], *[0] * missing))
-    row_bytes = math.prod(layout.shape[1:]) * slab.itemsize
+    corner = [x - step / 2 for x, step in zip(lattice.origin, lattice.spacing, strict=True)]
+    across = "".join(f" 0 {count}" for count in (*lattice.shape[1:], *[0] * missing))
+    row_bytes = math.prod(lattice.shape[1:]) * slab.itemsize
     pieces = [
         f'<Piece Extent="{start} {stop}{across}"><CellData Scalars="{_NAME}">'
         f'<DataArray type="Float{8 * slab.itemsize}" Name="{_NAME}" format="appended" '
         f'offset="{8 * index + start * row_bytes}"/></CellData></Piece>'
-        for index, (start, stop) in enumerate(itertools.pairwise(layout.cuts))
+        for index, (start, stop) in enumerate(itertools.pairwise(lattice.cuts))
     ]
     head = [
         '<?xml version="1.0"?>',
         '<VTKFile type="ImageData" version="1.0" byte_order="LittleEndian" header_type="UInt64">',
-        f'<ImageData WholeExtent="0 {layout.shape[0]}{across}" '
+        f'<ImageData WholeExtent="0 {lattice.shape[0]}{across}" '
         f'Origin="{" ".join(map(str, corner + [0] * missing))}" '
-        f'Spacing="{" ".join(map(str, layout.spacing + (1,) * missing))}">',
+        f'Spacing="{" ".join(map(str, lattice.spacing + (1,) * missing))}">',
         *pieces,
         "</ImageData>",
         '<AppendedData encoding="raw">_',
@@ -97,7 +97,7 @@ def _vti(slab: NDArray[Any], first_row: int, layout: Layout) -> Encoded:
     )
 
 
-ENCODERS: dict[str, Callable[[NDArray[Any], int, Layout], Encoded]] = {
+ENCODERS: dict[str, Callable[[NDArray[Any], int, Lattice], Encoded]] = {
     ".npy": _npy,
     ".csv": _csv,
     ".vti": _vti,

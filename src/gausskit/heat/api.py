@@ -1,4 +1,4 @@
-"""`evolve`: conduction through time."""
+"""`evolve` and `steady`: conduction through time, and the state that it tends to."""
 
 from __future__ import annotations
 
@@ -6,21 +6,22 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
+from gausskit.device.interop import uncompiled
 from gausskit.device.selection import DeviceChoice
 from gausskit.heat.arguments import read_arguments
-from gausskit.heat.elliptic.coarse import distance_from_steady
+from gausskit.heat.elliptic.steady import solve_steady
 from gausskit.heat.problem.conditions import Boundary
-from gausskit.heat.results import Run, Snapshot
+from gausskit.heat.problem.statement import positive_number
+from gausskit.heat.results import Run, Snapshot, SteadyState
 from gausskit.heat.transient.loop import Loop, describe_job
-from gausskit.heat.transient.mpi import evolve_slab, own_device
-from gausskit.heat.transient.schedule import make_schedule
+from gausskit.heat.transient.mpi import make_slab_stepper, own_device
+from gausskit.heat.transient.schedule import make_schedule, whole_number
 from gausskit.heat.transient.steppers import make_stepper, resolve_device
 from gausskit.heat.transient.team import join
 from gausskit.resume import Checkpointer, open_session
 
 
+@uncompiled
 def evolve(
     u: Any,
     *,
@@ -92,7 +93,7 @@ def evolve(
     Warns
     -----
     RuntimeWarning
-        If `tol` was met far from the steady state, or rounding has stalled the field.
+        If `tol` was met far from the steady state, or rounding has spoilt a region's change.
 
     Notes
     -----
@@ -115,29 +116,83 @@ def evolve(
         if team is not None:
             device = own_device(team, device, u, conductivity, capacity, source)
         given = read_arguments(
-            u,
-            dx=dx,
-            conductivity=conductivity,
-            capacity=capacity,
-            source=source,
-            boundary=boundary,
-            device=device,
+            u, device, dx, boundary, conductivity=conductivity, capacity=capacity, source=source
         )
-        if team is not None:
-            return evolve_slab(team, given, schedule, callback, checkpoint)
-        problem = given.problem
-        stepper = make_stepper(problem, resolve_device(given.place, problem, schedule), given.queue)
+        if team is None:
+            stepper = make_stepper(given.problem, resolve_device(given, schedule), given.queue)
+        else:
+            stepper = make_slab_stepper(team, given, schedule, callback, checkpoint)
         stepper.write(given.u)
-
-        def distance() -> float:
-            return distance_from_steady(problem, stepper.field())
-
         session = None
         if checkpoint is not None:
-            initial = given.u if isinstance(given.u, np.ndarray) else stepper.read()
-            job = describe_job(problem.on_host(), schedule, np.asarray(initial, problem.dtype))
-            session = stack.enter_context(open_session(checkpoint, job))
-        loop = Loop(
-            stepper, schedule, session, callback, given.export, distance, max(problem.shape)
-        )
-        return loop.run()
+            job = describe_job(given, schedule, stepper.first_row)
+            session = stack.enter_context(open_session(checkpoint, job, ranks=team))
+        return Loop(given, stepper, schedule, session, callback).run()
+
+
+@uncompiled
+def steady(
+    u: Any,
+    *,
+    dx: float | Sequence[float] = 1.0,
+    conductivity: Any = 1.0,
+    capacity: Any = 1.0,
+    source: Any = 0.0,
+    boundary: Boundary = "fixed",
+    tol: float | None = None,
+    max_iterations: int = 5000,
+    progress: Callable[[float], None] | None = None,
+    device: DeviceChoice = None,
+) -> SteadyState:
+    """Solve ``div(conductivity * grad u) + source = 0``: the state that `evolve` tends to.
+
+    Parameters
+    ----------
+    u : array of 1 to 3 dimensions
+        The temperatures of the fixed faces, and elsewhere a first guess; never changed.
+    dx, conductivity, source, boundary, device
+        As for `evolve`.
+    capacity : float, or an array of the shape of `u`
+        It matters only where no heat can reach a fixed or convective face. Such a region keeps the
+        heat that it has in `u`.
+    tol : float, optional
+        The error allowed in any cell, in the units of `u`. By default 1e-9 of the range of
+        temperatures in float64 and 1e-5 in float32, or a few roundings of the largest.
+    max_iterations : int
+        Give up after this many.
+    progress : callable, optional
+        Called with the fraction done.
+
+    Returns
+    -------
+    SteadyState
+        The field `u`, with `converged`, `distance`, `residual` and `iterations`.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If no steady state exists, because a region gains or loses heat and has no outlet.
+    ValueError, gausskit.DeviceError, MemoryError
+        As for `evolve`.
+
+    Warns
+    -----
+    RuntimeWarning
+        If it did not converge.
+
+    Examples
+    --------
+    >>> steady([0.0, 0, 8, 0], boundary="insulated").u
+    array([2., 2., 2., 2.])
+    """
+    if progress is not None and not callable(progress):
+        raise TypeError(f"progress must be a function, not {type(progress).__name__}")
+    given = read_arguments(
+        u, device, dx, boundary, conductivity=conductivity, capacity=capacity, source=source
+    )
+    return solve_steady(
+        given,
+        None if tol is None else positive_number("tol", tol),
+        whole_number("max_iterations", max_iterations, least=1),
+        progress,
+    )

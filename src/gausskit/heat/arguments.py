@@ -13,7 +13,8 @@ from gausskit.device.copying import copy
 from gausskit.device.interop import Home, home_of
 from gausskit.device.selection import DeviceChoice
 from gausskit.heat.problem.conditions import Boundary
-from gausskit.heat.problem.statement import DeviceArray, Field, Problem, field_dtype, make_problem
+from gausskit.heat.problem.fields import DeviceArray, Field
+from gausskit.heat.problem.statement import Problem, field_dtype, make_problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,24 +34,18 @@ class Arguments:
         if isinstance(field, np.ndarray):
             return self.home.give(None, field.copy() if own_memory else field)
         device, array = field.device, field.array
-        with device.session(self.queue):
+        with device.session(self.home.queue):
             if own_memory and self.home.device is not None:
-                array = device.empty(field.shape, field.dtype)
+                array = self.home.empty(device, field.shape, field.dtype)
                 copy(device, array, field.array)
             return self.home.give(device, array)
 
 
 def read_arguments(
-    u: Any,
-    *,
-    dx: Any,
-    conductivity: Any,
-    capacity: Any,
-    source: Any,
-    boundary: Boundary,
-    device: DeviceChoice,
+    u: Any, device: DeviceChoice, dx: Any, boundary: Boundary, **cells: Any
 ) -> Arguments:
-    home = home_of(u, conductivity, capacity, source)
+    """`cells` are the coefficients."""
+    home = home_of(u, *cells.values())
     place = home.choose(device)
 
     def view(value: Any) -> Any:
@@ -61,13 +56,8 @@ def read_arguments(
         return DeviceArray(place, seen, home.queue)
 
     field = view(np.asarray(u) if type(u) is float else u)
+    viewed = {name: view(value) for name, value in cells.items()}
     problem = make_problem(
-        field.shape,
-        field_dtype(field.dtype),
-        dx=dx,
-        conductivity=view(conductivity),
-        capacity=view(capacity),
-        source=view(source),
-        boundary=boundary,
+        field.shape, field_dtype(field.dtype), dx=dx, boundary=boundary, **viewed
     )
     return Arguments(problem, field, place, home, home.queue)

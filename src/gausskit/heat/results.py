@@ -67,3 +67,31 @@ class Snapshot:
                 raise RuntimeError("the run has moved on; read snapshot.u inside the callback")
             self._u = self._fetch()
         return self._u
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SteadyState:
+    """The result of `steady`.
+
+    Attributes
+    ----------
+    u : array
+        The steady field: the kind of array that went in, on the same device.
+    converged : bool
+        Whether `distance` is within the tolerance.
+    distance : float
+        An estimate of the largest error of any cell, in the units of `u`.
+    residual : float
+        The largest ``|div(conductivity * grad u) + source|`` of any cell, in the units of `source`.
+    iterations : int
+        The number of conjugate-gradient iterations.
+    device : str
+        Where it was computed.
+    """
+
+    u: Any = field(repr=False)
+    converged: bool
+    distance: float
+    residual: float
+    iterations: int
+    device: str

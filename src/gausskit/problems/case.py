@@ -6,8 +6,10 @@ docs/heat.md defines the format. A file is data: nothing in it is evaluated.
 from __future__ import annotations
 
 import math
+import os
 import tomllib
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,15 +18,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.formats.encoding import read_text
 from gausskit.formats.fields import read_cell_table
 from gausskit.formats.reading import read
 from gausskit.formats.table import Hints
+from gausskit.heat.api import evolve, steady
 from gausskit.heat.problem.statement import check_values, field_dtype
+from gausskit.heat.results import Run, SteadyState
 from gausskit.host_memory import require_host_memory
 from gausskit.problems.faces import Face, read_faces
 from gausskit.problems.grid import AXES, Grid, cells_across
 from gausskit.problems.plot import Labels
-from gausskit.problems.section import Table, is_whole
+from gausskit.problems.section import Section, is_whole
 
 VERSION = 1
 
@@ -48,10 +53,39 @@ class Case:
     probes: dict[str, tuple[float, ...]]
     labels: Labels
 
+    def run(self, **options: Any) -> Run | SteadyState:
+        """Call `steady` or `evolve`, as the file says, with `options` such as ``device=``.
+
+        An option replaces the file's entry of the same name.
+        """
+        solve: Any = steady if self.steady else evolve
+        stopping = dict(self.stopping)
+        for name in ("steps", "time") if options.keys() & {"steps", "time"} else ():
+            stopping.pop(name, None)
+        result: Run | SteadyState = solve(self.initial, **self.physics | stopping | options)
+        return result
+
+
+def load_problem(path: str | os.PathLike[str]) -> Case:
+    """Read a problem file, as ``gausskit heat`` does.
+
+    Returns
+    -------
+    Case
+        Its ``run(**options)`` gives what `steady` or `evolve` gives, and takes their options, such
+        as `device`. ``probes`` has the points that the file names.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a sound problem. The message names the entry.
+    """
+    return read_case(Path(path))
+
 
 def read_case(
     path: Path | None,
-    flags: Mapping[str, Any],
+    flags: Mapping[str, Any] | None = None,
     own_rows: Callable[[int], range] = range,
     *,
     hints: Hints | None = None,
@@ -61,7 +95,7 @@ def read_case(
 
     `locate` finds the file for an array's name, which is otherwise looked for beside the problem.
     """
-    document = _read_document(path)
+    document, flags = _read_document(path), defaultdict(lambda: None, flags or {})
     sizes = document.table("grid", ("shape", "size", "dx", "dtype"))
     material = document.table("material", _DEFAULTS)
     boxes = document.tables("box", ("name", "from", "to", *_DEFAULTS, "power"))
@@ -112,12 +146,12 @@ def read_case(
     return Case(grid, initial, physics, steady, stopping, probes, labels)
 
 
-def _read_document(path: Path | None) -> Table:
+def _read_document(path: Path | None) -> Section:
     if path is None:
-        return Table({}, "", _SECTIONS)
+        return Section({}, "", _SECTIONS)
     try:
-        entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        entries = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
         hint = "" if path.suffix == ".toml" else ". To start from a field in a file, use --initial"
         raise ValueError(f"{path} is not a TOML problem file: {error}{hint}") from None
     version = entries.get("version")
@@ -126,13 +160,13 @@ def _read_document(path: Path | None) -> Table:
             f"{path} is a problem file of version {version}, but this gausskit reads version "
             f"{VERSION}; upgrade gausskit"
         )
-    document = Table(entries, f"{path}:", _SECTIONS)
+    document = Section(entries, f"{path}:", _SECTIONS)
     if not is_whole(version, VERSION):
         raise ValueError(f"{path} must begin with the line: version = {VERSION}")
     return document
 
 
-def _read_run(document: Table, flags: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
+def _read_run(document: Section, flags: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
     run = document.table("run", ("steady", "steps", "time", "dt", "tol"))
     if not isinstance(run.get("steady", False), bool):
         run.refuse("steady", "true or false")
@@ -163,7 +197,7 @@ def _read_run(document: Table, flags: Mapping[str, Any]) -> tuple[bool, dict[str
 
 
 def _number_or_array(
-    material: Table, name: str, locate: Callable[[str], Path], hints: Hints
+    material: Section, name: str, locate: Callable[[str], Path], hints: Hints
 ) -> Any:
     value = material.get(name)
     if not isinstance(value, str):
@@ -189,7 +223,7 @@ def _number_or_array(
     return array.ravel() if is_rod else array
 
 
-def _shape(sizes: Table, material: Table, values: Mapping[str, Any]) -> tuple[int, ...]:
+def _shape(sizes: Section, material: Section, values: Mapping[str, Any]) -> tuple[int, ...]:
     shapes = {material.name(name): value.shape for name, value in values.items() if np.ndim(value)}
     if "shape" in sizes:
         given = sizes.get("shape")
@@ -212,7 +246,7 @@ def _shape(sizes: Table, material: Table, values: Mapping[str, Any]) -> tuple[in
     return tuple(shape)
 
 
-def _grid(sizes: Table, shape: tuple[int, ...], faces: list[list[Face]], rows: range) -> Grid:
+def _grid(sizes: Section, shape: tuple[int, ...], faces: list[list[Face]], rows: range) -> Grid:
     fixed = tuple((low.condition == "fixed", high.condition == "fixed") for low, high in faces)
     sizes.at_most_one("size", "dx")
     widths = list(map(cells_across, shape, fixed))
@@ -232,7 +266,7 @@ def _grid(sizes: Table, shape: tuple[int, ...], faces: list[list[Face]], rows: r
     return Grid(shape, spacing, fixed, rows)
 
 
-def _dtype(sizes: Table, initial: Any) -> np.dtype[Any]:
+def _dtype(sizes: Section, initial: Any) -> np.dtype[Any]:
     if "dtype" not in sizes:
         return np.dtype(np.float32 if _is_single(initial) else np.float64)
     if sizes.get("dtype") not in ("float32", "float64"):
@@ -251,7 +285,7 @@ def _check(where: str, name: str, lowest: float, highest: float, dtype: np.dtype
         raise ValueError(f"{where.removesuffix(f' {name}')}: {error}") from None
 
 
-def _paint(box: Table, grid: Grid, arrays: Mapping[str, NDArray[Any]]) -> None:
+def _paint(box: Section, grid: Grid, arrays: Mapping[str, NDArray[Any]]) -> None:
     cells = _cells_of(box, grid)
     box.at_most_one("source", "power")
     for name, array in arrays.items():
@@ -269,7 +303,7 @@ def _paint(box: Table, grid: Grid, arrays: Mapping[str, NDArray[Any]]) -> None:
         arrays["source"][grid.local(free)] += box.number("power") / volume
 
 
-def _cells_of(box: Table, grid: Grid) -> tuple[range, ...]:
+def _cells_of(box: Section, grid: Grid) -> tuple[range, ...]:
     if not any(name in box for name in (*_DEFAULTS, "power")):
         raise ValueError(f"{box.where} sets nothing; give it {', '.join(_DEFAULTS)} or power")
     corners = zip(box.numbers("from", grid.ndim), box.numbers("to", grid.ndim), strict=True)
@@ -305,7 +339,7 @@ def _hold_faces(initial: NDArray[Any], grid: Grid, faces: list[list[Face]]) -> N
                 initial[grid.local(tuple(box))] = face.temperature
 
 
-def _probes(document: Table, grid: Grid) -> dict[str, tuple[float, ...]]:
+def _probes(document: Section, grid: Grid) -> dict[str, tuple[float, ...]]:
     probes: dict[str, tuple[float, ...]] = {}
     for probe in document.tables("probe", ("name", "at")):
         name, point = probe.text("name"), probe.numbers("at", grid.ndim)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, cast
 
 from gausskit.heat.problem.conditions import Condition, Convective, Flux
 from gausskit.problems.grid import AXES
-from gausskit.problems.section import Table, suggestion
+from gausskit.problems.section import Section, suggestion
 
 _SIDES = ("min", "max")
 _VALUES = {
@@ -23,12 +23,12 @@ class Face(NamedTuple):
     """What a fixed face is held at, in place of the initial temperature."""
 
 
-def read_faces(document: Table, flags: Sequence[str], ndim: int) -> list[list[Face]]:
+def read_faces(document: Section, flags: Sequence[str], ndim: int) -> list[list[Face]]:
     """The low and high face of each axis. The more exact name wins, and a flag over the file."""
     names = ["all"]
     for axis in AXES[:ndim]:
         names += [axis, *(f"{axis}_{side}" for side in _SIDES)]
-    given = Table(dict(map(_parse_flag, flags)), "--boundary", names)
+    given = Section(dict(map(_parse_flag, flags)), "--boundary", names)
     faces = [[Face("fixed")] * 2 for _ in range(ndim)]
     for table in (document.table("boundary", names), given):
         for pair, axis in zip(faces, AXES, strict=False):
@@ -69,8 +69,8 @@ def _keys(kind: object, where: str) -> tuple[str, ...]:
 def _face(entry: object, where: str) -> Face:
     entry = {"kind": entry} if isinstance(entry, str) else entry
     every_key = ["kind", *(key for keys in _VALUES.values() for key in keys)]
-    kind = Table(entry, where, every_key).text("kind")
-    table = Table(entry, where, ["kind", *_keys(kind, where)])
+    kind = Section(entry, where, every_key).text("kind")
+    table = Section(entry, where, ["kind", *_keys(kind, where)])
     if kind == "flux":
         return Face(Flux(table.number("inflow")))
     if kind == "convective":

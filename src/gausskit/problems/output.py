@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gausskit.atomic import atomic_path
 from gausskit.checkpoint.ranks import on_each, on_first
-from gausskit.formats.fields import ENCODERS, Encoded, Layout
+from gausskit.formats.fields import ENCODERS, Encoded, Lattice
 from gausskit.problems.grid import Grid
 from gausskit.resume import Ranks
 
@@ -55,5 +55,5 @@ def print_field(field: NDArray[Any], grid: Grid, ranks: Ranks) -> None:
 
 def _encode(suffix: str, slab: NDArray[Any], grid: Grid, ranks: Ranks) -> Encoded:
     cuts = (*ranks.allgather(grid.rows.start), grid.shape[0])
-    layout = Layout(grid.shape, grid.origin, grid.spacing, cuts)
-    return ENCODERS[suffix](slab, grid.rows.start, layout)
+    lattice = Lattice(grid.shape, grid.origin, grid.spacing, cuts)
+    return ENCODERS[suffix](slab, grid.rows.start, lattice)

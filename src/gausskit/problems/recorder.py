@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.atomic import atomic_output
+from gausskit.formats.encoding import read_text
 from gausskit.formats.fields import read_vtk_series, vtk_series
 from gausskit.problems import output, plot
 from gausskit.problems.case import Case
@@ -72,7 +73,7 @@ class Recorder:
         if self._ranks.rank:
             return
         if self._probes and self._probes.is_file():
-            header, *rows = list(csv.reader(self._probes.read_text("utf-8").splitlines())) or [[]]
+            header, *rows = list(csv.reader(read_text(self._probes).splitlines())) or [[]]
             if header == self._header:
                 self._readings += [row for row in rows if 0 < float(row[0]) < time]
         for index, frames in self._series.items():

@@ -19,7 +19,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
 
 
-class Table:
+class Section:
     def __init__(self, entries: object, where: str, keys: Iterable[str]) -> None:
         if not isinstance(entries, Mapping):
             raise ValueError(f"{where} must be a table of keys and values, not {entries!r}")
@@ -58,15 +58,15 @@ class Table:
         if len(given) > 1:
             raise ValueError(f"give {' or '.join(map(self.name, given))}, not both")
 
-    def table(self, key: str, keys: Iterable[str]) -> "Table":
-        return Table(self.get(key, {}), f"{self.where} [{key}]".strip(), keys)
+    def table(self, key: str, keys: Iterable[str]) -> "Section":
+        return Section(self.get(key, {}), f"{self.where} [{key}]".strip(), keys)
 
-    def tables(self, key: str, keys: Iterable[str]) -> list["Table"]:
+    def tables(self, key: str, keys: Iterable[str]) -> list["Section"]:
         entries = self.get(key, [])
         if not isinstance(entries, list):
             raise ValueError(f"{self.where} [{key}] can be repeated, so write it as [[{key}]]")
         return [
-            Table(entry, f"{self.where} [[{key}]] {_label(entry, number)}", keys)
+            Section(entry, f"{self.where} [[{key}]] {_label(entry, number)}", keys)
             for number, entry in enumerate(entries, 1)
         ]
 

@@ -138,24 +138,18 @@ def heat(
 
     With no file to write and no --json, the final field goes to standard output as CSV.
     """
-    from gausskit.cli.heat.run import Request, run
+    from gausskit.cli.heat.run import Invocation, run
 
-    flags = {
-        "initial": _number_or_text(initial),
-        "conductivity": _number_or_text(conductivity),
-        "capacity": _number_or_text(capacity),
-        "source": _number_or_text(source),
-        "shape": _numbers(shape),
-        "dx": _numbers(dx),
-        "dtype": dtype,
-        "boundary": boundary,
-        "steps": steps,
-        "time": time,
-        "steady": steady,
-        "dt": dt,
-        "tol": tol,
+    values = {
+        "initial": initial,
+        "conductivity": conductivity,
+        "capacity": capacity,
+        "source": source,
     }
-    request = Request(
+    flags: dict[str, Any] = {name: _number_or_text(text) for name, text in values.items()}
+    flags |= {"shape": _numbers(shape), "dx": _numbers(dx), "dtype": dtype, "boundary": boundary}
+    flags |= {"steps": steps, "time": time, "steady": steady, "dt": dt, "tol": tol}
+    request = Invocation(
         problem=problem,
         flags=flags,
         hints=hints,

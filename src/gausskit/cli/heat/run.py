@@ -35,7 +35,7 @@ _WORLD_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Invocation:
     """The command line. `flags` holds those that stand for entries of a problem file."""
 
     problem: Path | None
@@ -62,7 +62,7 @@ class Request:
         return [path for path in self.outputs if path.suffix.lower() == output.SERIES]
 
 
-def run(request: Request) -> None:
+def run(request: Invocation) -> None:
     if not request.mpi:
         if any(os.environ.get(name, "1") != "1" for name in _WORLD_SIZES):
             note("warning: without --mpi, each process computes the whole grid by itself")
@@ -72,7 +72,7 @@ def run(request: Request) -> None:
         _run(request, team, lambda rows: range(rows)[heat.slab(rows, team)])
 
 
-def _run(request: Request, ranks: Ranks, own_rows: Callable[[int], range]) -> None:
+def _run(request: Invocation, ranks: Ranks, own_rows: Callable[[int], range]) -> None:
     clock = [perf_counter()]
     _check_files(request)
     case = read_case(request.problem, request.flags, own_rows, hints=request.hints)
@@ -89,10 +89,7 @@ def _run(request: Request, ranks: Ranks, own_rows: Callable[[int], range]) -> No
         timing.record() if request.timing else nullcontext() as on_device,
     ):
         if case.steady:
-            options = case.physics | case.stopping
-            result: Any = heat.steady(
-                case.initial, **options, device=request.device, progress=progress
-            )
+            result: Any = case.run(device=request.device, progress=progress)
             recorder.record(0, None, result.u)
         else:
             result = _evolve(request, case, ranks, recorder, progress)
@@ -120,7 +117,7 @@ def _run(request: Request, ranks: Ranks, own_rows: Callable[[int], range]) -> No
         raise NoAnswer(f"the run ended before reaching {goal}; the results show how far it got")
 
 
-def _check_files(request: Request) -> None:
+def _check_files(request: Invocation) -> None:
     """Refuse now what could not be written after a long run."""
     for path in request.outputs:
         output.check(path)
@@ -135,7 +132,7 @@ def _check_files(request: Request) -> None:
         seen.add(path.resolve())
 
 
-def _check_combination(request: Request, case: Case) -> None:
+def _check_combination(request: Invocation, case: Case) -> None:
     if request.checkpoint_every is not None and not request.checkpoint:
         raise ValueError("--checkpoint-every needs --checkpoint FILE")
     if request.probes and not case.probes:
@@ -156,7 +153,7 @@ def _check_combination(request: Request, case: Case) -> None:
 
 
 def _evolve(
-    request: Request, case: Case, ranks: Ranks, recorder: Recorder, progress: Progress
+    request: Invocation, case: Case, ranks: Ranks, recorder: Recorder, progress: Progress
 ) -> heat.Run:
     comm = ranks if request.mpi else None
     shared: dict[str, Any] = {**case.physics, "device": request.device, "comm": comm}
@@ -165,19 +162,13 @@ def _evolve(
     checkpoint = None
     if request.checkpoint:
         checkpoint = Checkpoint(request.checkpoint, every=request.checkpoint_every)
-    result = heat.evolve(
-        case.initial,
-        **shared,
-        **case.stopping,
-        callback=watcher.see,
-        every=every,
-        checkpoint=checkpoint,
-    )
+    result = case.run(**shared, callback=watcher.see, every=every, checkpoint=checkpoint)
+    assert isinstance(result, heat.Run)
     watcher.record(result)
     return result
 
 
-def _steps_between_frames(request: Request, case: Case, shared: dict[str, Any]) -> int:
+def _steps_between_frames(request: Invocation, case: Case, shared: dict[str, Any]) -> int:
     stopping = case.stopping
     steps = stopping.get("steps", math.inf)
     if "time" in stopping:
@@ -195,7 +186,7 @@ class _Watcher:
 
     def __init__(
         self,
-        request: Request,
+        request: Invocation,
         case: Case,
         recorder: Recorder,
         progress: Progress,
@@ -253,7 +244,7 @@ def _summarise(case: Case, result: Any, ranks: Ranks) -> dict[str, Any]:
     }
 
 
-def _report(request: Request, case: Case, summary: dict[str, Any]) -> None:
+def _report(request: Invocation, case: Case, summary: dict[str, Any]) -> None:
     if request.as_json:
         print_json(summary)
         return

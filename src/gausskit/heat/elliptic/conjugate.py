@@ -4,15 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, NamedTuple
+from typing import Generic
 
 from gausskit.heat.elliptic.multigrid import Network, V
-
-
-class Iterate(NamedTuple, Generic[V]):
-    x: V
-    correction: float
-    """The largest change that one more cycle would make to `x`."""
 
 
 class ConjugateGradients(Generic[V]):
@@ -21,11 +15,14 @@ class ConjugateGradients(Generic[V]):
         self.coverage = 1.0
         """The least share of an error that a cycle has been seen to remove.
 
-        A `correction` divided by this estimates the error that is left.
+        A correction divided by this estimates the error that is left.
         """
 
-    def iterates(self, r: V) -> Iterator[Iterate[V]]:
-        """Ever better solutions of ``A x = r``, from zero, until rounding allows no more."""
+    def iterates(self, r: V) -> Iterator[tuple[V, float]]:
+        """Ever better solutions of ``A x = r``, from zero, until rounding allows no more.
+
+        With each comes its correction: the largest change that one more cycle would make.
+        """
         network = self._network
         p = z = self._cycle(r)
         x = network.combine(0, r, 0, r)
@@ -33,15 +30,15 @@ class ConjugateGradients(Generic[V]):
         steps: list[float] = []
         ratios: list[float] = []
         while True:
-            yield Iterate(x, largest(network, z))
-            flow = network.outflow(p)
-            energy = network.dot(p, flow)
+            yield x, largest(network, z)
+            flow = network.residual(None, p)
+            energy = -network.dot(p, flow)
             if not (rz > 0 and energy > 0):
                 return
             steps.append(rz / energy)
             self.coverage = _least_ritz_value(steps, ratios, below=self.coverage)
             x = network.combine(1, x, steps[-1], p)
-            r = network.combine(1, r, -steps[-1], flow)
+            r = network.combine(1, r, steps[-1], flow)
             del flow, z
             z = self._cycle(r)
             rz, before = network.dot(r, z), rz

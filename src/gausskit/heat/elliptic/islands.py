@@ -1,111 +1,104 @@
-"""The parts of a grid from which no heat can leave for a fixed face or a fluid.
+"""The parts of a network that are cut off, or nearly so.
 
-Such an island has a steady state only if its sources cancel, and then keeps the heat that it
-started with. With every face insulated the whole grid is one; perfect insulators can make more.
+An *island* has no path to ground. It has a steady state only if its sources cancel, and then keeps
+the heat that it started with. With every face insulated the whole grid is one; perfect insulators
+can make more. A *cluster* has such a path, but so weak a one that the rounding of its inner flows
+hides it from an iteration.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from gausskit.heat.problem.conditions import Condition, Convective, Faces
-from gausskit.heat.problem.network import HostArray, layers
+from gausskit.heat.problem.fields import HostArray, quotient
+from gausskit.heat.problem.network import HostNetwork, laplacian
+
+# Clusters are sought at thresholds this far apart, so one falls in any gap that could hide a link.
+_THRESHOLD_RATIO = 1e3
+# A weak pin looks much the same on every level of a multigrid.
+_PIN_SHARE = 1 / 8
+_MOST_FACTORED = 30_000
 
 
-def drains(face: Condition) -> bool:
-    return face == "fixed" or (isinstance(face, Convective) and face.h > 0)
+def components(network: HostNetwork, above: float = 0.0) -> tuple[HostArray, int]:
+    """The pieces that links stronger than `above` hold together: each cell's, and their count."""
+    from scipy import sparse
 
-
-def fluid_temperatures(faces: Faces) -> list[float]:
-    return [
-        face.ambient for pair in faces for face in pair if isinstance(face, Convective) and face.h
-    ]
-
-
-def free_box(shape: tuple[int, ...], faces: Faces) -> tuple[slice, ...]:
-    """The index of the cells that are in no fixed face."""
-    return tuple(
-        slice(int(low == "fixed"), count - (high == "fixed"))
-        for count, (low, high) in zip(shape, faces, strict=True)
-    )
+    # Runs along the last axis come first, which leaves a far smaller graph.
+    starts = network.links[-1] <= above
+    starts[..., 0] = True
+    runs = np.cumsum(starts, dtype=np.intp).reshape(network.shape) - 1
+    pairs = []
+    for axis, link in enumerate(network.links):
+        below, joined = np.roll(runs, 1, axis), link > above
+        repeats = np.roll(joined, 1, -1) & ~starts & ~np.roll(starts, 1, axis)
+        new = joined & (starts if axis == runs.ndim - 1 else ~repeats)
+        pairs.append((below[new], runs[new]))
+    low, high = map(np.concatenate, zip(*pairs, strict=True))
+    graph = sparse.coo_array((np.ones(len(low)), (low, high)), (runs.flat[-1] + 1,) * 2)
+    count, pieces = sparse.csgraph.connected_components(graph, directed=False)
+    return pieces[runs], count
 
 
 class Islands:
-    """Sums over each island, and the reverse. Arrays cover the free box."""
+    def __init__(self, network: HostNetwork) -> None:
+        self._labels, self._count = components(network)
+        self._closed = self._sums(network.ground) == 0
+        total, best = network.total(), np.zeros(self._count, network.ground.dtype)
+        np.maximum.at(best, self._labels.ravel(), total.ravel())
+        cells = np.zeros(self._count, np.intp)
+        candidates = np.flatnonzero(total == best[self._labels])
+        cells[self._labels.flat[candidates]] = candidates
+        self.pins = np.zeros_like(total)
+        """A conductance to ground at one cell of each island, which makes the network regular.
 
-    def __init__(
-        self, shape: tuple[int, ...], faces: Faces, conductivity: HostArray | float
-    ) -> None:
-        box = free_box(shape, faces)
-        self._shape = tuple(part.stop - part.start for part in box)
-        conducts = np.broadcast_to(conductivity, shape)
-        self._labels: HostArray | None = None
-        if np.min(conductivity) > 0:
-            self.count = 0 if any(drains(face) for pair in faces for face in pair) else 1
-        else:
-            labels, self.count = _label(conducts > 0, faces)
-            self._labels = labels[box]
-        self._conductivity = conducts[box]
-
-    def sums(self, values: HostArray | float) -> HostArray:
-        if not self.count:
-            return np.zeros(0)
-        values = np.broadcast_to(values, self._shape)
-        if self._labels is None:
-            return np.full(self.count, values.sum(dtype=np.float64))
-        return np.bincount(self._labels.ravel(), values.ravel(), self.count + 1)[1:]
-
-    def spread(self, values: HostArray) -> Any:
-        """Each island's value in all of its cells, and zero elsewhere."""
-        return values.sum() if self._labels is None else np.append(0.0, values)[self._labels]
+        No heat crosses it when the island's sources cancel, so it only settles the island's level.
+        """
+        self.pins.flat[cells[self._closed]] = _PIN_SHARE * best[self._closed]
 
     def net_source(self, heat: HostArray, gross: HostArray, tolerance: float) -> float:
         """The largest total of `heat` in an island, unless it is only the rounding of `gross`."""
-        if self._labels is not None:
-            # A perfect insulator with a source warms for ever, too.
-            trapped = heat[(self._conductivity == 0) & (gross > 0)]
-            if trapped.any():
-                return float(trapped[np.abs(trapped).argmax()])
-        net, total = self.sums(heat), self.sums(gross)
-        net = net[(np.abs(net) > tolerance * total) & (total > 0)]
+        net, total = self._sums(heat), self._sums(gross)
+        net = net[self._closed & (np.abs(net) > tolerance * total) & (total > 0)]
         return float(net[np.abs(net).argmax()]) if net.size else 0.0
 
-    def balanced(self, heat: HostArray) -> HostArray:
-        """`heat` with each island's total, which rounding left, taken out where it shows least."""
-        surplus = self.spread(self.sums(heat) / self.sums(self._conductivity))
-        return np.asarray(heat - surplus * self._conductivity, heat.dtype)
+    def mean(self, values: HostArray, weights: HostArray) -> HostArray:
+        """In each island's cells the sum of `values` over that of `weights`, and zero elsewhere."""
+        means = quotient(self._sums(values) * self._closed, self._sums(weights))
+        return np.asarray(means[self._labels])
 
-    def mean(self, values: HostArray, capacity: HostArray | float) -> Any:
-        """In each island's cells its mean by capacity, and zero where heat can drain.
-
-        A perfect insulator is an island to itself.
-        """
-        heat = self.sums(np.multiply(values, capacity, dtype=np.float64))
-        means = self.spread(heat / self.sums(capacity))
-        return means if self._labels is None else np.where(self._conductivity > 0, means, values)
+    def _sums(self, values: HostArray) -> HostArray:
+        return np.bincount(self._labels.ravel(), values.ravel(), self._count)
 
 
-def _label(conducts: HostArray, faces: Faces) -> tuple[HostArray, int]:
-    """Number the islands from 1. Insulators, and cells that can drain, get 0."""
-    from scipy import ndimage, sparse
+def cluster_thresholds(network: HostNetwork) -> Iterator[float]:
+    """Conductances that lie in a wide gap above some of the network's, the weakest first."""
+    arrays = [*network.links, network.ground]
+    threshold = min(float(a.min(initial=np.inf, where=a > 0)) for a in arrays)
+    strongest = max(float(link.max()) for link in network.links)
+    while (threshold := threshold * _THRESHOLD_RATIO) * _THRESHOLD_RATIO < strongest:
+        if any(((a > threshold / _THRESHOLD_RATIO**2) & (a <= threshold)).any() for a in arrays):
+            yield threshold
 
-    pieces, count = ndimage.label(conducts)
-    # Join pieces across periodic faces, and those on a draining face to number 0.
-    pairs = [np.zeros((2, 1), pieces.dtype)]
-    for axis, pair in enumerate(faces):
-        ends = np.stack(
-            [pieces[layers(axis, 0, 1)].ravel(), pieces[layers(axis, -1, None)].ravel()]
-        )
-        if pair[0] == "periodic":
-            pairs.append(ends[:, ends.all(axis=0)])
-        for face, end in zip(pair, ends, strict=True):
-            if drains(face):
-                pairs.append(np.stack([end, np.zeros_like(end)]))
-    first, second = np.concatenate(pairs, axis=1)
-    joins = sparse.coo_array((np.ones(len(first)), (first, second)), shape=(count + 1, count + 1))
-    _, island_of_piece = sparse.csgraph.connected_components(joins, directed=False)
-    island_of_piece[island_of_piece == island_of_piece[0]] = -1
-    names, numbers = np.unique(island_of_piece, return_inverse=True)
-    return numbers.astype(pieces.dtype)[pieces], len(names) - 1
+
+def cluster_errors(network: HostNetwork, source: HostArray, u: HostArray, weak: float) -> HostArray:
+    """What each cell lacks for the clusters that are joined by links up to `weak` to be in balance.
+
+    Only those links enter the sums, so the flows within a cluster cost no digits.
+    """
+    from scipy.sparse.linalg import spsolve
+
+    labels, count = components(network, weak)
+    labels, u = labels.ravel(), u.ravel().astype(np.float64)
+    low, high, links = network.joins(weak)
+    flows = links * (u[low] - u[high]) * (labels[low] != labels[high])
+    low, high, ground = labels[low], labels[high], network.ground.ravel()
+    heat = np.bincount(labels, source.ravel() - ground * u, count)
+    heat += np.bincount(high, flows, count) - np.bincount(low, flows, count)
+    matrix = laplacian(low, high, links, np.bincount(labels, ground, count))
+    # The margin keeps a pivot from vanishing where the clusters themselves form clusters.
+    matrix.setdiag(diagonal := matrix.diagonal() * (1 + 1e-13))
+    errors = spsolve(matrix, heat) if count <= _MOST_FACTORED else heat / diagonal
+    return np.asarray(errors[labels].reshape(network.shape))

@@ -10,34 +10,36 @@ It is written once, against `Network`, which the host and the devices each provi
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Generic, Protocol, Self, TypeVar
 
+from gausskit.heat.problem.fields import HostArray
 from gausskit.heat.problem.network import HostNetwork
 
 V = TypeVar("V")
 
 # Two Jacobi sweeps with these weights make the Chebyshev polynomial for eigenvalues from 1/2 to 2.
-JACOBI_WEIGHTS = (0.56, 1.39)
+_JACOBI_WEIGHTS = (0.56, 1.39)
+_SOLVED_EXACTLY = 128
 
 
 class Network(Protocol[V]):
-    """Cells joined to their neighbours, and at the edges to ground, with vectors of type `V`."""
+    """Cells joined to their neighbours, and to ground, with vectors of type `V`."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
 
-    def outflow(self, x: V) -> V:
-        """The heat that leaves each cell at temperatures `x`: the product ``A x``."""
-
-    def residual(self, b: V, x: V) -> V:
-        """``b - A x``."""
+    def residual(self, b: V | None, x: V) -> V:
+        """``b - A x``: each cell's net inflow at the temperatures `x`, with sources `b` or none."""
 
     def relax(self, b: V, x: V | None, weight: float) -> V:
         """A weighted Jacobi sweep from `x`, or from zero."""
 
     def coarsened(self, axis: int) -> Self:
-        """The network of the even cells along `axis`."""
+        """The network of the even cells along `axis`, which the next two methods then serve.
+
+        An odd cell with no link along the axis takes the place of an even one that has none at all.
+        """
 
     def restrict(self, fine: V, axis: int) -> V:
         """Share each odd cell's heat between its two neighbours along `axis`."""
@@ -45,10 +47,13 @@ class Network(Protocol[V]):
     def add_interpolated(self, coarse: V, fine: V, axis: int) -> None:
         """Add the transpose of `restrict`, applied to `coarse`, to `fine`."""
 
-    def exact_solver(self) -> Callable[[V], V]:
-        """The function from ``b`` to ``x``, for a small network."""
+    def set_ground(self, ground: HostArray) -> None: ...
 
     def on_host(self) -> HostNetwork: ...
+
+    def to_host(self, x: V) -> HostArray: ...
+
+    def from_host(self, values: HostArray) -> V: ...
 
     def dot(self, x: V, y: V) -> float: ...
 
@@ -60,25 +65,24 @@ class Network(Protocol[V]):
 
 
 class Multigrid(Generic[V]):
-    def __init__(
-        self, finest: Network[V], spacing: Sequence[float], solved_exactly: int = 128
-    ) -> None:
+    def __init__(self, finest: Network[V], spacing: Sequence[float]) -> None:
         self._levels, self._axes = [finest], []
         widths = list(spacing)
-        while math.prod(shape := self._levels[-1].shape) > solved_exactly:
+        while math.prod(shape := self._levels[-1].shape) > _SOLVED_EXACTLY:
             axis = min((a for a, count in enumerate(shape) if count > 1), key=widths.__getitem__)
             widths[axis] *= 2
             self._axes.append(axis)
             self._levels.append(self._levels[-1].coarsened(axis))
-        self._solve_coarsest = self._levels[-1].exact_solver()
+        self._inverse = self._levels[-1].on_host().inverse()
 
     def cycle(self, b: V, depth: int = 0) -> V:
+        level = self._levels[depth]
         if depth == len(self._axes):
-            return self._solve_coarsest(b)
-        level, axis = self._levels[depth], self._axes[depth]
-        x = level.relax(b, level.relax(b, None, JACOBI_WEIGHTS[0]), JACOBI_WEIGHTS[1])
+            return level.from_host(self._inverse @ level.to_host(b).ravel())
+        axis = self._axes[depth]
+        x = level.relax(b, level.relax(b, None, _JACOBI_WEIGHTS[0]), _JACOBI_WEIGHTS[1])
         coarse = self.cycle(level.restrict(level.residual(b, x), axis), depth + 1)
         level.add_interpolated(coarse, x, axis)
-        for weight in reversed(JACOBI_WEIGHTS):
+        for weight in reversed(_JACOBI_WEIGHTS):
             x = level.relax(b, x, weight)
         return x

@@ -9,32 +9,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Generic
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from gausskit.heat.elliptic import algebraic
 from gausskit.heat.elliptic.conjugate import ConjugateGradients, largest
-from gausskit.heat.elliptic.islands import Islands, drains, fluid_temperatures, free_box
-from gausskit.heat.elliptic.multigrid import Multigrid, V
-from gausskit.heat.problem.discretisation import Balance, HostBalance
-from gausskit.heat.problem.statement import Problem, check_values
-from gausskit.heat.transient.scheme import make_scheme
+from gausskit.heat.elliptic.islands import Islands, cluster_errors, cluster_thresholds
+from gausskit.heat.elliptic.multigrid import Multigrid, Network, V
+from gausskit.heat.problem.conditions import ambients
+from gausskit.heat.problem.discretisation import Discretisation
+from gausskit.heat.problem.fields import HostArray, on_host
 from gausskit.host_memory import available_memory
 
 # The default tolerance as a share of the range of temperatures, by the type's size.
 _RELATIVE_TOLERANCE = {4: 1e-5, 8: 1e-9}
 # At a contrast of c a multigrid cycle may see as little as 1/c of an error, and the iteration
 # cannot know that until it has met the error. So it goes that much further, down to this share.
+# Beyond that, clusters are balanced apart.
 _LEAST_EXPECTED_COVERAGE = 1e-6
+_MOST_CLUSTER_ROUNDS = 8
 # In epsilons: how far one round can reduce its residual before rounding takes over.
 _DEEPEST_REDUCTION = 30
-# The iterations after which `aggregation` takes over: about as many as it costs. A GPU's own
+# The iterations after which `algebraic` takes over: about as many as it costs. A GPU's own
 # iterations are the cheaper beside it the larger the grid is.
 _PATIENCE = 60
 _GPU_CELLS_PER_PATIENCE = 50_000
-_FALLBACK_BYTES_PER_CELL = 700
 
 
 @dataclass(frozen=True)
@@ -44,76 +46,72 @@ class Goal:
     tol: float | None
     max_iterations: int
     progress: Callable[[float], None] | None
-    on_gpu: bool = False
+    on_gpu: bool
 
 
-class Outcome(NamedTuple):
-    converged: bool
-    distance: float
-    residual: float
-    iterations: int
+class Refinement(Generic[V]):
+    """`run` takes `u` to the steady field."""
 
-
-def refine(problem: Problem, balance: Balance[V], u: V, goal: Goal) -> Outcome:
-    """Turn `u` into the steady field."""
-    if all(part.start < part.stop for part in free_box(problem.shape, problem.faces)):
-        return _Refinement(problem, balance, u, goal).run()
-    values = balance.to_host(u)
-    check_values("u", float(values.min()), float(values.max()), problem.dtype)
-    return Outcome(converged=True, distance=0.0, residual=0.0, iterations=0)
-
-
-class _Refinement(Generic[V]):
-    def __init__(self, problem: Problem, balance: Balance[V], u: V, goal: Goal) -> None:
-        self._problem, self._balance, self._u, self._goal = problem, balance, u, goal
-        network = self._network = balance.network()
-        extremes = {name: network.extremes(a) for name, a in {"u": u, **balance.arrays}.items()}
-        for name, (lowest, highest) in extremes.items():
-            check_values(name, lowest, highest, problem.dtype)
+    def __init__(
+        self, discretisation: Discretisation, network: Network[V], source: V, u: V, goal: Goal
+    ) -> None:
+        problem = self._problem = discretisation.problem
+        self._network, self._source, self.u, self._goal = network, source, u, goal
         self._eps = float(np.finfo(problem.dtype).eps)
-        self._negligible = self._eps**2 * max(map(abs, extremes["u"]))
-        # `scheme` scales a uniform conductivity to 1, and leaves one per cell as it is.
-        weakest, strongest = extremes.get("conductivity", (1.0, 1.0))
-        if isinstance(problem.conductivity, float) and not problem.conductivity:
-            weakest = 0.0
-        self._typical_flow = math.sqrt(strongest or 1.0)
+        self._negligible = self._eps**2 * largest(network, u)
+        self._source_unit = 1 / (discretisation.per_volume * math.prod(discretisation.widths))
+        weakest, strongest = problem.conductivity_range
         self._expected_coverage = max(weakest / (strongest or 1.0), _LEAST_EXPECTED_COVERAGE)
-        self._source_unit = 1 / make_scheme(replace(problem, source=1.0)).source
-        self._islands = None
-        if not weakest or not any(drains(face) for pair in problem.faces for face in pair):
-            self._islands = self._find_islands()
+        self._islands: Islands | None = None
+        self._weak_links: list[float] = []
+        grounded = discretisation.surface[0].any()
+        if not grounded or self._expected_coverage == _LEAST_EXPECTED_COVERAGE:
+            self._pin_islands(discretisation.conductance_unit)
         self._solver = ConjugateGradients(network, Multigrid(network, problem.spacing).cycle)
         self._patience = _PATIENCE
         if goal.on_gpu:
             self._patience *= math.ceil(math.prod(network.shape) / _GPU_CELLS_PER_PATIENCE)
         self._iterations, self._first_error, self._done = 0, 0.0, 0.0
 
-    def run(self) -> Outcome:
-        balance, previous = self._balance, math.inf
+    def run(self) -> dict[str, Any]:
+        """Returns the figures of a `SteadyState`."""
+        for attempt in range(1, _MOST_CLUSTER_ROUNDS + 1):
+            distance, residual = self._refine()
+            if not self._weak_links:
+                break
+            u, hidden = self._balance_clusters()
+            distance = max(distance, hidden)
+            exhausted = self._iterations >= self._goal.max_iterations
+            if hidden <= self._tolerance() or exhausted or attempt == _MOST_CLUSTER_ROUNDS:
+                break
+            self.u = self._network.from_host(u)
+        converged = distance <= self._tolerance()
+        if self._islands:
+            u, given = self._network.to_host(self.u), self._problem.capacity
+            capacity = np.broadcast_to(1.0 if isinstance(given, float) else on_host(given), u.shape)
+            gained = self._islands.mean((u - self._start.astype(np.float64)) * capacity, capacity)
+            self.u = self._network.from_host(u - gained)
+        figures = {"distance": distance, "residual": residual, "iterations": self._iterations}
+        return {"converged": converged, **figures}
+
+    def _refine(self) -> tuple[float, float]:
+        """Correct the field while that helps. Returns its distance and its residual."""
+        network, previous = self._network, math.inf
         while True:
-            r = balance.imbalance(self._u)
-            residual = self._finite(largest(self._network, r)) * self._source_unit
-            if self._islands:
-                r = balance.from_host(self._islands.balanced(balance.to_host(r)))
-            tolerance = self._tolerance()
-            # Scaled so that neither the flows nor the temperatures overflow when multiplied.
-            scale = largest(self._network, r) / self._typical_flow
+            r = network.residual(self._source, self.u)
+            scale, tolerance = self._finite(largest(network, r)), self._tolerance()
             if scale < float(np.finfo(self._problem.dtype).tiny):
-                return Outcome(True, 0.0, residual, self._iterations)
-            r = self._network.combine(1 / scale, r, 0, r)
+                return 0.0, scale * self._source_unit
+            # Scaled so that neither the flows nor the temperatures overflow when multiplied.
+            r = network.combine(1 / scale, r, 0, r)
             x, left = self._solve(r, scale, tolerance)
             del r
-            if self._islands:
-                x = self._without_heat(x, self._islands)
-            distance = self._finite(scale * largest(self._network, x)) + left
+            distance = self._finite(scale * largest(network, x)) + left
             if self._goal.dtype != self._problem.dtype:
-                distance += (
-                    largest(self._network, self._u) * float(np.finfo(self._goal.dtype).eps) / 2
-                )
+                distance += largest(network, self.u) * float(np.finfo(self._goal.dtype).eps) / 2
             if distance <= tolerance or not distance < previous / 2:
-                return Outcome(distance <= tolerance, distance, residual, self._iterations)
-            balance.correct(self._u, scale, x)
-            previous = distance
+                return distance, scale * self._source_unit
+            self.u, previous = network.combine(1, self.u, scale, x), distance
 
     def _solve(self, r: V, scale: float, tolerance: float) -> tuple[V, float]:
         """The correction in units of `scale`, and an estimate of the error that it leaves."""
@@ -132,33 +130,20 @@ class _Refinement(Generic[V]):
                 break
             if self._iterations >= self._goal.max_iterations:
                 return x, correction / cautious
-            if count and self._iterations >= self._patience and self._fall_back():
-                return self._solve(r, scale, tolerance)
+            if count and self._iterations >= self._patience:
+                self._patience = self._goal.max_iterations
+                if math.prod(self._network.shape) * algebraic.BYTES_PER_CELL < available_memory():
+                    cycle = algebraic.algebraic_cycle(self._network)
+                    self._solver = ConjugateGradients(self._network, cycle)
+                    return self._solve(r, scale, tolerance)
         return x, correction / solver.coverage
-
-    def _fall_back(self) -> bool:
-        """Change to the preconditioner that suits any material, if the host has room for it."""
-        self._patience = self._goal.max_iterations
-        if math.prod(self._network.shape) * _FALLBACK_BYTES_PER_CELL > available_memory():
-            return False
-        from gausskit.heat.elliptic.algebraic import Aggregation
-
-        balance, aggregation = self._balance, Aggregation(self._network.on_host())
-
-        def cycle(b: V) -> V:
-            heat = balance.to_host(b)
-            x = aggregation.cycle(heat.astype(np.float64).ravel())
-            return balance.from_host(x.astype(heat.dtype).reshape(heat.shape))
-
-        self._solver = ConjugateGradients(self._network, cycle)
-        return True
 
     def _tolerance(self, change: float = 0.0) -> float:
         if self._goal.tol is not None:
             return self._goal.tol
-        lowest, highest = self._network.extremes(self._u)
+        lowest, highest = self._network.extremes(self.u)
         rounding = 4 * float(np.finfo(self._goal.dtype).eps) * max(-lowest, highest)
-        present = [lowest, highest, *fluid_temperatures(self._problem.faces)]
+        present = [lowest, highest, *ambients(self._problem.faces)]
         span = max(present) - min(present)
         share = _RELATIVE_TOLERANCE[self._goal.dtype.itemsize]
         return max(share * max(span, change), rounding, self._negligible)
@@ -178,25 +163,28 @@ class _Refinement(Generic[V]):
             )
         return value
 
-    def _find_islands(self) -> Islands:
-        problem = self._problem = self._problem.on_host()
-        islands = Islands(problem.shape, problem.faces, np.asarray(problem.conductivity))
-        sources = HostBalance(problem).sources()
-        net = islands.net_source(
-            sources, np.abs(sources), max(16 * float(np.finfo(self._goal.dtype).eps), 1e-12)
-        )
-        if net:
-            power = net * self._source_unit * math.prod(problem.spacing)
+    def _pin_islands(self, conductance_unit: float) -> None:
+        network, source = self._network, self._network.to_host(self._source)
+        host = self._host = network.on_host()
+        islands, gross = Islands(host), np.abs(source)
+        rounding = max(16 * float(np.finfo(self._goal.dtype).eps), 1e-12)
+        if net := islands.net_source(source, gross, rounding) * conductance_unit:
             raise LinAlgError(
                 f"no steady state exists: a region {'gains' if net > 0 else 'loses'} heat at a net "
-                f"rate of {abs(power):.6g}, with no path to a fixed or convective face. Give it "
+                f"rate of {abs(net):.6g}, with no path to a fixed or convective face. Give it "
                 "one, or make its sources and fluxes cancel"
             )
-        return islands
+        if islands.pins.any():
+            self._islands, self._start = islands, network.to_host(self.u)
+            source = source - islands.mean(source, gross) * gross + islands.pins * self._start
+            self._source, host.ground = network.from_host(source), host.ground + islands.pins
+            network.set_ground(host.ground)
+        self._weak_links = list(cluster_thresholds(host))
 
-    def _without_heat(self, x: V, islands: Islands) -> V:
-        """`x` less the constant in each island that would change the heat it holds."""
-        problem, values = self._problem, self._balance.to_host(x)
-        capacity = np.broadcast_to(np.asarray(problem.capacity), problem.shape)
-        mean = islands.mean(values, capacity[free_box(problem.shape, problem.faces)])
-        return self._balance.from_host(np.asarray(values - mean, values.dtype))
+    def _balance_clusters(self) -> tuple[HostArray, float]:
+        """The field with its clusters in balance, and the most that this moves any cell."""
+        source, before = map(self._network.to_host, (self._source, self.u))
+        u = before.astype(np.float64)
+        for weak in self._weak_links:
+            u += cluster_errors(self._host, source, u, weak)
+        return u, self._finite(float(np.abs(u - before).max()))

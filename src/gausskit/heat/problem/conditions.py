@@ -53,7 +53,8 @@ class Convective:
             raise ValueError(f"the heat transfer coefficient h must not be negative, not {self.h}")
 
 
-Condition: TypeAlias = Literal["fixed", "insulated", "periodic"] | Flux | Convective
+Condition: TypeAlias = Literal["fixed", "insulated", "periodic", "halo"] | Flux | Convective
+""" "halo" ends a slab's copy of its neighbour's rows: no cell that matters feels that face."""
 Faces: TypeAlias = tuple[tuple[Condition, Condition], ...]
 """The conditions on the low and the high face of each axis."""
 
@@ -77,6 +78,12 @@ def parse_boundary(boundary: Boundary, ndim: int) -> Faces:
             "for all faces, or for each axis a condition or a (low, high) pair"
         )
     return tuple(_parse_axis(entry, axis) for axis, entry in enumerate(entries))
+
+
+def ambients(faces: Faces) -> list[float]:
+    """The temperatures of the fluids that touch the grid."""
+    every = (face for pair in faces for face in pair)
+    return [face.ambient for face in every if isinstance(face, Convective) and face.h]
 
 
 def _is_list(entry: object) -> bool:

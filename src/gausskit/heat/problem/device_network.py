@@ -1,141 +1,133 @@
-"""A network of conductances on a device. `multigrid.Network` describes it."""
+"""The twins on a device of `discretisation` and `network`. Use them in one of its sessions."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, Self
+import struct
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
-from gausskit.device.array import Array
+from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Argument, Device
+from gausskit.heat.problem.discretisation import Discretisation
+from gausskit.heat.problem.fields import CellKernels, HostArray, on_device
 from gausskit.heat.problem.network import HostNetwork
 
-KERNELS = Path(__file__).with_name("kernels")
 
-_CELLS_PER_CPU_ITEM = 1024
-_MOST_PARTIAL_SUMS = 2048
-_LEAST_PER_PARTIAL_SUM = 2048
-
-
-class CellKernels:
-    """The kernels of one file that is built on cells.cl."""
-
-    def __init__(self, device: Device, dtype: np.dtype[Any], file: str) -> None:
-        self.device, self.dtype, self._path = device, dtype, KERNELS / file
-        on_cpu = device.limits.cpu_kernels
-        self.group = 1 if on_cpu else 1 << min(256, device.limits.max_group).bit_length() - 1
-        self._run = _CELLS_PER_CPU_ITEM if on_cpu else 1
-
-    def launch(self, name: str, items: int, *arguments: Argument) -> None:
-        kernel = self.device.kernel(
-            self._path, name, dtype=self.dtype, group=self.group, RUN=self._run
-        )
-        kernel((-(-items // self.group),), *arguments)
-
-    def over_cells(self, name: str, shape: Sequence[int], *arguments: Argument) -> None:
-        self.launch(name, math.prod(shape[:-1]) * -(-shape[-1] // self._run), *arguments)
-
-    def empty(self, shape: Sequence[int]) -> Array:
-        return self.device.empty(tuple(shape), self.dtype)
-
-
-def axis_bits(flags: Sequence[bool]) -> int:
-    """One bit for each of the kernels' three axes, the last of which are the grid's."""
-    return sum(flag << axis for axis, flag in enumerate(flags, 3 - len(flags)))
-
-
-def grid_arguments(shape: Sequence[int], periodic: Sequence[bool]) -> tuple[int, ...]:
-    """What cells.cl's GRID takes."""
-    padding = 3 - len(shape)
-    return (*[1] * padding, *shape, padding << 3 | axis_bits(periodic))
+def _pack_cells(shape: tuple[int, ...], periodic: Sequence[bool]) -> bytes:
+    """The ``Cells`` struct of cells.cl."""
+    unused = [1] * (3 - len(shape))
+    bits = sum(flag << axis for axis, flag in enumerate(periodic))
+    return struct.pack(
+        "8q", *shape, *unused, *packed_strides(shape), *unused, math.prod(shape), bits
+    )
 
 
 class DeviceNetwork:
-    """Its `links` are left for a kernel to fill."""
+    """Its `links`, for each axis and then to ground, are left for a kernel to fill."""
 
     def __init__(
         self, kernels: CellKernels, shape: Sequence[int], periodic: Sequence[bool]
     ) -> None:
         self._kernels, self._periodic, self._real = kernels, periodic, kernels.dtype.type
         self.shape = tuple(shape)
-        self.links = kernels.empty((len(shape), *(count + 1 for count in shape)))
-        self.grid = grid_arguments(shape, periodic)
+        self.links = kernels.empty((len(shape) + 1, *shape))
+        self.cells = _pack_cells(self.shape, periodic)
 
-    def outflow(self, x: Array) -> Array:
-        return self._compute("outflow", self.shape, x)
-
-    def residual(self, b: Array, x: Array) -> Array:
-        return self._compute("residual", self.shape, b, x)
+    def residual(self, b: Array | None, x: Array) -> Array:
+        return self._compute("residual", x if b is None else b, self._real(b is not None), x)
 
     def relax(self, b: Array, x: Array | None, weight: float) -> Array:
         if x is None:
-            return self._compute("relax_from_zero", self.shape, b, self._real(weight))
-        return self._compute("relax", self.shape, b, x, self._real(weight))
+            return self._compute("relax_from_zero", b, self._real(weight))
+        return self._compute("relax", b, x, self._real(weight))
 
     def coarsened(self, axis: int) -> Self:
-        coarse = type(self)(self._kernels, self._halved(axis), self._periodic)
-        self._launch("coarsen", coarse.links.shape[1:], coarse.links, self._padded(axis))
+        shape = [(count + 1) // 2 if a == axis else count for a, count in enumerate(self.shape)]
+        coarse = type(self)(self._kernels, shape, self._periodic)
+        self._weights = self._kernels.empty((2, *shape))
+        self._transfer("set_weights", axis, self.cells, self.links, axis)
+        self._transfer("coarsen", axis, self.cells, self.links, coarse.cells, coarse.links, axis)
         return coarse
 
     def restrict(self, fine: Array, axis: int) -> Array:
-        return self._compute("gather", self._halved(axis), fine, self._padded(axis))
+        coarse = self._kernels.empty(self._weights.shape[1:])
+        self._transfer("gather", axis, fine, coarse)
+        return coarse
 
     def add_interpolated(self, coarse: Array, fine: Array, axis: int) -> None:
-        self._launch("add_interpolated", coarse.shape, fine, coarse, self._padded(axis))
+        self._transfer("add_interpolated", axis, fine, coarse)
 
-    def exact_solver(self) -> Callable[[Array], Array]:
-        kernels = self._kernels
-        inverse = self.on_host().inverse()
-        matrix = kernels.device.to_device(inverse.astype(kernels.dtype))
-
-        def solve(b: Array) -> Array:
-            x = kernels.empty(b.shape)
-            kernels.launch("dense_product", b.size, x, b.size, matrix, b)
-            return x
-
-        return solve
+    def set_ground(self, ground: HostArray) -> None:
+        self._kernels.device.upload(self.links[-1], ground)
 
     def on_host(self) -> HostNetwork:
-        links = [
-            widened[tuple(slice(count + (a == axis)) for a, count in enumerate(self.shape))]
-            for axis, widened in enumerate(self._kernels.device.to_host(self.links))
-        ]
-        return HostNetwork(links, self._periodic)
+        *links, ground = self.to_host(self.links)
+        return HostNetwork(links, ground)
+
+    def to_host(self, x: Array) -> HostArray:
+        return self._kernels.device.to_host(x)
+
+    def from_host(self, values: HostArray) -> Array:
+        return self._kernels.device.to_device(np.asarray(values, self._real).reshape(self.shape))
 
     def dot(self, x: Array, y: Array) -> float:
-        return float(self._reduce(x, y)[:, 0].sum(dtype=np.float64))
+        return self._kernels.dot(x, y)
 
     def extremes(self, x: Array) -> tuple[float, float]:
-        partial = self._reduce(x, x)
-        return float(partial[:, 1].min()), float(partial[:, 2].max())
+        return self._kernels.survey(x, x)[:2]
 
     def combine(self, a: float, x: Array, b: float, y: Array) -> Array:
         out = self._kernels.empty(x.shape)
-        terms = (self._real(a), x, self._real(b), y)
-        self._kernels.over_cells("combine", (x.size,), out, x.size, *terms)
+        self._kernels.over_values("combine", x.size, out, self._real(a), x, self._real(b), y)
         return out
 
-    def _reduce(self, x: Array, y: Array) -> np.ndarray[Any, Any]:
-        kernels = self._kernels
-        length = _LEAST_PER_PARTIAL_SUM * -(-x.size // _LEAST_PER_PARTIAL_SUM // _MOST_PARTIAL_SUMS)
-        groups = -(-x.size // length)
-        partial = kernels.empty((groups, 3))
-        kernels.launch("reduce", groups * kernels.group, partial, x.size, length, x, y)
-        return kernels.device.to_host(partial)
-
-    def _compute(self, name: str, shape: Sequence[int], *arguments: Argument) -> Array:
-        out = self._kernels.empty(shape)
-        self._launch(name, shape, out, *arguments)
+    def _compute(self, name: str, *arguments: Argument) -> Array:
+        out = self._kernels.empty(self.shape)
+        self._kernels.over_cells(
+            "network.cl", name, out.size, self.cells, self.links, out, *arguments
+        )
         return out
 
-    def _launch(self, name: str, shape: Sequence[int], *arguments: Argument) -> None:
-        self._kernels.over_cells(name, shape, *self.grid, self.links, *arguments)
+    def _transfer(self, name: str, axis: int, *arguments: Argument) -> None:
+        count = self._weights.size // 2
+        halving = (count, self.shape[axis], math.prod(self.shape[axis + 1 :]), self._weights)
+        self._kernels.over_cells("network.cl", name, count, *halving, *arguments)
 
-    def _halved(self, axis: int) -> tuple[int, ...]:
-        return tuple((count + 1) // 2 if a == axis else count for a, count in enumerate(self.shape))
 
-    def _padded(self, axis: int) -> int:
-        return axis + 3 - len(self.shape)
+class DeviceDiscretisation:
+    def __init__(self, discretisation: Discretisation, device: Device) -> None:
+        problem = self._problem = discretisation.problem
+        self.kernels = CellKernels(device, problem.dtype, problem.ndim)
+        values = (problem.conductivity, problem.capacity, problem.source)
+        # A number is an array that every cell reads at the same place.
+        steps = [not isinstance(value, float) for value in values]
+        arrays = [
+            on_device(np.array([v]) if isinstance(v, float) else v, device, problem.dtype)
+            for v in values
+        ]
+        free = [*problem.free, range(1), range(1)][:3]
+        numbers = (*(r.start for r in free), *(r.stop for r in free), *steps)
+        widths = [*discretisation.widths, 1, 1][:3]
+        reals = np.array([*widths, discretisation.conductivity_unit, discretisation.per_volume, 0])
+        self._arguments: tuple[Argument, ...] = (
+            _pack_cells(problem.shape, problem.periodic)
+            + struct.pack("10q", *numbers, len(discretisation.cells))
+            + reals.astype(problem.dtype).tobytes(),
+            *arrays,
+            device.to_device(discretisation.cells.astype(np.int64)),
+            device.to_device(discretisation.surface),
+        )
+
+    def launch(self, name: str, cells: int, *arguments: Argument) -> None:
+        self.kernels.over_cells("discretisation.cl", name, cells, *self._arguments, *arguments)
+
+    def network(self) -> tuple[DeviceNetwork, Array]:
+        """The whole network, and its sources."""
+        shape = self._problem.shape
+        network = DeviceNetwork(self.kernels, shape, self._problem.periodic)
+        source = self.kernels.empty(shape)
+        self.launch("assemble", math.prod(shape), network.links, source)
+        return network, source

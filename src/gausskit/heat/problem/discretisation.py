@@ -1,151 +1,142 @@
-"""Each cell's heat balance, which is zero in the steady state, in the units of `scheme`."""
+"""The one discretisation: a problem as a network of cells.
+
+The equation ``capacity * du/dt = div(conductivity * grad u) + source`` is taken by finite volumes.
+Each cell i has a heat capacity C, a source S and a conductance G to ground, and each face between
+two cells a link g, so that
+
+    C[i] du[i]/dt = S[i] - G[i] u[i] + Σ g (u[j] - u[i])
+
+A link is its face's area over the resistances of the two half cells, ``width / (2 k)`` each.
+Where a cell face meets the surroundings, half a cell and the film in series add to G, and add G
+times the ambient temperature to S; a flux adds to S alone. The cells of a fixed face have no C, S,
+G or links. To their neighbours they are surroundings, whose film is their own half cell.
+
+An explicit step is stable while ``dt <= C / (G + Σ g)`` in every cell. Each new value is then a
+weighted mean of old ones, plus the source, so no step overshoots.
+
+Lengths and conductivities are divided by powers of two, which keeps any units in the range of
+float32 and changes no digit. Capacities are then in units of time.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+import math
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gausskit.heat.elliptic.islands import free_box
-from gausskit.heat.elliptic.multigrid import Network, V
-from gausskit.heat.problem.network import HostArray, HostNetwork, layers, quotient
+from gausskit.heat.problem.fields import Field, HostArray, layers, quotient
+from gausskit.heat.problem.network import HostNetwork, difference
 from gausskit.heat.problem.statement import Problem
-from gausskit.heat.transient.host import Material, with_ghosts
+from gausskit.heat.problem.surfaces import find_surfaces
 
 
-class Blocks(NamedTuple):
-    """Sums over each block of a coarse grid, and how well the block conducts."""
+class Terms(NamedTuple):
+    """The network in some rows, on the host."""
 
-    heat: HostArray
-    """The net inflow."""
-    gross: HostArray
-    """The magnitudes of the sources."""
+    links: list[HostArray]
+    """As in `network`, but the first axis has one more: those above the last row."""
+    ground: HostArray
+    source: HostArray
     capacity: HostArray
-    lowest: HostArray
-    highest: HostArray
-    local_error: HostArray
-    """The most that one cell would have to change, its neighbours staying, to be in balance."""
-    conductance: HostArray
-    """For each axis, the sum of the conductances of the block's lines of cells, end to end.
 
-    That lets no heat pass between lines, so it errs low. Perfect insulators count as absent.
-    """
-
-
-class Balance(Protocol[V]):
-    """A problem on the host or on a device. Fields cover the grid, and vectors its free box."""
-
-    @property
-    def arrays(self) -> Mapping[str, V]:
-        """The coefficients that are given per cell."""
-
-    def network(self) -> Network[V]:
-        """The conductances between the free cells."""
-
-    def imbalance(self, field: V) -> V:
-        """The net inflow to each free cell."""
-
-    def correct(self, field: V, scale: float, x: V) -> None:
-        """Add ``scale * x`` to the free cells."""
-
-    def blocks(self, field: V, edges: Sequence[HostArray]) -> Blocks:
-        """Sum over the blocks between the `edges` given for each axis."""
-
-    def to_host(self, values: V) -> HostArray: ...
-
-    def from_host(self, values: HostArray) -> V: ...
-
-
-class HostBalance:
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem.on_host()
-        self._material = Material(self._problem)
-        self.arrays = {name: np.asarray(a) for name, a in self._problem.per_cell().items()}
-        self._free = free_box(problem.shape, problem.faces)
-
-    def network(self) -> HostNetwork:
-        problem, links = self._problem, []
-        for axis, free in enumerate(self._free):
-            shape, box = list(problem.shape), list(self._free)
-            shape[axis] += 1
-            box[axis] = slice(free.start, free.stop + 1)
-            conductances = self._material.conductances(range(problem.shape[0]), axis)
-            links.append(np.broadcast_to(conductances, shape)[tuple(box)])
-        return HostNetwork(links, [axis.periodic for axis in self._material.scheme.axes])
-
-    def sources(self) -> HostArray:
-        return self._material.sources(range(self._problem.shape[0]))[self._free]
-
-    def imbalance(self, field: HostArray) -> HostArray:
-        flows = [self._inflow(field, rows) for rows in self._material.blocks()]
-        return np.concatenate(flows)[self._free]
-
-    def correct(self, field: HostArray, scale: float, x: HostArray) -> None:
-        field[self._free] += scale * x
-
-    def blocks(self, field: HostArray, edges: Sequence[HostArray]) -> Blocks:
-        # In some dozens of pieces, so that no temporary is as large as the field.
-        height = max(1, (1 << 16) * self._problem.shape[0] // field.size)
-        picks = np.flatnonzero(np.diff(edges[0][:-1] // height, prepend=-1))
-        parts = [
-            self._blocks_of_rows(field, [edges[0][first : last + 1], *edges[1:]])
-            for first, last in itertools.pairwise([*picks, len(edges[0]) - 1])
-        ]
-        return join_blocks(parts)
-
-    def to_host(self, values: HostArray) -> HostArray:
-        return values
-
-    def from_host(self, values: HostArray) -> HostArray:
-        return values
-
-    def _inflow(self, field: HostArray, rows: range) -> HostArray:
-        flow = self._material.sources(rows)
-        for axis, links in enumerate(self._material.scheme.axes):
-            u = with_ghosts(
-                field, rows, axis, links.periodic, links.low.ambient, links.high.ambient
-            )
-            flux = np.diff(u, axis=axis) * self._material.conductances(rows, axis)
-            flow += np.diff(flux, axis=axis)
+    def inflow(self, u: HostArray, rows: range) -> HostArray:
+        """The net inflow to each cell, given the whole field."""
+        own = u[rows.start : rows.stop]
+        flux = np.concatenate([u[rows.start - 1][None], own, u[rows.stop % len(u)][None]])
+        flux = (flux[1:] - flux[:-1]) * self.links[0]
+        flow: HostArray = flux[1:] - flux[:-1]
+        for axis in range(1, u.ndim):
+            flow += difference(difference(own, axis) * self.links[axis], axis, forward=True)
+        flow += self.source - self.ground * own
         return flow
 
-    def _blocks_of_rows(self, field: HostArray, edges: Sequence[HostArray]) -> Blocks:
-        problem, rows = self._problem, range(edges[0][0], edges[0][-1])
-        shape, every_axis = (len(rows), *problem.shape[1:]), range(problem.ndim)
-
-        def own(values: object) -> HostArray:
-            whole = np.broadcast_to(np.asarray(values), problem.shape)
-            return whole[rows.start : rows.stop]
-
-        def reduced(
-            values: HostArray, axes: Sequence[int] = every_axis, by: np.ufunc = np.add
-        ) -> HostArray:
-            for axis in (a for a in axes if len(edges[a]) <= values.shape[a]):
-                values = by.reduceat(values, edges[axis][:-1] - edges[axis][0], axis, np.float64)
-            return values.astype(np.float64, copy=False)
-
-        uniform = isinstance(problem.conductivity, float)
-        resistivity = np.ones(shape) if uniform else quotient(2, own(problem.conductivity))
-        conductances, around = [], np.zeros(shape)
-        for axis, links in enumerate(self._material.scheme.axes):
-            lines = quotient(links.weight, reduced(resistivity, [axis]))
-            conductances.append(reduced(lines, [a for a in every_axis if a != axis]))
-            between = self._material.conductances(rows, axis)
-            around += between[layers(axis, 0, -1)] + between[layers(axis, 1, None)]
-        inflow = self._inflow(field, rows)
-        return Blocks(
-            heat=reduced(inflow),
-            gross=reduced(np.abs(self._material.sources(rows))),
-            capacity=reduced(own(problem.capacity)),
-            lowest=reduced(own(field), by=np.minimum),
-            highest=reduced(own(field), by=np.maximum),
-            local_error=reduced(quotient(np.abs(inflow), around), by=np.maximum),
-            conductance=np.stack(conductances, axis=-1),
-        )
+    def total(self) -> HostArray:
+        """The sum of each cell's conductances."""
+        first, *others = self.links
+        total: HostArray = self.ground + first[:-1] + first[1:]
+        for axis, link in enumerate(others, 1):
+            total += link + np.roll(link, -1, axis)
+        return total
 
 
-def join_blocks(parts: Sequence[Blocks]) -> Blocks:
-    """Put consecutive slabs of blocks together."""
-    return Blocks(*map(np.concatenate, zip(*parts, strict=True)))
+class Discretisation:
+    """The units, and what the surfaces add. The rest is worked out for the rows that are asked for.
+
+    Those methods need the problem on the host; `device_network` has their twins.
+    """
+
+    def __init__(self, problem: Problem, u: Field) -> None:
+        self.problem = problem
+        length = 2.0 ** round(sum(map(math.log2, problem.spacing)) / problem.ndim)
+        self.widths = [dx / length for dx in problem.spacing]
+        self.conductivity_unit = 2.0 ** math.frexp(problem.conductivity_range[1] or 1.0)[1] / 2
+        self.conductance_unit = self.conductivity_unit * length ** (problem.ndim - 2)
+        self.per_volume = length / self.conductivity_unit * length
+        """What turns a source or a capacity, times the widths, into these units."""
+
+        cells, columns = [np.zeros(0, np.intp)], [np.zeros((3, 0))]
+        for surface in find_surfaces(problem, u):
+            area = surface.area / self.conductance_unit
+            ground = area / (surface.depth + surface.film)
+            inflow = np.broadcast_to(area * surface.inflow, ground.shape)
+            cells.append(surface.cells)
+            columns.append(np.stack([ground, ground * surface.ambient, inflow]))
+        order = np.argsort(numbers := np.concatenate(cells), kind="stable")
+        firsts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
+        self.cells = numbers[order[firsts]]
+        """The numbers of the cells that have a surface, rising."""
+        ground, heat, inflow = np.add.reduceat(np.hstack(columns)[:, order], firsts, axis=1)
+        with np.errstate(over="ignore"):
+            self.surface = np.array([ground, quotient(heat, ground), inflow], problem.dtype)
+        """For each of those its conductance to ground, the ambient temperature and the inflow."""
+
+    def terms(self, rows: range, *, ambient: bool = True) -> Terms:
+        """Without `ambient`, the sources are those of a problem whose surroundings are at zero."""
+        problem, real = self.problem, self.problem.dtype.type
+        around = np.arange(rows.start - 1, rows.stop + 1) % problem.shape[0]
+        widths = [self._widths(axis, around) for axis in range(problem.ndim)]
+        own = [widths[0][1:-1], *widths[1:]]
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            k = np.abs(_rows_of(problem.conductivity, around)) / self.conductivity_unit
+            links = [self._links(axis, rows, widths, k.astype(real)) for axis in range(len(widths))]
+            volume = reduce(np.multiply, own) * real(self.per_volume)
+            source, capacity = (
+                volume * _rows_of(values, slice(rows.start, rows.stop)).astype(real)
+                for values in (problem.source, problem.capacity)
+            )
+            ground, row = np.zeros_like(source), math.prod(problem.shape[1:])
+            first, end = np.searchsorted(self.cells, [rows.start * row, rows.stop * row])
+            cells = self.cells[first:end] - rows.start * row
+            conductance, temperature, inflow = self.surface[:, first:end]
+            ground.flat[cells] = conductance
+            source.flat[cells] += inflow + ambient * conductance * temperature
+        return Terms(links, ground, source, capacity)
+
+    def network(self) -> tuple[HostNetwork, HostArray]:
+        """The whole network, and its sources."""
+        (first, *others), ground, source, _ = self.terms(range(self.problem.shape[0]))
+        return HostNetwork([first[:-1], *others], ground), source
+
+    def _widths(self, axis: int, rows: HostArray) -> HostArray:
+        """Along that axis of an array; zero in a fixed face."""
+        problem, free = self.problem, self.problem.free[axis]
+        cells = np.arange(problem.shape[axis]) if axis else rows
+        widths = ((cells >= free.start) & (cells < free.stop)) * self.widths[axis]
+        return np.asarray(widths, problem.dtype).reshape(-1, *[1] * (problem.ndim - 1 - axis))
+
+    def _links(self, axis: int, rows: range, widths: list[HostArray], k: HostArray) -> HostArray:
+        """`widths` and `k` cover one more row at each end."""
+        area = reduce(np.multiply, widths[:axis] + widths[axis + 1 :], k.dtype.type(2))
+        width = widths[axis].reshape((1,) * axis + widths[axis].shape)
+        halves = np.where(width > 0, width / k, np.inf)
+        links: HostArray = area / (halves + np.roll(halves, 1, axis))
+        if not self.problem.periodic[axis]:
+            outer = np.arange(rows.start - 1, rows.stop + 1) % self.problem.shape[0] == 0
+            links[layers(axis, 0, 1) if axis else outer] = 0
+        return links[1:-1] if axis else links[1:]
+
+
+def _rows_of(values: Any, rows: HostArray | slice) -> HostArray:
+    return np.asarray(values if isinstance(values, float) else values[rows])

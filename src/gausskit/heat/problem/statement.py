@@ -1,69 +1,19 @@
-"""A conduction problem on a regular grid, and the discretisation that every solver shares.
-
-The equation ``capacity * du/dt = div(conductivity * grad u) + source`` is taken by finite volumes.
-Cell i exchanges heat with its neighbour j along an axis of spacing dx through the conductance
-
-    g = 2 / (1/k[i] + 1/k[j]) / dx²         (the harmonic mean; 0 if either k is 0)
-
-so that its net inflow per unit volume is ``flow[i] = source[i] + Σ g * (u[j] - u[i])``. A step is
-``u[i] += dt * flow[i] / capacity[i]``, and the steady state has ``flow = 0``. At a face:
-
-fixed       The outermost layer never changes, whatever other faces it lies on. The boundary thus
-            passes through the centres of those cells: n cells span (n - 1) dx between two.
-insulated   No exchange. This and the following faces lie half a cell beyond the outermost centres.
-Flux        As insulated, and the outermost layer gains ``inflow / dx`` as a source.
-Convective  A neighbour held at `ambient`, behind the film and half a cell in series:
-            ``g = 1 / (1/h + dx / (2 k[i])) / dx``. That is the formula above with a neighbour whose
-            ``1/k`` is ``2 / (h dx)``.
-periodic    The neighbour is the outermost cell of the opposite face.
-
-A step is stable while ``dt <= capacity[i] / Σ g`` in every cell that may change. Each new value
-is then a weighted mean of old ones, plus the source, so no step overshoots.
-"""
+"""A conduction problem as its user stated it, checked. `discretisation` gives it a meaning."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gausskit.device.array import Array
-from gausskit.device.contract import Device
-from gausskit.device.copying import packed
 from gausskit.heat.problem.conditions import Boundary, Faces, finite_number, parse_boundary
-
-
-@dataclass(frozen=True, eq=False)
-class DeviceArray:
-    """An array of any strides and real type, with the device and the queue that it belongs to."""
-
-    device: Device
-    array: Array
-    queue: Any = None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.array.dtype
-
-    @property
-    def size(self) -> int:
-        return self.array.size
-
-    def to_host(self) -> NDArray[Any]:
-        with self.device.session(self.queue):
-            return self.device.to_host(packed(self.device, self.array))
-
-
-Field: TypeAlias = NDArray[Any] | DeviceArray
-"""One value per cell. On the host, it is in C order and of the problem's type."""
+from gausskit.heat.problem.fields import DeviceArray, Field, as_type, extremes, on_host
 
 Coefficient: TypeAlias = float | Field
+"""An array is in C order and of the problem's type."""
 COEFFICIENTS = ("conductivity", "capacity", "source")
 
 
@@ -78,23 +28,31 @@ class Problem:
     conductivity: Coefficient
     capacity: Coefficient
     source: Coefficient
+    conductivity_range: tuple[float, float]
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def periodic(self) -> list[bool]:
+        return [low == "periodic" for low, _ in self.faces]
+
+    @property
+    def free(self) -> list[range]:
+        """Along each axis, the cells that are in no fixed face."""
+        pairs = zip(self.shape, self.faces, strict=True)
+        return [range(low == "fixed", count - (high == "fixed")) for count, (low, high) in pairs]
 
     def per_cell(self) -> dict[str, Field]:
         """The coefficients that are arrays, by name."""
         values = {name: getattr(self, name) for name in COEFFICIENTS}
         return {name: value for name, value in values.items() if not isinstance(value, float)}
 
-    def on_host(self) -> Problem:
-        """This problem with any coefficients that live on a device fetched and checked."""
-        fetched: dict[str, Any] = {}
-        for name, value in self.per_cell().items():
-            if not isinstance(value, np.ndarray):
-                fetched[name] = _coefficient(name, value.to_host(), self.shape, self.dtype)
-        return replace(self, **fetched)
+    def mapped(self, change: Callable[[Any], Field], **others: Any) -> Problem:
+        """This problem with each of those arrays changed."""
+        arrays: dict[str, Any] = {name: change(array) for name, array in self.per_cell().items()}
+        return replace(self, **arrays, **others)
 
 
 def make_problem(
@@ -107,23 +65,25 @@ def make_problem(
     source: Any = 0.0,
     boundary: Boundary = "fixed",
 ) -> Problem:
-    """Check a user's arguments for a field of `shape` and of `dtype`, as `field_dtype` gives it.
-
-    A coefficient may be a `DeviceArray`. Its values are then left for whoever reads it on the
-    device to pass to `check_values`, or for `Problem.on_host`.
-    """
+    """Check a user's arguments for a field of `shape` and of `dtype`, as `field_dtype` gives it."""
     if not 1 <= len(shape) <= 3:
         raise ValueError(f"u must have 1, 2 or 3 dimensions, but its shape is {shape}")
     if 0 in shape:
         raise ValueError(f"u must have at least one cell along each axis, but its shape is {shape}")
+    spacing, faces = _spacing(dx, len(shape)), parse_boundary(boundary, len(shape))
+    k, k_range = _coefficient("conductivity", conductivity, shape, dtype)
+    rate = (k_range[1] or 1.0) / spacing[0] / spacing[0]
+    if not (0 < rate < math.inf and max(spacing) < 1e15 * min(spacing)):
+        raise ValueError(f"conductivity / dx² is out of range with dx = {spacing}; change units")
     return Problem(
         shape=shape,
         dtype=dtype,
-        spacing=_spacing(dx, len(shape)),
-        faces=parse_boundary(boundary, len(shape)),
-        conductivity=_coefficient("conductivity", conductivity, shape, dtype),
-        capacity=_coefficient("capacity", capacity, shape, dtype),
-        source=_coefficient("source", source, shape, dtype),
+        spacing=spacing,
+        faces=faces,
+        conductivity=k,
+        capacity=_coefficient("capacity", capacity, shape, dtype)[0],
+        source=_coefficient("source", source, shape, dtype)[0],
+        conductivity_range=k_range,
     )
 
 
@@ -174,26 +134,17 @@ def _spacing(dx: Any, ndim: int) -> tuple[float, ...]:
 
 def _coefficient(
     name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> Coefficient:
-    if type(value) is float:
-        check_values(name, value, value, dtype)
-        return value
-    if not isinstance(value, DeviceArray):
-        value = np.asarray(value)
-    elif not value.shape:
-        value = value.to_host()
-    field_dtype(value.dtype, name)
-    if value.shape not in ((), shape):
-        raise ValueError(
-            f"{name} has shape {value.shape} but u has shape {shape}; give one number, or one "
-            "value per cell (numpy.broadcast_to repeats an array along other axes)"
-        )
-    if isinstance(value, DeviceArray):
-        return value
-    check_values(name, float(value.min()), float(value.max()), dtype)
-    if value.ndim == 0:
-        return float(value)
-    rounded = np.ascontiguousarray(value, dtype)
-    if rounded.dtype != value.dtype:
-        check_values(name, float(rounded.min()), float(rounded.max()), dtype)
-    return rounded
+) -> tuple[Coefficient, tuple[float, float]]:
+    """The coefficient, and its extremes."""
+    if type(value) is not float:
+        value = value if isinstance(value, DeviceArray) else np.asarray(value)
+        field_dtype(value.dtype, name)
+        if value.shape not in ((), shape):
+            raise ValueError(
+                f"{name} has shape {value.shape} but u has shape {shape}; give one number, or one "
+                "value per cell (numpy.broadcast_to repeats an array along other axes)"
+            )
+        value = as_type(value, dtype) if value.shape else float(on_host(value))
+    lowest, highest = (value, value) if isinstance(value, float) else extremes(value)
+    check_values(name, lowest, highest, dtype)
+    return value, (lowest, highest)

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device.array import Array
-from gausskit.device.contract import Argument, Device, DeviceSession, Kernel
+from gausskit.device.contract import Argument, Device, DeviceSession
 from gausskit.device.copying import copy
-from gausskit.heat.problem.statement import COEFFICIENTS, DeviceArray, Field, Problem, check_values
-from gausskit.heat.transient.layout import KERNELS, grid_defines, pack_grid
-from gausskit.heat.transient.scheme import make_scheme
-from gausskit.heat.transient.stepper import Stepper, Survey
-from gausskit.heat.transient.tilings import make_plan
+from gausskit.heat.problem.fields import CellKernels, DeviceArray, Field
+from gausskit.heat.problem.statement import COEFFICIENTS, Problem
+from gausskit.heat.transient.scheme import Scheme
+from gausskit.heat.transient.stepper import Stepper, Survey, moving_threshold
+from gausskit.heat.transient.tilings import KERNELS, choose_tiling
 
-_SURVEY = KERNELS / "survey.cl"
 _STABILITY = KERNELS / "stability.cl"
 _QUEUE_LENGTH = 128
 # In bytes. A smaller field stays in the pool, where the next run finds it quickly.
@@ -29,7 +27,7 @@ _LONGEST_AXIS = 2**31 - 2**20
 class DeviceStepper(Stepper):
     """Holds both fields, and 1/conductivity, 1/capacity and the source if given per cell.
 
-    Lines of cells are padded as the plan asks, so that 16-byte accesses suit every shape.
+    Lines of cells are padded as the tiling asks, so that 16-byte accesses suit every shape.
     """
 
     queue_length = _QUEUE_LENGTH
@@ -38,17 +36,16 @@ class DeviceStepper(Stepper):
         if problem.ndim > 1 and max(problem.shape) > _LONGEST_AXIS:
             raise ValueError(f"an axis of {max(problem.shape):,} cells is too long for a device")
         self.problem, self.device, self.queue = problem, device, queue
-        self.device_name = device.info.id
-        self._scheme = make_scheme(problem)
-        self._defines = grid_defines(problem, self._scheme)
-        plan = self._plan = make_plan(device, problem, self._defines)
-        self.depth = plan.depth
-        self.thorough = plan.thorough
-        self._width = problem.shape[-1] if problem.ndim > 1 else 1
+        self.device_name, self.whole_shape = device.info.id, problem.shape
+        self._scheme, self._kernels = Scheme(problem), CellKernels(device, problem.dtype)
+        tiling = self._tiling = choose_tiling(device, self._scheme)
+        self.depth = tiling.depth
+        self.thorough = tiling.thorough
+        self._width = problem.shape[-1] if problem.ndim > 1 else 0
         self._padded_shape = (
-            (*problem.shape[:-1], plan.pitch) if problem.ndim > 1 else problem.shape
+            (*problem.shape[:-1], tiling.pitch) if problem.ndim > 1 else problem.shape
         )
-        self._mark_words = -(-plan.depth // 32)
+        self._mark_words = -(-tiling.depth // 32)
         self._passes, self._swept = 0, False
         self._has_queued_passes = False
         self._launches: dict[range, tuple[tuple[int], tuple[Argument, ...]]] = {}
@@ -60,8 +57,8 @@ class DeviceStepper(Stepper):
             device.require((2 + len(per_cell)) * nbytes, what, largest=nbytes)
             self._current, self._spare = self._new_field(), self._new_field()
             self._marks = device.empty((self.queue_length * self._mark_words,), np.uint32)
-            self._scratch = [device.empty((plan.scratch_cells,), problem.dtype)] * bool(
-                plan.scratch_cells
+            self._scratch = [device.empty((tiling.scratch_cells,), problem.dtype)] * bool(
+                tiling.scratch_cells
             )
             # A kernel never reads the arrays of a uniform coefficient, so any will do for those.
             self._materials = [
@@ -70,20 +67,21 @@ class DeviceStepper(Stepper):
             ]
 
     def stable_dt(self) -> float:
-        if not (self._defines["PER_CELL_K"] or self._defines["PER_CELL_C"]):
-            return self._scheme.uniform_limit(self.problem.shape)
+        if not (self._tiling.grid["PER_CELL_K"] or self._tiling.grid["PER_CELL_C"]):
+            return self._scheme.uniform_limit()
         with self._session():
-            grid = pack_grid(self.problem, self._scheme, self._plan.pitch)
-            kernel = self._reducing_kernel(_STABILITY, "fastest_rate", **self._defines)
-            (fastest,) = self._reduce(kernel, 1, self._current.size, grid, *self._materials[:2])
+            grid = self._scheme.pack(self._tiling.pitch)
+            kernel = self._kernels.build(_STABILITY, "fastest_rate", **self._tiling.grid)
+            cells = math.prod(self.problem.shape)
+            (fastest,) = self._kernels.maxima(kernel, 1, cells, grid, *self._materials[:2])
         return self._scheme.limit(fastest)
 
     def prepare(self, dt: float, tol: float | None) -> None:
-        plan = self._plan
+        tiling = self._tiling
         self.tol = tol
-        self._grid = pack_grid(self.problem, self._scheme, plan.pitch, dt, tol)
+        self._grid = self._scheme.pack(tiling.pitch, dt, moving_threshold(tol, self.problem.dtype))
         with self._session():
-            self._kernel = plan.build(self.device.kernel)
+            self._kernel = tiling.build(self.device.kernel)
         self.forget_moves()
 
     def advance(self, steps: int) -> int:
@@ -95,7 +93,7 @@ class DeviceStepper(Stepper):
         if not rows:
             return
         if rows not in self._launches:
-            groups, own = self._plan.launch(rows)
+            groups, own = self._tiling.launch(rows)
             self._launches[rows] = (groups,), (rows.start, rows.stop, *self._scratch, *own)
         grid_of_groups, trailing = self._launches[rows]
         mark = 0 if self.tol is None else self._passes * self._mark_words
@@ -124,7 +122,8 @@ class DeviceStepper(Stepper):
     def moving(self, steps: int) -> NDArray[np.bool_]:
         passes = -(-steps // self.depth)
         with self._session():
-            words = self._fetch(self._marks[: passes * self._mark_words])
+            words = self.device.to_host(self._marks[: passes * self._mark_words])
+        self._has_queued_passes = False
         self.forget_moves()
         bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
         return bits.reshape(passes, -1)[:, : self.depth].ravel()[:steps].view(bool)
@@ -133,17 +132,17 @@ class DeviceStepper(Stepper):
         self._passes, self._swept = 0, False
 
     def survey(self, rows: range | None = None) -> Survey:
-        fields = [self._current, self._spare]
-        if rows is not None:
-            fields = [field[rows.start : rows.stop] for field in fields]
+        rows = self._rows(rows)
+        now, before = (field[rows.start : rows.stop] for field in (self._current, self._spare))
+        self._has_queued_passes = False
         with self._session():
-            return self._survey(*fields)
+            return Survey(*self._kernels.survey(now, before, self._width))
 
     def read(self, rows: range | None = None, *, spare: bool = False) -> NDArray[Any]:
         rows = self._rows(rows)
         field = (self._spare if spare else self._current)[rows.start : rows.stop]
         with self._session():
-            padded = self._fetch(field)
+            padded = self.device.to_host(field)
         return (
             padded if self.problem.ndim == 1 else np.ascontiguousarray(padded[..., : self._width])
         )
@@ -153,20 +152,24 @@ class DeviceStepper(Stepper):
             self._fill(self._current[start : start + values.shape[0]], values)
 
     def field(self) -> Field:
+        return DeviceArray(self.device, self._compacted(), self.queue)
+
+    def _compacted(self) -> Array:
         shape = self.problem.shape
         result = self._spare.reshape(self._spare.size)[: math.prod(shape)].reshape(*shape)
         with self._session():
             copy(self.device, result, self._unpadded(self._current))
-        return DeviceArray(self.device, result, self.queue)
+        return result
 
     def result(self) -> Field:
-        if self._padded_shape != self.problem.shape:
-            return self.field()
-        del self._spare
-        # A CPU's memory is the host's, where the caller's copy is about to be made.
-        if not self.device.info.is_gpu and self._current.nbytes >= _WORTH_RETURNING:
-            with self._session():
-                self.device.release_memory()
+        if hasattr(self, "_spare"):
+            if self._current.shape != self.problem.shape:
+                self._current = self._compacted()
+            del self._spare, self._materials
+            # A CPU's memory is the host's, where the caller's copy is about to be made.
+            if not self.device.info.is_gpu and self._current.nbytes >= _WORTH_RETURNING:
+                with self._session():
+                    self.device.release_memory()
         return DeviceArray(self.device, self._current, self.queue)
 
     def synchronize(self) -> None:
@@ -180,11 +183,6 @@ class DeviceStepper(Stepper):
 
     def _rows(self, rows: range | None) -> range:
         return range(self.problem.shape[0]) if rows is None else rows
-
-    def _fetch(self, array: Array) -> NDArray[Any]:
-        """A copy on the host, which has waited for all queued work."""
-        self._has_queued_passes &= not array.size
-        return self.device.to_host(array)
 
     def _new_field(self) -> Array:
         field = self.device.empty(self._padded_shape, self.problem.dtype)
@@ -211,40 +209,6 @@ class DeviceStepper(Stepper):
     def _stage(self, name: str, values: Field) -> Array:
         staged = self._new_field()
         self._fill(staged, values)
-        if isinstance(values, DeviceArray):
-            lowest, highest, _ = self._survey(staged, staged)
-            check_values(name, lowest, highest, staged.dtype)
         if name != "source":
-            invert = self._reducing_kernel(_SURVEY, "invert", PADDED=False)
-            invert((self._groups(staged.size),), staged, staged.size)
+            self._kernels.over_values("invert", staged.size, staged)
         return staged
-
-    def _survey(self, field: Array, before: Array) -> Survey:
-        pitch = self._plan.pitch
-        kernel = self._reducing_kernel(_SURVEY, "survey", PADDED=pitch != self._width)
-        arguments = field, before, field.size, self._width, pitch
-        minus_lowest, highest, change = self._reduce(kernel, 3, field.size, *arguments)
-        return Survey(-minus_lowest, highest, change)
-
-    @property
-    def _reducing_group(self) -> int:
-        limits = self.device.limits
-        return 1 if limits.cpu_kernels else min(256, 1 << limits.max_group.bit_length() - 1)
-
-    def _groups(self, cells: int) -> int:
-        return min(8 * self.device.limits.compute_units, -(-cells // 1024))
-
-    def _reducing_kernel(self, path: Path, name: str, **defines: int) -> Kernel:
-        return self.device.kernel(
-            path, name, dtype=self.problem.dtype, group=self._reducing_group, **defines
-        )
-
-    def _reduce(self, kernel: Kernel, kinds: int, cells: int, *arguments: Argument) -> list[float]:
-        """Launch a kernel of reduction.cl's kind, and finish its maxima."""
-        dtype = self.problem.dtype
-        found = self.device.empty((self._groups(cells), kinds), f"i{dtype.itemsize}")
-        kernel(found.shape[:1], *arguments, found)
-        keys = self._fetch(found).max(axis=0)
-        magnitude = (1 << 8 * dtype.itemsize - 1) - 1
-        bits = [key ^ magnitude if key < 0 else key for key in keys.tolist()]
-        return [float(value) for value in np.array(bits, keys.dtype).view(dtype).tolist()]

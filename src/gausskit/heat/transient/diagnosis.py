@@ -7,12 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.heat.problem.conditions import Convective, Flux
-from gausskit.heat.problem.statement import Problem
-from gausskit.heat.transient.stepper import Survey
+from gausskit.heat.elliptic.coarse import distance_from_steady, drift
+from gausskit.heat.problem.blocks import History
+from gausskit.heat.problem.fields import on_host
+from gausskit.heat.transient.stepper import Stepper, Survey
 
-# An error matters from this share of the range of temperatures on.
+# An error matters from this share of the change, or of the range of temperatures, on.
 _NOTABLE = 0.01
+# In shares of that range: rounding is looked into if it could have added up to the first, and is
+# never worth a warning under the second.
+_WORTH_A_LOOK = 1e-4
+_NEGLIGIBLE = 2e-5
+# Up to this many cells, a glance on the host costs less than the look.
+_GLANCED_AT = 1 << 16
 
 
 def resolution(survey: Survey, dtype: np.dtype[Any]) -> float:
@@ -25,38 +32,41 @@ def at_rounding_level(survey: Survey, dtype: np.dtype[Any]) -> bool:
     return survey.change <= 2 * resolution(survey, dtype)
 
 
-def temperature_range(problem: Problem, *surveys: Survey) -> float:
-    """The span of all temperatures in the run, those of surrounding fluids included."""
-    values = [value for survey in surveys for value in (survey.lowest, survey.highest)]
-    faces = (face for pair in problem.faces for face in pair)
-    values += [face.ambient for face in faces if isinstance(face, Convective) and face.h]
-    return max(values) - min(values)
+def distance(stepper: Stepper, span: float) -> float:
+    """How far the field is from steady, given the range of its temperatures."""
+    blocks, eps = stepper.blocks(None), float(np.finfo(stepper.problem.dtype).eps)
+    of_cells = blocks.inflow.shape == stepper.whole_shape
+    return distance_from_steady(blocks, span, eps, of_cells=of_cells)
 
 
-def _is_heated(problem: Problem) -> bool:
-    fluxes = (face.inflow for pair in problem.faces for face in pair if isinstance(face, Flux))
-    return not isinstance(problem.source, float) or problem.source != 0 or any(fluxes)
+def rounding_warning(stepper: Stepper, history: History, last: Survey, span: float) -> str | None:
+    """Say so if rounding has spoilt the change of any region. The run must have ended.
 
-
-def stall_warning(
-    problem: Problem, last: Survey, span: float, steps: int, diffusion_steps: float
-) -> str | None:
-    """Say so if rounding may have swallowed a notable part of the change.
-
-    A step can lose half a unit in the last place. Such losses add up for as long as heat takes to
-    cross the grid, which is about `diffusion_steps`.
+    A step can lose half a unit in the last place. Where the increments are small and steady it
+    loses the same again and again, which acts as a source of heat.
     """
-    if not at_rounding_level(last, problem.dtype) or not (span or _is_heated(problem)):
+    dtype, cells = stepper.problem.dtype, math.prod(stepper.whole_shape)
+    gap = resolution(last, dtype)
+    if history.steps * gap / 2 <= max(_WORTH_A_LOOK * span, 16 * gap):
         return None
-    gap = resolution(last, problem.dtype)
-    loss = min(steps, diffusion_steps) * gap / 2
-    if loss <= _NOTABLE * span:
+    if cells <= _GLANCED_AT and not stepper.problem.per_cell():
+        # In one material a slow region is a wide one.
+        u = stepper.read()
+        at_risk = history.steps / _NOTABLE * float(np.finfo(dtype).eps) / 2 * np.abs(u)
+        slow = np.count_nonzero(np.abs(u - on_host(history.start)) < at_risk)
+        if not stepper.combine(np.array([float(slow > u.size / 12)]))[0]:
+            return None
+    errors, changes = drift(stepper.blocks(history), history.steps * history.dt)
+    # The roughness of a rounded field shows in the sums, the more the wider a block is.
+    floor = max(_NEGLIGIBLE * span, gap * max(4, *np.divide(stepper.whole_shape, errors.shape)))
+    errors[errors <= np.maximum(_NOTABLE * changes, floor)] = 0
+    if not errors.any():
         return None
-    remedy = "Use float64, or subtract" if problem.dtype == np.float32 else "Subtract"
+    remedy = "Use float64, or subtract" if dtype == np.float32 else "Subtract"
     return (
-        f"{problem.dtype} ran out of precision: the last step changed no cell by more than "
-        f"{last.change:.3g}, where numbers lie {gap:.3g} apart, so the field may have stalled, "
-        f"by up to {loss:.3g}. {remedy} a reference temperature from the field"
+        f"{dtype} ran out of precision: numbers lie {gap:.3g} apart, so the rounding of "
+        f"{history.steps} steps has left a region about {errors.max():.2g} off, where it changed "
+        f"by {changes.flat[errors.argmax()]:.3g}. {remedy} a reference temperature from the field"
     )
 
 

@@ -4,122 +4,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.heat.problem.statement import Field, Problem
-from gausskit.heat.transient.scheme import Axis, make_scheme
+from gausskit.heat.problem.discretisation import Discretisation, Terms
+from gausskit.heat.problem.fields import Field, on_host, quotient
+from gausskit.heat.problem.statement import Problem
+from gausskit.heat.transient.scheme import Scheme
 from gausskit.heat.transient.stepper import Stepper, Survey, moving_threshold
 from gausskit.host_memory import require_host_memory
 
 # Rows are taken in blocks of about this many cells, so that the temporaries stay in cache.
-_BLOCK_CELLS = 1 << 15
+_BLOCK_CELLS = 3 << 13
 
 
-def along(axis: int, index: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * axis, index)
+def row_blocks(problem: Problem, rows: range | None = None) -> Iterator[range]:
+    rows = range(problem.shape[0]) if rows is None else rows
+    height = max(1, _BLOCK_CELLS // math.prod(problem.shape[1:]))
+    return (rows[start : start + height] for start in range(0, len(rows), height))
 
 
-def with_ghosts(
-    values: NDArray[Any], rows: range, axis: int, periodic: bool, low: float, high: float
-) -> NDArray[Any]:
-    """`rows` of `values`, and one more layer at both ends of `axis`."""
-    if axis:
-        values, rows = values[rows.start : rows.stop], range(values.shape[axis])
-    size = values.shape[axis]
-    shape = list(values.shape)
-    shape[axis] = len(rows) + 2
-    extended = np.empty(shape, values.dtype)
-    extended[along(axis, slice(1, -1))] = values[along(axis, slice(rows.start, rows.stop))]
-    for end, beyond, ghost in ((0, rows.start - 1, low), (-1, rows.stop, high)):
-        exists = periodic or 0 <= beyond < size
-        extended[along(axis, end)] = values[along(axis, beyond % size)] if exists else ghost
-    return extended
-
-
-class Material:
-    """The scheme's conductances, sources and gains for blocks of rows."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.scheme = make_scheme(problem)
-
-    def blocks(self, rows: range | None = None) -> Iterator[range]:
-        rows = range(self.problem.shape[0]) if rows is None else rows
-        height = max(1, _BLOCK_CELLS // math.prod(self.problem.shape[1:]))
-        return (rows[start : start + height] for start in range(0, len(rows), height))
-
-    def conductances(self, rows: range, axis: int) -> NDArray[Any]:
-        """On the faces of the block's cells across `axis`: one more than there are cells."""
-        links, k = self.scheme.axes[axis], self.problem.conductivity
-        if isinstance(k, np.ndarray):
-            # The ghosts' 1/k is set after the division, to be rounded as the kernels round it.
-            with np.errstate(divide="ignore", over="ignore"):
-                resistivity = 1 / np.abs(with_ghosts(k, rows, axis, links.periodic, 1, 1))
-                for end, face in self._faces(rows, axis, links):
-                    resistivity[end] = face.contact
-                low, high = (resistivity[along(axis, part)] for part in _ENDS)
-                return np.asarray(links.weight / (low + high))
-        shape = [1] * self.problem.ndim
-        shape[axis] = (self.problem.shape[axis] if axis else len(rows)) + 1
-        conductances = np.full(shape, links.weight, self.problem.dtype)
-        for end, face in self._faces(rows, axis, links):
-            conductances[end] = face.contact
-        return conductances
-
-    def sources(self, rows: range) -> NDArray[Any]:
-        sources = np.full(self._shape(rows), self.scheme.source, self.problem.dtype)
-        if isinstance(self.problem.source, np.ndarray):
-            sources *= self.problem.source[rows.start : rows.stop]
-        for axis, links in reversed(list(enumerate(self.scheme.axes))):
-            for end, face in self._faces(rows, axis, links):
-                sources[end] += face.inflow
-        return sources
-
-    def gains(self, rows: range, dt: float) -> NDArray[Any]:
-        """What turns each cell's flow into its change: 0 on fixed faces."""
-        gains = np.full(self._shape(rows), dt * self.scheme.rate, self.problem.dtype)
-        if isinstance(self.problem.capacity, np.ndarray):
-            gains *= 1 / self.problem.capacity[rows.start : rows.stop]
-        for axis, links in enumerate(self.scheme.axes):
-            for end, face in self._faces(rows, axis, links):
-                if face.fixed:
-                    gains[end] = 0
-        return gains
-
-    def _shape(self, rows: range) -> tuple[int, ...]:
-        return (len(rows), *self.problem.shape[1:])
-
-    def _faces(self, rows: range, axis: int, links: Axis) -> Iterator[tuple[Any, Any]]:
-        """The faces of the grid that the block touches, each with the index of its layer."""
-        if not links.periodic:
-            if axis or rows.start == 0:
-                yield along(axis, 0), links.low
-            if axis or rows.stop == self.problem.shape[0]:
-                yield along(axis, -1), links.high
-
-
-_ENDS = (slice(None, -1), slice(1, None))
-
-
-def stable_dt(problem: Problem) -> float:
-    """The longest stable step of a problem whose conductivity and capacity are on the host."""
-    material = Material(problem)
+def stable_dt(discretisation: Discretisation) -> float:
+    """The longest stable step of a problem that is on the host."""
+    problem, limit = discretisation.problem, math.inf
     if isinstance(problem.conductivity, float) and isinstance(problem.capacity, float):
-        return material.scheme.uniform_limit(problem.shape)
-    fastest = 0.0
-    for rows in material.blocks():
-        total = sum(
-            material.conductances(rows, axis)[along(axis, part)]
-            for axis in range(problem.ndim)
-            for part in _ENDS
+        return Scheme(problem).uniform_limit()
+    for terms in map(discretisation.terms, row_blocks(problem)):
+        total = terms.total()
+        limit = min(
+            limit, float(quotient(terms.capacity, total).min(initial=limit, where=total > 0))
         )
-        fastest = max(
-            fastest, float((total * material.gains(rows, 1 / material.scheme.rate)).max())
-        )
-    return material.scheme.limit(fastest)
+    return limit
 
 
 class HostStepper(Stepper):
@@ -129,59 +47,46 @@ class HostStepper(Stepper):
     thorough = True
 
     def __init__(self, problem: Problem) -> None:
-        needed = 2 * math.prod(problem.shape) * problem.dtype.itemsize
+        arrays = 2 + bool(problem.per_cell()) * (problem.ndim + 3)
+        needed = arrays * math.prod(problem.shape) * problem.dtype.itemsize
         what = f"a {problem.dtype} grid of shape {problem.shape}"
         require_host_memory(needed, what, "Use float32, or a coarser grid.")
-        self.problem = problem.on_host()
-        self._material = Material(self.problem)
+        self.problem, self.whole_shape = problem.mapped(on_host), problem.shape
         self._current = np.zeros(problem.shape, problem.dtype)
         self._spare = np.zeros(problem.shape, problem.dtype)
         self._moved = False
-        self._last_block: tuple[range, tuple[Any, ...]] | None = None
+
+    @cached_property
+    def _discretisation(self) -> Discretisation:
+        return Discretisation(self.problem, self._current)
 
     def stable_dt(self) -> float:
-        return stable_dt(self.problem)
+        return stable_dt(self._discretisation)
 
     def prepare(self, dt: float, tol: float | None) -> None:
         self._dt, self.tol = dt, tol
         self._threshold = moving_threshold(tol, self.problem.dtype)
-        self._last_block = None
+        self._kept: dict[object, Terms] = {}
+        self._alike = range(0) if self.problem.per_cell() else range(2, self.problem.shape[0] - 2)
 
     def sweep(self, steps: int, rows: range | None = None, *, thorough: bool = False) -> None:
         # An overflow is reported by the run loop, as it is for a device.
         with np.errstate(over="ignore", invalid="ignore"):
-            for block in self._material.blocks(rows):
-                self._step_block(block)
+            for block in row_blocks(self.problem, rows):
+                terms, own = self._terms(block), slice(block.start, block.stop)
+                flow, old = terms.inflow(self._current, block), self._current[own]
+                flow *= terms.capacity
+                new = np.add(flow, old, out=self._spare[own])
+                if self.tol is not None and not self._moved:
+                    self._moved = not np.abs(new - old).max() < self._threshold
 
-    def _coefficients(self, rows: range) -> tuple[Any, ...]:
-        """Kept for the last block only: a small grid pays once, and a large one no memory."""
-        if self._last_block is None or self._last_block[0] != rows:
-            material = self._material
-            conductances = [material.conductances(rows, axis) for axis in range(self.problem.ndim)]
-            coefficients = (conductances, material.sources(rows), material.gains(rows, self._dt))
-            self._last_block = rows, coefficients
-        return self._last_block[1]
-
-    def _step_block(self, rows: range) -> None:
-        conductances, sources, gains = self._coefficients(rows)
-        old, flow = (field[rows.start : rows.stop] for field in (self._current, self._spare))
-        for axis, links in enumerate(self._material.scheme.axes):
-            below, above = (along(axis, part) for part in _ENDS)
-            u = with_ghosts(
-                self._current, rows, axis, links.periodic, links.low.ambient, links.high.ambient
-            )
-            flux = u[above] - u[below]
-            flux *= conductances[axis]
-            if axis == 0:
-                np.subtract(flux[above], flux[below], out=flow)
-                flow += sources
-            else:
-                flow += flux[above]
-                flow -= flux[below]
-        flow *= gains
-        new = np.add(flow, old, out=flow)
-        if self.tol is not None and not self._moved:
-            self._moved = not np.abs(new - old).max() < self._threshold
+    def _terms(self, rows: range) -> Terms:
+        """With dt over the capacity in its place. Inner blocks of one material share theirs."""
+        key = len(rows) if rows[0] in self._alike and rows[-1] in self._alike else rows
+        if key not in self._kept:
+            terms = self._discretisation.terms(rows)
+            self._kept[key] = terms._replace(capacity=quotient(self._dt, terms.capacity))
+        return self._kept[key]
 
     def swap(self) -> None:
         self._current, self._spare = self._spare, self._current
@@ -197,7 +102,7 @@ class HostStepper(Stepper):
     def survey(self, rows: range | None = None) -> Survey:
         found = []
         with np.errstate(over="ignore", invalid="ignore"):
-            for block in self._material.blocks(rows):
+            for block in row_blocks(self.problem, rows):
                 new, old = (
                     field[block.start : block.stop] for field in (self._current, self._spare)
                 )
@@ -210,8 +115,7 @@ class HostStepper(Stepper):
         return (field if rows is None else field[rows.start : rows.stop]).copy()
 
     def write(self, values: Field, start: int = 0) -> None:
-        array = values if isinstance(values, np.ndarray) else values.to_host()
-        self._current[start : start + len(array)] = array
+        self._current[start : start + values.shape[0]] = on_host(values)
 
     def field(self) -> Field:
         self._spare[...] = self._current

@@ -15,8 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.heat.problem.conditions import Condition, Convective, Flux
-from gausskit.heat.problem.statement import Field, Problem, check_values
+from gausskit.heat.arguments import Arguments
+from gausskit.heat.problem.blocks import History
+from gausskit.heat.problem.conditions import Condition, Convective, Flux, ambients
+from gausskit.heat.problem.fields import as_type, on_host
+from gausskit.heat.problem.statement import check_values
 from gausskit.heat.results import Run, Snapshot
 from gausskit.heat.transient import diagnosis
 from gausskit.heat.transient.schedule import Schedule
@@ -33,17 +36,16 @@ _SURVEY_SHARE = 0.05
 _FIRST_REVIEW = 1 << 16
 
 
-def describe_job(
-    problem: Problem, schedule: Schedule, u: Any, first_row: int = 0
-) -> dict[str, Any]:
-    """All that decides a run's result, for its checkpoint. The arrays must be on the host.
+def describe_job(given: Arguments, schedule: Schedule, first_row: int) -> dict[str, Any]:
+    """All that decides a run's result, for its checkpoint.
 
     Stored checkpoints hold these keys. Renaming one, or adding one that old runs lack, would refuse
     them all as another job's.
     """
+    problem = given.problem.mapped(on_host)
     job = {
         "kind": "heat",
-        "u": u,
+        "u": on_host(as_type(given.u, problem.dtype)),
         "steps": schedule.steps,
         "time": schedule.time,
         "dt": schedule.dt,
@@ -88,22 +90,14 @@ class _State:
 class Loop:
     """One run of `stepper`, whose initial field has been written."""
 
+    given: Arguments
     stepper: Stepper
     schedule: Schedule
     session: Session | None
     """The open checkpoint, if there is one."""
     callback: Callable[[Snapshot], object] | None
-    export: Callable[[Field, bool], Any]
-    """Turns a field into the caller's kind of array; the flag demands memory of its own."""
-    distance: Callable[[], float]
-    """How far the stepper's field is from steady."""
-    longest_axis: int
-    """In cells, of the whole grid."""
-    first_row: int = 0
-    """Where in the whole grid the rows of ``stepper.read()`` begin."""
 
-    def run(self, stacklevel: int = 3) -> Run:
-        """Take the steps. Warnings are attributed to the frame at `stacklevel`."""
+    def run(self) -> Run:
         stepper, problem = self.stepper, self.stepper.problem
         first = stepper.survey_all()
         check_values("u", first.lowest, first.highest, problem.dtype)
@@ -112,25 +106,26 @@ class Loop:
         self._last = first
         if self.session and (restored := self.session.restored):
             state = self._state = _State(**restored.values)
-            stepper.write(restored.read("u", self.first_row, self.first_row + problem.shape[0]))
+            stepper.write(
+                restored.read("u", stepper.first_row, stepper.first_row + problem.shape[0])
+            )
             self._last = stepper.survey_all()._replace(change=state.max_change)
         if not state.finished:
             stepper.prepare(state.dt, self.schedule.tol)
             self._take_steps()
             self._save()
 
-        distance = self.distance() if state.converged else None
-        # The slowest pattern along a rod of n cells decays in 2 n² / π² steps at the limit.
-        diffusion_steps = 0.2 * problem.ndim * self.longest_axis**2 * limit / state.dt
-        span = diagnosis.temperature_range(problem, first, self._last)
+        distance = self._distance() if state.converged else None
+        history = History(self.given.u, state.dt, state.steps)
+        span = self._span(first, self._last)
         messages = [
-            diagnosis.stall_warning(problem, self._last, span, state.steps, diffusion_steps),
+            diagnosis.rounding_warning(stepper, history, self._last, span),
             self._tolerance_warning(distance, span),
         ]
         for message in filter(None, messages):
-            warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
         return Run(
-            u=self.export(stepper.result(), False),
+            u=self.given.export(stepper.result()),
             steps=state.steps,
             time=self._time(),
             dt=state.dt,
@@ -140,9 +135,18 @@ class Loop:
             device=stepper.device_name,
         )
 
+    def _span(self, *surveys: Survey) -> float:
+        """The range of the temperatures seen, with those of the surroundings."""
+        values = [value for survey in surveys for value in (survey.lowest, survey.highest)]
+        values += ambients(self.stepper.problem.faces)
+        return max(values) - min(values)
+
+    def _distance(self) -> float:
+        return diagnosis.distance(self.stepper, self._span(self._last))
+
     def _take_steps(self) -> None:
         stepper, state = self.stepper, self._state
-        pass_work = self.longest_axis**stepper.problem.ndim * stepper.depth
+        pass_work = max(stepper.whole_shape) ** stepper.problem.ndim * stepper.depth
         passes = max(1, min(_MOST_FIRST_PASSES, _FIRST_SLICE_WORK // pass_work))
         unobserved_seconds, patience = 0.0, _SLICE_SECONDS
         while not state.finished:
@@ -199,7 +203,7 @@ class Loop:
         state = self._state
         if state.change_at_review is not None and survey.change > 0.99 * state.change_at_review:
             rounding = diagnosis.at_rounding_level(survey, self.stepper.problem.dtype)
-            state.gave_up = rounding or math.isinf(self.distance())
+            state.gave_up = rounding or math.isinf(self._distance())
         state.change_at_review = survey.change
 
     def _report(self) -> bool:
@@ -212,7 +216,7 @@ class Loop:
             time=self._time(),
             max_change=state.max_change,
             total_steps=state.total_steps,
-            _fetch=lambda: self.export(self.stepper.field(), True),
+            _fetch=lambda: self.given.export(self.stepper.field(), own_memory=True),
         )
         stop = False
         try:
@@ -233,7 +237,7 @@ class Loop:
         if self.session:
             state = self._state
             note = f"step {state.steps}" + (f" of {state.total_steps}" if state.total_steps else "")
-            field = Rows(self.stepper.read(), self.first_row)
+            field = Rows(self.stepper.read(), self.stepper.first_row)
             self.session.save(asdict(state), {"u": field}, note=note)
 
     def _tolerance_warning(self, distance: float | None, span: float) -> str | None:

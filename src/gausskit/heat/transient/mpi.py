@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -12,13 +10,14 @@ from gausskit.device import selection
 from gausskit.device.contract import Device
 from gausskit.device.interop import home_of
 from gausskit.heat.arguments import Arguments
-from gausskit.heat.results import Run, Snapshot
-from gausskit.heat.transient.loop import Loop, describe_job
 from gausskit.heat.transient.schedule import Schedule
 from gausskit.heat.transient.slabs import SlabStepper
-from gausskit.heat.transient.steppers import host_is_quicker
+from gausskit.heat.transient.stepper import Stepper
+from gausskit.heat.transient.steppers import host_seconds
 from gausskit.heat.transient.team import Team
-from gausskit.resume import Checkpointer, open_session
+
+# Ranks must choose alike, so they cannot each follow their own history, as `auto` does.
+_WORTH_A_DEVICE_SECONDS = 1.0
 
 
 def slab(rows: int, comm: Any) -> slice:
@@ -78,7 +77,8 @@ def _by_rank(team: Team, listed: list[Any]) -> str | None:
 def _resolve_device(team: Team, given: Arguments, schedule: Schedule) -> Device | None:
     problem, place = given.problem, given.place
     # One rank on the host would hold the others to one step for each exchange.
-    all_small = all(team.allgather(place == "auto" and host_is_quicker(problem, schedule)))
+    is_small = place == "auto" and host_seconds(problem, schedule) < _WORTH_A_DEVICE_SECONDS
+    all_small = all(team.allgather(is_small))
     if isinstance(place, Device):
         return place
     if place == "host" or all_small:
@@ -88,34 +88,11 @@ def _resolve_device(team: Team, given: Arguments, schedule: Schedule) -> Device 
     return None if name is None else selection.open_device(name)
 
 
-def evolve_slab(
-    team: Team,
-    given: Arguments,
-    schedule: Schedule,
-    callback: Callable[[Snapshot], object] | None,
-    checkpoint: Checkpointer | None,
-) -> Run:
+def make_slab_stepper(
+    team: Team, given: Arguments, schedule: Schedule, callback: object, checkpoint: object
+) -> Stepper:
     _check_alike(team, given, schedule, callback=callback, checkpoint=checkpoint)
-    stepper = SlabStepper(team, given.problem, _resolve_device(team, given, schedule), given.queue)
-    stepper.write(given.u)
-    with ExitStack() as stack:
-        session = None
-        if checkpoint is not None:
-            initial = given.u if isinstance(given.u, np.ndarray) else stepper.read()
-            initial = np.asarray(initial, stepper.problem.dtype)
-            job = describe_job(stepper.problem, schedule, initial, stepper.first_row)
-            session = stack.enter_context(open_session(checkpoint, job, ranks=team))
-        longest = max(stepper.whole_shape)
-        return Loop(
-            stepper,
-            schedule,
-            session,
-            callback,
-            given.export,
-            stepper.distance,
-            longest,
-            stepper.first_row,
-        ).run(stacklevel=4)
+    return SlabStepper(team, given.problem, _resolve_device(team, given, schedule), given.queue)
 
 
 def _check_alike(team: Team, given: Arguments, schedule: Schedule, **optional: object) -> None:

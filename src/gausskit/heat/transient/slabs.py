@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device.contract import Device
-from gausskit.heat.elliptic.coarse import block_edges, coarse_distance, sum_blocks
-from gausskit.heat.problem.discretisation import join_blocks
-from gausskit.heat.problem.statement import DeviceArray, Field, Problem
+from gausskit.heat.problem.blocks import Blocks, History, block_edges, sum_blocks
+from gausskit.heat.problem.fields import DeviceArray, Field, on_host
+from gausskit.heat.problem.statement import Problem
 from gausskit.heat.transient.stepper import Stepper, Survey
 from gausskit.heat.transient.steppers import fusion_depth, make_stepper
 from gausskit.heat.transient.team import Team
@@ -35,12 +35,12 @@ class _Cut(NamedTuple):
 
 
 class SlabStepper(Stepper):
-    """Making one is collective, and so are `write`, `distance`, and a pass."""
+    """Making one is collective, and so are `write`, `blocks`, and a pass."""
 
     def __init__(
         self, team: Team, problem: Problem, device: Device | None, queue: Any = None
     ) -> None:
-        self._team, self.problem = team, problem.on_host()
+        self._team, self.problem = team, problem.mapped(on_host)
         rows, *across = problem.shape
         heights = team.allgather(rows)
         self.first_row = sum(heights[: team.rank])
@@ -68,16 +68,16 @@ class SlabStepper(Stepper):
         self._edges = [cut.edge for cut in self._cuts] if self._inner else [own]
         self._requests: list[Any] = []
 
-        # No owned cell feels the faces beyond the halos, and fixed ones cost nothing.
-        low, high = problem.faces[0]
-        faces: Any = ("fixed" if is_cut[0] else low, "fixed" if is_cut[1] else high)
-        arrays: dict[str, Any] = self.problem.per_cell()
-        extended: dict[str, Any] = {name: self._with_halos(array) for name, array in arrays.items()}
-        self._extended = replace(
-            self.problem,
+        # A halo may reach a fixed face of the whole grid, which its own rows then feel.
+        beyond = self.first_row - halo, sum(heights) - self.first_row - rows - halo
+        faces: Any = tuple(
+            "halo" if cut and (more or face != "fixed") else face
+            for face, cut, more in zip(problem.faces[0], is_cut, beyond, strict=True)
+        )
+        self._extended = self.problem.mapped(
+            self._with_halos,
             shape=(rows + halo * len(self._cuts), *across),
             faces=(faces, *problem.faces[1:]),
-            **extended,
         )
         self._local = make_stepper(self._extended, device, queue)
         self.device_name = self._local.device_name
@@ -142,17 +142,16 @@ class SlabStepper(Stepper):
     def combine(self, values: NDArray[Any]) -> NDArray[Any]:
         return self._team.largest(values)
 
-    def distance(self) -> float:
-        """`distance_from_steady` for the whole grid. No block reaches across a cut."""
-        whole = replace(self.problem, shape=self.whole_shape)
-        rows, *others = block_edges(whole)
+    def blocks(self, history: History | None) -> Blocks:
+        """No block reaches across a cut."""
+        rows, *others = block_edges(replace(self.problem, shape=self.whole_shape))
         shift = self._own.start - self.first_row
         own = np.unique(np.clip(rows + shift, self._own.start, self._own.stop))
-        blocks = sum_blocks(self._extended, self._local.field(), [own, *others])
-        edges, parts = zip(*self._team.allgather((own - shift, blocks)), strict=True)
-        return coarse_distance(
-            whole, [np.unique(np.concatenate(edges)), *others], join_blocks(parts)
-        )
+        u = self._local.result() if history else self._local.field()
+        if history:
+            history = history._replace(start=self._with_halos(on_host(history.start)))
+        parts = self._team.allgather(sum_blocks(self._extended, u, [own, *others], history))
+        return Blocks(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _rows(self, rows: range | None) -> range:
         return self._own if rows is None else self._own[rows.start : rows.stop]

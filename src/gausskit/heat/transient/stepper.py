@@ -20,7 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.heat.problem.statement import Field, Problem
+from gausskit.heat.problem.blocks import Blocks, History, block_edges, sum_blocks
+from gausskit.heat.problem.fields import Field
+from gausskit.heat.problem.statement import Problem
 
 # How long every cell is watched before a sample is tried again, at the risk of one wasted pass.
 _PASSES_IN_DOUBT = 64
@@ -38,6 +40,7 @@ class Stepper(ABC):
     """A field and the means to advance it. Call `write` and `prepare` before the first pass."""
 
     problem: Problem
+    whole_shape: tuple[int, ...]
     device_name: str
     depth: int = 1
     """The most steps that one pass can take."""
@@ -49,6 +52,8 @@ class Stepper(ABC):
     tol: float | None = None
     thorough: bool = False
     """Whether sweeps always watch every cell."""
+    first_row = 0
+    """Where in the whole grid the rows held here begin."""
     _steps_in_doubt = 0
 
     @abstractmethod
@@ -98,9 +103,14 @@ class Stepper(ABC):
     def field(self) -> Field:
         """The current field where it lives, in the spare one's memory: valid until a `sweep`."""
 
+    @abstractmethod
     def result(self) -> Field:
-        """`field`, when the stepper is not needed afterwards and may let go of its memory."""
-        return self.field()
+        """`field`, when no more steps will follow and the stepper may let go of its memory."""
+
+    def blocks(self, history: History | None) -> Blocks:
+        """Sum the whole grid's balance over blocks. With a `history`, the run has ended."""
+        u = self.result() if history else self.field()
+        return sum_blocks(self.problem, u, block_edges(self.problem), history)
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the queued work."""

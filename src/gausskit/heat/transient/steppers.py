@@ -5,23 +5,27 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gausskit.device import selection
+import numpy as np
+
+from gausskit.device import auto
 from gausskit.device.contract import Device
+from gausskit.heat.arguments import Arguments
+from gausskit.heat.problem.discretisation import Discretisation
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.transient.device_stepper import DeviceStepper
 from gausskit.heat.transient.host import HostStepper, stable_dt
-from gausskit.heat.transient.layout import grid_defines
 from gausskit.heat.transient.schedule import Schedule
-from gausskit.heat.transient.scheme import make_scheme
+from gausskit.heat.transient.scheme import Scheme
 from gausskit.heat.transient.stepper import Stepper
-from gausskit.heat.transient.tilings import tiled_plan
+from gausskit.heat.transient.tilings import choose_tiling
 
 # What a step takes on the host, per axis.
 _HOST_SECONDS_PER_STEP = 12e-6
 _HOST_SECONDS_PER_CELL = 1.5e-9
-# What a device costs before its first step: with a driver to start, and without.
-_COLD_START_SECONDS = 1.0
-_WARM_START_SECONDS = 0.05
+# What a device takes: for a call, for a cell's trip there and back, and of the host's time.
+_DEVICE_SECONDS = 2e-3
+_TRANSFER_SECONDS_PER_CELL = 4e-9
+_DEVICE_SHARE = 0.1
 
 
 def make_stepper(problem: Problem, device: Device | None, queue: Any = None) -> Stepper:
@@ -31,26 +35,30 @@ def make_stepper(problem: Problem, device: Device | None, queue: Any = None) -> 
 
 def fusion_depth(problem: Problem, device: Device | None) -> int:
     """The depth of a stepper for a grid like this one, with any number of rows. Never more."""
-    if device is None:
-        return HostStepper.depth
-    return tiled_plan(device, problem, grid_defines(problem, make_scheme(problem))).depth
+    return 1 if device is None else choose_tiling(device, Scheme(problem), any_size=True).depth
 
 
-def resolve_device(place: str | Device, problem: Problem, schedule: Schedule) -> Device | None:
-    """The device for what `Home.choose` returned; None is the host."""
-    if isinstance(place, Device):
-        return place
-    if place == "host" or host_is_quicker(problem, schedule):
-        return None
-    return selection.best_device(float64=problem.dtype.itemsize == 8)
+def resolve_device(given: Arguments, schedule: Schedule) -> Device | None:
+    """None is the host."""
+    if given.place != "auto":
+        return given.place if isinstance(given.place, Device) else None
+    problem, on_host = given.problem, host_seconds(given.problem, schedule)
+    overhead = _DEVICE_SECONDS + math.prod(problem.shape) * _TRANSFER_SECONDS_PER_CELL
+    return auto.choose(
+        on_host,
+        lambda _: overhead + _DEVICE_SHARE * on_host,
+        float64=problem.dtype.itemsize == 8,
+        kernels=("evolve", problem.dtype, *Scheme(problem).defines().values()),
+    )
 
 
-def host_is_quicker(problem: Problem, schedule: Schedule) -> bool:
-    start = _WARM_START_SECONDS if selection.driver_started() else _COLD_START_SECONDS
+def host_seconds(problem: Problem, schedule: Schedule) -> float:
+    """Roughly how long the run would take on the host, where its arrays are."""
     cells = math.prod(problem.shape)
-    affordable = start / problem.ndim / (_HOST_SECONDS_PER_STEP + cells * _HOST_SECONDS_PER_CELL)
-    if schedule.time is not None:
-        return affordable > 1 and schedule.time <= affordable * (schedule.dt or stable_dt(problem))
-    # Heat takes about n² steps to cross n cells.
-    steps = max(problem.shape) ** 2 if schedule.steps is None else schedule.steps
-    return steps <= affordable
+    step = problem.ndim * (_HOST_SECONDS_PER_STEP + cells * _HOST_SECONDS_PER_CELL)
+    # Heat takes about n² steps to cross n cells. On a large grid, a better guess would be dear.
+    steps: float = max(problem.shape) ** 2 if schedule.steps is None else schedule.steps
+    if schedule.time is not None and (schedule.dt or step < auto.TINY_SECONDS):
+        dt = schedule.dt or stable_dt(Discretisation(problem, np.zeros(problem.shape)))
+        steps = min(schedule.time / dt if dt else math.inf, 2**53)
+    return steps * step

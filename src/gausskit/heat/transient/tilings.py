@@ -1,6 +1,6 @@
 """Which kernel steps a grid on a device, with what sizes, and how its launches are cut.
 
-| Plan | Kernel | For |
+| Tiling | Kernel | For |
 |---|---|---|
 | `Resident` | resident.cl | a GPU, any grid that fits in one group's local memory |
 | `Rod` | rod.cl | a GPU, one dimension |
@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,8 +20,9 @@ import numpy as np
 
 from gausskit.device.contract import Argument, Device
 from gausskit.errors import DeviceError
-from gausskit.heat.problem.statement import Problem
-from gausskit.heat.transient.layout import KERNELS, three_sizes
+from gausskit.heat.transient.scheme import Scheme
+
+KERNELS = Path(__file__).with_name("kernels")
 
 Built = TypeVar("Built")
 Launch = tuple[int, tuple[Argument, ...]]
@@ -47,7 +48,7 @@ def _power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-class Plan(ABC):
+class Tiling(ABC):
     """One kernel's way of taking a pass."""
 
     path: Path
@@ -59,12 +60,12 @@ class Plan(ABC):
     thorough = False
     """Whether the kernel always watches every cell."""
 
-    def __init__(self, device: Device, problem: Problem, grid: Mapping[str, int]) -> None:
-        self.limits = device.limits
+    def __init__(self, device: Device, scheme: Scheme) -> None:
+        problem, self.limits = scheme.problem, device.limits
         self.ndim, self.itemsize = problem.ndim, problem.dtype.itemsize
-        self.sizes = three_sizes(problem.shape)
+        self.sizes = scheme.sizes
         self.pitch = self.sizes[2]
-        self.grid, self._dtype = grid, problem.dtype
+        self.grid, self._dtype = scheme.defines(), problem.dtype
         self._table = device.tuning("heat", problem.dtype)
         self._prefix = ("rod", "plane", "volume")[problem.ndim - 1]
         self._mixed = bool(problem.per_cell())
@@ -87,7 +88,7 @@ class Plan(ABC):
     def launch(self, rows: range) -> Launch: ...
 
 
-class Resident(Plan):
+class Resident(Tiling):
     path, kernel = KERNELS / "resident.cl", "step_resident"
     thorough = True
 
@@ -109,7 +110,7 @@ class Resident(Plan):
         return 1, ()
 
 
-class Rod(Plan):
+class Rod(Tiling):
     path, kernel = KERNELS / "rod.cl", "step_rod"
 
     def _choose_sizes(self) -> None:
@@ -129,7 +130,7 @@ class Rod(Plan):
         return _ceil_div(rows.stop - rows.start // self._cells * self._cells, owned), ()
 
 
-class March(Plan):
+class March(Tiling):
     path, kernel = KERNELS / "march.cl", "step_march"
 
     def _choose_sizes(self) -> None:
@@ -202,7 +203,7 @@ class March(Plan):
         return tiles * _ceil_div(len(rows), chunk), tuple(numbers)
 
 
-class CacheBlocks(Plan):
+class CacheBlocks(Tiling):
     path, kernel = KERNELS / "cache_blocks.cl", "step_blocks"
     group = 1
     thorough = True
@@ -212,7 +213,9 @@ class CacheBlocks(Plan):
         self.depth = self.tuned("depth")
         rows = self.tuned("rows") if self.ndim > 1 else 0
         width = self.tuned("cells")
-        self._most = ((width, 1, 1), (rows, 1, width), (rows, rows, width))[self.ndim - 1]
+        self._most: Sequence[int] = ((width, 1, 1), (rows, 1, width), (rows, rows, width))[
+            self.ndim - 1
+        ]
         halo = self.depth
         lanes = _CPU_VECTOR_BYTES // self.itemsize
         vector_cells = math.prod(self.sizes[:2]) * (max(self.pitch, lanes) if self.ndim > 1 else 1)
@@ -241,15 +244,10 @@ class CacheBlocks(Plan):
         return min(count, self._workers), (self._worker_cells, *extents)
 
 
-def tiled_plan(device: Device, problem: Problem, grid: Mapping[str, int]) -> Plan:
-    """The plan for a grid of any size. `grid` is what `layout.grid_defines` gives."""
+def choose_tiling(device: Device, scheme: Scheme, *, any_size: bool = False) -> Tiling:
+    """The best for this grid, or for one like it of `any_size`."""
     if device.limits.cpu_kernels:
-        return CacheBlocks(device, problem, grid)
-    return (Rod if problem.ndim == 1 else March)(device, problem, grid)
-
-
-def make_plan(device: Device, problem: Problem, grid: Mapping[str, int]) -> Plan:
-    """The best plan for this grid."""
-    if not device.limits.cpu_kernels and (resident := Resident(device, problem, grid)).fits():
+        return CacheBlocks(device, scheme)
+    if not any_size and (resident := Resident(device, scheme)).fits():
         return resident
-    return tiled_plan(device, problem, grid)
+    return (Rod if scheme.problem.ndim == 1 else March)(device, scheme)

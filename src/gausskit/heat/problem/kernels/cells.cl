@@ -1,90 +1,78 @@
-// Cells and links of a grid, for the steady-state kernels.
+// The cells of a grid, packed in C order, and how work-items share them.
 //
-// A grid always has three axes here: those before `first_axis` are padding of length 1. Cells are
-// packed in C order. Links are stored axis after axis, each over the grid widened by one along
-// every real axis; the link at a cell leads to its lower neighbour (see network.py).
+// Links are stored axis after axis and then to ground, each over the whole grid. The link at a cell
+// leads to its neighbour below (see network.py).
 //
-// One work-item takes RUN consecutive cells of a row: one on a GPU, many on a CPU.
+// Defines:
+//   NDIM
+//   RUN    the consecutive cells of one work-item: one on a GPU, many on a CPU
 
 typedef const GLOBAL real *Values;
 typedef struct {
-    index_t along[3];
-} Point;
-typedef struct {
-    Point size;
-    int first_axis, periodic;
-} Grid;
+    index_t size[3], stride[3], count;
+    index_t periodic;  // a bit for each axis
+} Cells;
 
-#define GRID(name) index_t name##0, index_t name##1, index_t name##2, index_t name##_kind
-#define OPEN_GRID(name) \
-    const Grid name = { \
-        {{name##0, name##1, name##2}}, (int)(name##_kind >> 3), (int)(name##_kind & 7)}
+#define FOR_AXES(axis) FOR_UNROLLED(int axis = 0; axis < NDIM; axis++)
+#define FOR_RUN(cell, count)                                                                     \
+    for (index_t cell = global_id(0) * RUN, end = min(cell + RUN, (index_t)(count)); cell < end; \
+         cell++)
 
-#define FOR_EACH_AXIS(axis, grid)                \
-    FOR_UNROLLED(int axis = 0; axis < 3; axis++) \
-        if (axis == 2 || axis >= grid.first_axis)
+// A run that no link leaves round an end gets a copy of the loop that a CPU can vectorise.
+#define OVER_CELLS(cells, statement)                                        \
+    if (RUN > 1 && !cells.periodic && global_id(0) * RUN >= cells.stride[0] \
+        && (global_id(0) + 1) * RUN + cells.stride[0] <= cells.count) {     \
+        const bool wraps = false;                                           \
+        FOR_RUN(cell, cells.count) statement;                               \
+    } else {                                                                \
+        const bool wraps = true;                                            \
+        FOR_RUN(cell, cells.count) statement;                               \
+    }
 
-#define FOR_EACH_CELL(p, extent)                                                     \
-    Point p = first_cell(extent);                                                    \
-    const index_t row_end = p.along[0] < extent.along[0] ? extent.along[2] : 0;      \
-    const index_t run_end = p.along[2] + RUN < row_end ? p.along[2] + RUN : row_end; \
-    for (; p.along[2] < run_end; p.along[2]++)
-
-FUNCTION Point first_cell(Point size)
+FUNCTION index_t coordinate(const Cells cells, const index_t cell, const int axis)
 {
-    const index_t runs = (size.along[2] + RUN - 1) / RUN;
-    const index_t row = global_id(0) / runs, plane = row / size.along[1];
-    const Point p = {{plane, row - plane * size.along[1], (global_id(0) - row * runs) * RUN}};
-    return p;
+    return cell / cells.stride[axis] % cells.size[axis];
 }
 
-// These two select rather than index, so that a point stays in registers whatever the axis.
-FUNCTION index_t coordinate(Point p, int axis)
+// The cell `step` on. Past a face that is not periodic it is some cell of the opposite face, whose
+// link is zero; that saves working out coordinates.
+FUNCTION index_t neighbour(const Cells cells, const index_t cell, const int axis, const int step,
+                           const bool wraps)
 {
-    return axis == 0 ? p.along[0] : axis == 1 ? p.along[1] : p.along[2];
+    const index_t other = cell + step * cells.stride[axis];
+    if (!wraps) return other;
+    if (cells.periodic >> axis & 1) {
+        const bool at_end = coordinate(cells, cell, axis) == (step < 0 ? 0 : cells.size[axis] - 1);
+        return at_end ? other - step * cells.size[axis] * cells.stride[axis] : other;
+    }
+    return (step < 0 ? other < 0 : other >= cells.count) ? other - step * cells.count : other;
 }
 
-FUNCTION Point moved(Point p, int axis, index_t to)
+FUNCTION real quotient(const real a, const real b) { return b > 0 ? a / b : 0; }
+
+FUNCTION real total_link(const Cells cells, Values links, const index_t cell, const bool wraps)
 {
-    FOR_UNROLLED(int a = 0; a < 3; a++) p.along[a] = a == axis ? to : p.along[a];
-    return p;
+    real total = links[NDIM * cells.count + cell];
+    FOR_AXES(axis) {
+        Values along = links + axis * cells.count;
+        total += along[cell] + along[neighbour(cells, cell, axis, 1, wraps)];
+    }
+    return total;
 }
 
-FUNCTION bool is_periodic(Grid grid, int axis) { return grid.periodic >> axis & 1; }
-
-// The coordinate `step` cells on from `p`, wrapped round if periodic; -1 outside the grid.
-FUNCTION index_t neighbour(Grid grid, Point p, int axis, int step)
+// The net inflow at the temperatures `x`. Every product that feeds a sum is an explicit fma, so that
+// both copies of a loop round alike.
+FUNCTION real inflow(const Cells cells, Values links, const real source, Values x,
+                     const index_t cell, const bool wraps)
 {
-    const index_t at = coordinate(p, axis) + step, count = coordinate(grid.size, axis);
-    if (at >= 0 && at < count) return at;
-    return !is_periodic(grid, axis) ? -1 : at < 0 ? count - 1 : 0;
+    const real own = x[cell];
+    real flow = fma(-links[NDIM * cells.count + cell], own, source);
+    FOR_AXES(axis) {
+        Values along = links + axis * cells.count;
+        const index_t above = neighbour(cells, cell, axis, 1, wraps);
+        // An axis's two flows nearly cancel, so they meet before anything is added to them.
+        const real from_below = along[cell] * (x[neighbour(cells, cell, axis, -1, wraps)] - own);
+        flow += fma(along[above], x[above] - own, from_below);
+    }
+    return flow;
 }
-
-FUNCTION index_t offset_in(Point size, Point p)
-{
-    return (p.along[0] * size.along[1] + p.along[1]) * size.along[2] + p.along[2];
-}
-
-FUNCTION Point widened(Grid grid)
-{
-    FOR_EACH_AXIS(axis, grid) grid.size.along[axis]++;
-    return grid.size;
-}
-
-FUNCTION index_t link_offset(Grid grid, Point p, int axis)
-{
-    const Point size = widened(grid);
-    p.along[0] += (axis - grid.first_axis) * size.along[0];
-    return offset_in(size, p);
-}
-
-// Whether a place in the widened grid holds a link along `axis` that can carry heat.
-FUNCTION bool is_link(Grid grid, Point p, int axis)
-{
-    bool inside = !(is_periodic(grid, axis) && coordinate(grid.size, axis) == 1);
-    FOR_UNROLLED(int a = 0; a < 3; a++)
-        inside = inside && (a == axis || p.along[a] < grid.size.along[a]);
-    return inside;
-}
-
-FUNCTION real quotient(real a, real b) { return b > 0 ? a / b : 0; }

@@ -7,6 +7,7 @@
 // them along Y and a plane of fluxes along Z.
 //
 // A step's cells are watched until one has moved, so the marks are always exact.
+// grid.cl describes NDIM, HAS_SOURCE, PER_CELL_K, PER_CELL_C and PER_CELL_S.
 
 #include "grid.cl"
 
@@ -42,7 +43,7 @@ typedef struct {
     GLOBAL vector *g_line, *gain_line, *source_line, *threshold_line, *zero_line, *rise_line;
     GLOBAL vector *flux_plane;
     // The whole block each; g[axis] is of the high face.
-    GLOBAL vector *u, *g[3], *lightness, *heating;
+    GLOBAL vector *u, *g[3], *inverse_capacity, *heating;
 } Block;
 
 FUNCTION int line_at(const Block *block, const coord z, const coord y)
@@ -190,7 +191,7 @@ FUNCTION bool step_line(const Grid *grid, const Block *block, const coord z, con
             block->rise_line[v] = rise_y;
         }
         if (HAS_X) flow = ADD_FLOW(flow, g_low, rise_low, g, rise);
-        const vector gain = PER_CELL_C ? gains[v] * block->lightness[line + v] : gains[v];
+        const vector gain = PER_CELL_C ? gains[v] * block->inverse_capacity[line + v] : gains[v];
         const vector updated = fma(gain, flow, centre);
         if (watch) still &= fabs(updated - centre) < block->threshold_line[v];
         u[v] = updated;
@@ -232,7 +233,7 @@ FUNCTION bool step_block(const Grid *grid, const Block *block, const int reach, 
     return moved;
 }
 
-// Each work-item has `scratch_cells` of `scratch`: heat/plans.py counts them as this lays them out.
+// Each work-item has `scratch_cells` of `scratch`: tilings.py counts them as this lays them out.
 FUNCTION void lay_out(Block *block, GLOBAL vector *free)
 {
     block->vectors = (block->to[V] - block->from[V] + WIDTH - 1) / WIDTH;
@@ -249,7 +250,7 @@ FUNCTION void lay_out(Block *block, GLOBAL vector *free)
     block->u = free, free += volume;
     FOR_UNROLLED(int axis = 0; axis < 3; axis++)
         block->g[axis] = free, free += PER_CELL_K && HAS_AXIS(axis) ? volume : 0;
-    block->lightness = free, free += PER_CELL_C ? volume : 0;
+    block->inverse_capacity = free, free += PER_CELL_C ? volume : 0;
     block->heating = free;
 }
 
@@ -264,12 +265,12 @@ KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_c
     index_t count[3];
     FOR_UNROLLED(int axis = 0; axis < 3; axis++)
         count[axis] = (stop[axis] - start[axis] + extent[axis] - 1) / extent[axis];
-    GLOBAL const real *arrays[4] = {field, resistivity, lightness, heating};
+    GLOBAL const real *arrays[4] = {field, resistivity, inverse_capacity, heating};
     const bool given[4] = {true, PER_CELL_K, PER_CELL_C, PER_CELL_S};
     real ghosts[4][6] = {{0}};
     FOR_UNROLLED(int face = 0; face < 6; face++) {
-        ghosts[0][face] = grid.ambient[face / 2][face % 2];
-        ghosts[1][face] = grid.contact[face / 2][face % 2];
+        ghosts[0][face] = grid.ambient[face];
+        ghosts[1][face] = grid.contact[face];
     }
     uint moved[MARK_WORDS] = {0};
 
@@ -287,7 +288,7 @@ KERNEL step_blocks(PASS_ARGUMENTS, ARRAY(real, scratch), const index_t scratch_c
         }
         lay_out(&block, (GLOBAL vector *)(scratch + group_id(0) * scratch_cells));
         fill_lines(&grid, &block);
-        GLOBAL vector *targets[4] = {block.u, block.g[V], block.lightness, block.heating};
+        GLOBAL vector *targets[4] = {block.u, block.g[V], block.inverse_capacity, block.heating};
         // Rolled, because compiling `stage` four times takes seconds.
         FOR_ROLLED(int array = 0; array < 4; array++)
             if (given[array]) stage(&grid, &block, targets[array], arrays[array], ghosts[array]);

@@ -1,11 +1,11 @@
-// The grid and its faces, as every stepping kernel sees them. heat/scheme.py gives the formula.
+// The grid and its faces, as every stepping kernel sees them. scheme.py gives the formula.
 //
 // Axis Z is the array's first, X the last of two or three, and Y the middle one of three; a missing
 // axis has size 1. Cell (z, y, x) lies at (z * size[Y] + y) * pitch + x. Cells beyond a face that
 // is not periodic are ghosts: they never change, and hold the ambient temperature.
 //
-// Defines (heat/layout.py); the last four have one bit per axis:
-//   NDIM
+// Defines (scheme.py); the last four have one bit per axis:
+//   NDIM, DEPTH    the dimensions, and the most steps in a pass
 //   PER_CELL_K, PER_CELL_C, PER_CELL_S   arrays hold 1/conductivity, 1/capacity, the source
 //   HAS_SOURCE     any source, or flux through a face
 //   UNIT_WEIGHT    the conductance between cells along Z is 1
@@ -40,7 +40,7 @@ typedef struct {
     index_t first_free[3], end_free[3];  // the cells between these may change
     index_t pitch;
     real weight[3];
-    real ambient[3][2], contact[3][2], inflow[3][2];  // low and high face
+    real ambient[6], contact[6], inflow[6];  // the low and the high face of each axis
     real gain, source;
     real threshold;  // a cell that changes by this much has moved
 } Grid;
@@ -50,11 +50,11 @@ typedef struct {
 // sees one of those cells move in step s.
 #define PASS_ARGUMENTS                                                                            \
     const Grid grid, ARRAY(const real, field), ARRAY(real, next), ARRAY(const real, resistivity), \
-        ARRAY(const real, lightness), ARRAY(const real, heating), ARRAY(uint, marks),             \
+        ARRAY(const real, inverse_capacity), ARRAY(const real, heating), ARRAY(uint, marks),      \
         const int mark, const int steps, const int thorough, const index_t first_row,             \
         const index_t end_row
 #define OPEN_PASS_ARGUMENTS \
-    OPEN(field), OPEN(next), OPEN(resistivity), OPEN(lightness), OPEN(heating), OPEN(marks)
+    OPEN(field), OPEN(next), OPEN(resistivity), OPEN(inverse_capacity), OPEN(heating), OPEN(marks)
 #define MARK_WORDS ((DEPTH + 31) / 32)
 
 #ifdef DEPTH
@@ -122,7 +122,7 @@ FUNCTION index_t offset_of(const Grid *grid, const coord z, const coord y, const
 FUNCTION real or_ambient(const Grid *grid, const int axis, const coord i, const real u)
 {
     if (!IS_COOLED(axis)) return u;
-    const real low = grid->ambient[axis][0], high = grid->ambient[axis][1];
+    const real low = grid->ambient[2 * axis], high = grid->ambient[2 * axis + 1];
     const real unless_low = i >= (coord)grid->size[axis] ? high : u;
     return i < 0 ? low : unless_low;
 }
@@ -144,7 +144,7 @@ FUNCTION real conductance(const Grid *grid, const int axis, const coord i, const
 {
     const bool at_low_face = IS_OPEN(axis) && i == 0;
     const bool at_high_face = IS_OPEN(axis) && i == (coord)grid->size[axis];
-    const real low_contact = grid->contact[axis][0], high_contact = grid->contact[axis][1];
+    const real low_contact = grid->contact[2 * axis], high_contact = grid->contact[2 * axis + 1];
     const real inner = inner_conductance(grid, axis);
     const real series = (at_low_face ? low_contact : low) + (at_high_face ? high_contact : high);
     if (PER_CELL_K) return quotient(inner, series);
@@ -171,8 +171,8 @@ FUNCTION real face_conductance(const Grid *grid, GLOBAL const real *resistivity,
 FUNCTION real face_inflow(const Grid *grid, const int axis, const coord i)
 {
     if (!HAS_FLUX(axis)) return 0;
-    const real low = i == 0 ? grid->inflow[axis][0] : 0;
-    return i == (coord)grid->size[axis] - 1 ? low + grid->inflow[axis][1] : low;
+    const real low = i == 0 ? grid->inflow[2 * axis] : 0;
+    return i == (coord)grid->size[axis] - 1 ? low + grid->inflow[2 * axis + 1] : low;
 }
 
 // A cell's source but for the faces of Z, which are added last. `given` is its entry in `heating`.
@@ -189,7 +189,7 @@ FUNCTION real with_z_faces(const Grid *grid, const coord z, const real source)
     return HAS_FLUX(Z) ? source + face_inflow(grid, Z, z) : source;
 }
 
-// `given` is the cell's entry in `lightness`.
+// `given` is the cell's entry in `inverse_capacity`.
 FUNCTION real gain_of(const Grid *grid, const bool may_change, const real given)
 {
     return !may_change ? 0 : PER_CELL_C ? grid->gain * given : grid->gain;
@@ -209,8 +209,8 @@ FUNCTION real gain_of(const Grid *grid, const bool may_change, const real given)
 #define ADD_FLOW(flow, g_low, rise_low, g_high, rise_high) \
     fma(MINUS(g_low), rise_low, fma(g_high, rise_high, flow))
 
-// N neighbouring cells, which move to and from memory 16 bytes at a time.
-#define RUN_TYPE(name, N)                                                                        \
-    typedef struct __attribute__((aligned((N) * sizeof(real) < 16 ? (N) * sizeof(real) : 16))) { \
-        real cell[N];                                                                            \
+// `n` neighbouring cells, which move to and from memory 16 bytes at a time.
+#define RUN_TYPE(name, n)                                                                        \
+    typedef struct __attribute__((aligned((n) * sizeof(real) < 16 ? (n) * sizeof(real) : 16))) { \
+        real cell[n];                                                                            \
     } name

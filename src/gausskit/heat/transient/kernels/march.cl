@@ -13,6 +13,10 @@
 // Faces of X and Y cost nothing, being part of each patch's constants. Rows near a face of Z,
 // passes of fewer than DEPTH steps and watching for movement take the slower `careful` form of the
 // loop body. Unless `thorough`, one row in SAMPLE_PERIOD is watched.
+//
+// A tile is THREADS_X patches wide, and MIN_GROUPS groups share a compute unit. The loop is unrolled
+// by ROWS_AT_ONCE, and prefetches ROWS_AHEAD. With RAGGED_WRAP, X is periodic and its images are not
+// aligned. grid.cl describes HAS_SOURCE, PER_CELL_K, PER_CELL_C and PER_CELL_S.
 
 #include "grid.cl"
 
@@ -71,7 +75,7 @@ typedef struct {
 
 // What has been requested from memory and not yet used.
 typedef struct {
-    Patch u, resistivity, lightness, heating;
+    Patch u, resistivity, inverse_capacity, heating;
     int stored_row;
 } Arrival;
 
@@ -115,14 +119,14 @@ FUNCTION Patch load_patch(const Grid *grid, const Place *place, GLOBAL const rea
 // Request row z of the field and of 1/k, and the row before it of the other arrays.
 FUNCTION void request_row(const Grid *grid, const Place *place, Arrival *arrival, const int z,
                           GLOBAL const real *field, GLOBAL const real *resistivity,
-                          GLOBAL const real *lightness, GLOBAL const real *heating)
+                          GLOBAL const real *inverse_capacity, GLOBAL const real *heating)
 {
     const int before = arrival->stored_row, last = (int)grid->size[Z] - 1;
     const int row = !WRAPS(Z) ? min(max(z, 0), last) : before == last ? 0 : before + 1;
     arrival->stored_row = row;
     arrival->u = load_patch(grid, place, field, row);
     if (PER_CELL_K) arrival->resistivity = load_patch(grid, place, resistivity, row);
-    if (PER_CELL_C) arrival->lightness = load_patch(grid, place, lightness, before);
+    if (PER_CELL_C) arrival->inverse_capacity = load_patch(grid, place, inverse_capacity, before);
     if (PER_CELL_S) arrival->heating = load_patch(grid, place, heating, before);
 }
 
@@ -188,11 +192,11 @@ FUNCTION void set_links(const Grid *grid, const Place *place, Material *material
 }
 
 FUNCTION void set_gains(const Grid *grid, const Place *place, Material *material,
-                        const Patch *lightness)
+                        const Patch *inverse_capacity)
 {
     FOR_CELLS {
         const bool may_change = is_free(grid, Y, place->y + j) && is_free(grid, X, place->x + i);
-        AT(material->gain, j, i) = gain_of(grid, may_change, AT(*lightness, j, i));
+        AT(material->gain, j, i) = gain_of(grid, may_change, AT(*inverse_capacity, j, i));
     }
 }
 
@@ -247,10 +251,10 @@ FUNCTION void step_level(const Grid *grid, const Place *place, Pipeline *state, 
 FUNCTION void march_row(const Grid *grid, const Place *place, Pipeline *state, LOCAL Edges *edges,
                         const int z, const int steps, const bool careful, GLOBAL const real *field,
                         GLOBAL real *next, GLOBAL const real *resistivity,
-                        GLOBAL const real *lightness, GLOBAL const real *heating)
+                        GLOBAL const real *inverse_capacity, GLOBAL const real *heating)
 {
     const Arrival arrived = state->arrival;
-    request_row(grid, place, &state->arrival, z + 1, field, resistivity, lightness, heating);
+    request_row(grid, place, &state->arrival, z + 1, field, resistivity, inverse_capacity, heating);
     Patch passing;
     FOR_CELLS {
         real u = or_ambient(grid, X, place->x + i, AT(arrived.u, j, i));
@@ -260,7 +264,7 @@ FUNCTION void march_row(const Grid *grid, const Place *place, Pipeline *state, L
     FOR_UNROLLED(int level = DEPTH - 1; level > 0; level--)
         state->material[level] = state->material[level - 1];
     Material *newest = &state->material[0];
-    if (PER_CELL_C) set_gains(grid, place, newest, &arrived.lightness);
+    if (PER_CELL_C) set_gains(grid, place, newest, &arrived.inverse_capacity);
     if (PER_CELL_S) set_sources(grid, place, newest, &arrived.heating);
 
     FOR_UNROLLED(int first = 0; first < TRADED; first += LEVELS_AT_ONCE) {
@@ -331,7 +335,7 @@ step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk
     place.y = HAS_Y ? down.start : 0;
     place.first_row = (int)first_row + group / (tiles_x * tiles_y) * chunk;
     place.end_row = (int)min((index_t)place.first_row + chunk, end_row);
-    // RAGGED_WRAP: X is periodic and its images are not aligned, so columns are found at each use.
+    // With RAGGED_WRAP, columns are found at each use.
     const int column = WRAPS(X) ? stored(&grid, X, place.x) : min(max(place.x, 0), pitch - CELLS_X);
     FOR_ROWS {
         const int y = place.y + j;
@@ -343,11 +347,11 @@ step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk
     Pipeline state = {{{{{{0}}}}}};
     const Rim no_rim = {{0}};
     if (!PER_CELL_K) set_links(&grid, &place, state.material, &state.resistivity, &no_rim);
-    if (!PER_CELL_C) set_gains(&grid, &place, state.material, &state.arrival.lightness);
+    if (!PER_CELL_C) set_gains(&grid, &place, state.material, &state.arrival.inverse_capacity);
     if (!PER_CELL_S) set_sources(&grid, &place, state.material, &state.arrival.heating);
     int z = place.first_row - DEPTH;
     state.arrival.stored_row = stored(&grid, Z, z - 1);
-    request_row(&grid, &place, &state.arrival, z, field, resistivity, lightness, heating);
+    request_row(&grid, &place, &state.arrival, z, field, resistivity, inverse_capacity, heating);
 
     // From here to there, no level is at or next to a face of Z.
     const int first_plain = thorough || steps < DEPTH ? NEVER : WRAPS(Z) ? z : DEPTH + 2;
@@ -360,12 +364,12 @@ step_march(PASS_ARGUMENTS, const int tiles_x, const int tiles_y, const int chunk
             FOR_ROLLED(; z < stop;) {
                 FOR_UNROLLED(int row = 0; row < ROWS_AT_ONCE; row++, z++)
                     march_row(&grid, &place, &state, edges, z, steps, false, field, next,
-                              resistivity, lightness, heating);
+                              resistivity, inverse_capacity, heating);
             }
         }
         // At the end this may be one row more than is needed; it is not stored.
-        march_row(&grid, &place, &state, edges, z, steps, true, field, next, resistivity, lightness,
-                  heating);
+        march_row(&grid, &place, &state, edges, z, steps, true, field, next, resistivity,
+                  inverse_capacity, heating);
         if (z++ == sample) sample += SAMPLE_PERIOD;
     }
 

@@ -5,6 +5,7 @@
 // keeps their temperatures, materials and neighbours' places in registers, so that faces of any
 // kind cost nothing inside the time loop. CAPACITY, a multiple of THREADS, is at least the number
 // of cells; the surplus repeats the last cell.
+// grid.cl describes NDIM, FLUX_AXES, HAS_SOURCE, PER_CELL_C and PER_CELL_S.
 
 #include "grid.cl"
 
@@ -63,7 +64,7 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS)
     for (int word = item; word < MARK_WORDS; word += THREADS) group_marks[word] = 0;
     if (item == 0) {
         FOR_UNROLLED(int face = 0; face < 6; face++) {
-            const real ambient = grid.ambient[face / 2][face % 2];
+            const real ambient = grid.ambient[face];
             copies[0][CAPACITY + face] = copies[1][CAPACITY + face] = ambient;
         }
     }
@@ -81,7 +82,7 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS)
         copies[0][slot] = cell->u = field[here];
         const bool may_change =
             is_free(&grid, Z, at[Z]) && is_free(&grid, Y, at[Y]) && is_free(&grid, X, at[X]);
-        cell->gain = gain_of(&grid, may_change, PER_CELL_C ? lightness[here] : 0);
+        cell->gain = gain_of(&grid, may_change, PER_CELL_C ? inverse_capacity[here] : 0);
         const real given = PER_CELL_S ? heating[here] : 0;
         cell->source = with_z_faces(&grid, at[Z], plane_source(&grid, at[Y], at[X], given));
         cell->threshold = slot >= first_owned && slot < end_owned ? grid.threshold : INFINITY;

@@ -7,6 +7,7 @@
 //
 // A tile that holds an end of the rod or of the rows to be written takes the slower `careful` form
 // of a step. The others watch two cells of each work-item for movement, or all if `thorough`.
+// MIN_GROUPS share a compute unit. grid.cl has HAS_SOURCE, PER_CELL_K, PER_CELL_C, PER_CELL_S.
 
 #include "grid.cl"
 
@@ -103,7 +104,7 @@ RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS)
     const uint owned = owned_count > 0 ? ~0u >> (32 - owned_count) << first_owned : 0;
 
     Cells cells;
-    Run k = {{0}}, light = {{0}}, heat = {{0}};
+    Run k = {{0}}, inverse_c = {{0}}, heat = {{0}};
     real k_before = 0, k_after = 0;
     cells.u = load_run(&grid, field, start);
     if (PER_CELL_K) {
@@ -111,7 +112,7 @@ RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS)
         k_before = resistivity[stored(&grid, Z, start - 1)];
         k_after = resistivity[stored(&grid, Z, start + CELLS)];
     }
-    if (PER_CELL_C) light = load_run(&grid, lightness, start);
+    if (PER_CELL_C) inverse_c = load_run(&grid, inverse_capacity, start);
     if (PER_CELL_S) heat = load_run(&grid, heating, start);
     // A short rod whose ends look the same from here takes 32-bit comparisons.
     Grid near = grid;
@@ -124,7 +125,7 @@ RESIDENT_KERNEL(MIN_GROUPS) step_rod(PASS_ARGUMENTS)
         const int i = position + c;
         cells.u.cell[c] = or_ambient(&near, Z, i, cells.u.cell[c]);
         cells.g[c] = conductance(&near, Z, i, c ? k.cell[c - 1] : k_before, k.cell[c]);
-        cells.gain[c] = gain_of(&near, is_free(&near, Z, i), light.cell[c]);
+        cells.gain[c] = gain_of(&near, is_free(&near, Z, i), inverse_c.cell[c]);
         cells.source[c] = with_z_faces(&near, i, plane_source(&near, 0, 0, heat.cell[c]));
     }
     cells.g[CELLS] = conductance(&near, Z, position + CELLS, k.cell[CELLS - 1], k_after);

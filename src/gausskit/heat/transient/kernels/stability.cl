@@ -1,8 +1,9 @@
 // The largest sum of a free cell's conductances over its capacity, which limits the step.
 // Work-items share out the cells as reduction.cl does, and keep their coordinates by addition.
+// grid.cl describes the defines, PER_CELL_C among them.
 
 #include "grid.cl"
-#include "reduction.cl"
+#include "../../problem/kernels/reduction.cl"
 
 FUNCTION void coordinates(const Grid *grid, const index_t cell, coord *at)
 {
@@ -11,12 +12,12 @@ FUNCTION void coordinates(const Grid *grid, const index_t cell, coord *at)
     at[Z] = cell / grid->size[X] / grid->size[Y];
 }
 
-KERNEL fastest_rate(const Grid grid, ARRAY(const real, resistivity), ARRAY(const real, lightness),
-                    ARRAY(key, found))
+KERNEL fastest_rate(const index_t count, const Grid grid, ARRAY(const real, resistivity),
+                    ARRAY(const real, inverse_capacity), ARRAY(key, found))
 {
     SHARED key keys[GROUP_X];
-    OPEN(resistivity), OPEN(lightness), OPEN(found);
-    const Share share = share_of(grid.size[Z] * grid.size[Y] * grid.size[X]);
+    OPEN(resistivity), OPEN(inverse_capacity), OPEN(found);
+    const Share share = share_of(count);
     coord at[3], stride[3];
     coordinates(&grid, share.first, at);
     coordinates(&grid, share.stride, stride);
@@ -26,7 +27,7 @@ KERNEL fastest_rate(const Grid grid, ARRAY(const real, resistivity), ARRAY(const
         FOR_UNROLLED(int face = 0; face < 6; face++)
             if (HAS_AXIS(face / 2))
                 rate += face_conductance(&grid, resistivity, at, face / 2, face % 2);
-        if (PER_CELL_C) rate *= lightness[offset_of(&grid, at[Z], at[Y], at[X])];
+        if (PER_CELL_C) rate *= inverse_capacity[offset_of(&grid, at[Z], at[Y], at[X])];
         if (is_free(&grid, Z, at[Z]) && is_free(&grid, Y, at[Y]) && is_free(&grid, X, at[X]))
             fastest = max(fastest, bits_of(fabs(rate)));
 
@@ -38,5 +39,5 @@ KERNEL fastest_rate(const Grid grid, ARRAY(const real, resistivity), ARRAY(const
             }
         }
     }
-    store_group_maximum(keys, fastest, found + group_id(0));
+    REDUCE_GROUP(keys, fastest, max, found[group_id(0)]);
 }

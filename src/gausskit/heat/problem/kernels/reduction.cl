@@ -1,4 +1,4 @@
-// Maxima over a whole grid. Each group leaves its own in memory, and the host finishes them.
+// Maxima and sums over a whole array. Each group leaves its own, and the host finishes them.
 //
 // Numbers are compared as integer keys, under which NaN lies beyond both infinities and so is never
 // lost. A GPU's work-items take cells in turn; a CPU's take a stretch each.
@@ -35,13 +35,10 @@ FUNCTION Share share_of(const index_t count)
 }
 
 // The group's size is a power of two.
-FUNCTION void store_group_maximum(LOCAL key *keys, const key own, GLOBAL key *target)
-{
-    const int item = local_id(0);
-    keys[item] = own;
-    for (int reach = GROUP_X / 2; reach; reach /= 2) {
-        BARRIER();
-        if (item < reach) keys[item] = max(keys[item], keys[item + reach]);
-    }
-    if (item == 0) *target = keys[0];
-}
+#define REDUCE_GROUP(values, own, combine, target)                                    \
+    values[local_id(0)] = own;                                                        \
+    for (int reach = GROUP_X / 2, item = local_id(0); reach; reach /= 2) {            \
+        BARRIER();                                                                    \
+        if (item < reach) values[item] = combine(values[item], values[item + reach]); \
+    }                                                                                 \
+    if (local_id(0) == 0) target = values[0]
