@@ -2,7 +2,7 @@
 
     python benchmarks/estimate_cost.py --device cuda --sizes 4096 16384
 
-No public call leaves the estimate out, so this times the engine's plan with and without its probes.
+No public call leaves the estimate out, so this times a workspace with and without its probes.
 """
 
 import argparse
@@ -13,15 +13,13 @@ from gausskit.bench import clock
 from gausskit.bench.problems import make_problem
 from gausskit.bench.rows import parse
 from gausskit.bench.runner import choose_device
-from gausskit.linalg.factorisation import Verdicts
-from gausskit.linalg.lu.workspace import Plan, Task
-from gausskit.linalg.summary import summaries_of
+from gausskit.linalg.lu.workspace import Extent, Workspace
+from gausskit.linalg.report import Report
 
 
-class PlanWithoutEstimate(Plan):
+class WithoutEstimate(Workspace):
     def _launch(self):
         self._elimination.forward()
-        self._per_matrix("find_status", self._status, self._flags)
         self._elimination.triangles.solve_sides(self._square, self._sides, 1, upper=True)
 
 
@@ -29,13 +27,13 @@ def seconds_of(kind, device, problem):
     a, b = problem.inputs
     n = a.shape[-1]
     a, b = a.reshape(1, n, n), b.reshape(1, n, 1)
-    plan = kind(device, Task("solve", a.dtype, 1, n, 1, probed=True))
+    plan = kind(device, Extent("solve", a.dtype, 1, n, 1, probed=True))
     x = device.empty(b.shape, b.dtype)
     status, rcond = device.empty((1,), np.int8), device.empty((1,), a.dtype)
-    verdicts = Verdicts(status, rcond, summaries_of(device).ignored)
+    verdicts = Report.of_each(status, rcond)
 
     def solve():
-        plan.run(a, b, x, verdicts, None)
+        plan.run(a, b, x, verdicts)
         device.finish()
 
     seconds = clock.wall_time(solve, 0.3, warm_ups=2)[0]
@@ -56,7 +54,7 @@ def main():
             row = parse(f"solve/{n}/{dtype}", gpu=True)
             with device.session():
                 problem = make_problem(device, row, int(np.random.default_rng().integers(2**31)))
-                bare, full = (seconds_of(p, device, problem) for p in (PlanWithoutEstimate, Plan))
+                bare, full = (seconds_of(p, device, problem) for p in (WithoutEstimate, Workspace))
             print(f"{row.name:22} {bare * 1e3:11.2f} {full * 1e3:10.2f} {full / bare - 1:7.1%}")
 
 

@@ -1,41 +1,93 @@
-"""Arrays and verdicts for calling a device engine directly, in its session."""
+"""Public calls on a device's own arrays, with new buffers poisoned and the verdicts compared."""
 
+import contextlib
+import re
+import warnings
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
-from gausskit.linalg.factorisation import Verdicts
-from gausskit.linalg.summary import summaries_of, trouble_in, trouble_in_summary
+import gausskit as gk
+from gausskit.device import copying
+from gausskit.device.interop.native import native
+from gausskit.linalg.lu import LU
+from gausskit.linalg.run.call import Options
 
 
-def new_verdicts(device, a):
-    summary = summaries_of(device).take()
-    status = device.to_device(np.full(len(a), 99, np.int8))
-    return Verdicts(status, poisoned(device, (len(a),), np.finfo(a.dtype).dtype), summary)
-
-
-def poisoned(device, shape, dtype):
-    return device.to_device(np.full(shape, 12345, dtype))
-
-
-def collect(device, verdicts, **arrays):
-    arrays.update(status=verdicts.status, rcond=verdicts.rcond)
-    result = SimpleNamespace(**{name: device.to_host(array) for name, array in arrays.items()})
-    summed_up = trouble_in_summary(
-        summaries_of(device).redeem(verdicts.summary), result.rcond.dtype
-    )
-    trouble = trouble_in(result.status, result.rcond)
-    assert (summed_up and summed_up[:3]) == (trouble and trouble[:3])
-    if trouble and trouble.status == 1:
-        np.testing.assert_allclose(summed_up.lowest_rcond, trouble.lowest_rcond, rtol=2**-20)
-    return result
-
-
-def upload(device, host):
-    """A device array with the strides of a view of a packed array."""
+def put(device, host):
+    """A CuPy or PyOpenCL array with the strides of a view of a packed array."""
     base = host if host.base is None or host.flags.c_contiguous else host.base
-    array = device.to_device(base)
-    array.offset += (host.ctypes.data - base.ctypes.data) // host.itemsize
-    array.shape = host.shape
-    array.strides = tuple(stride // host.itemsize for stride in host.strides)
-    return array
+    with device.session():
+        whole = native(device, device.to_device(base))
+    offset = host.ctypes.data - base.ctypes.data
+    if device.info.backend == "cuda":
+        return type(whole)(host.shape, host.dtype, whole.data + offset, host.strides)
+    layout = {"data": whole.base_data, "offset": offset, "strides": host.strides}
+    return type(whole)(whole.queue, host.shape, host.dtype, **layout)
+
+
+@contextlib.contextmanager
+def poisoned(device):
+    """Otherwise pooled memory could hold the right answer from an earlier call."""
+    empty = device.empty
+
+    def filled(shape, dtype):
+        array = empty(shape, dtype)
+        if array.dtype.kind in "fc" or array.dtype == np.int8:
+            device.upload(array, np.full(shape, 99, dtype))
+        return array
+
+    with mock.patch.object(device, "empty", filled):
+        yield
+
+
+def call(device, name, *arrays, **options):
+    """An `_ex` function's result on the host. The plain function must say the same."""
+    arrays = [put(device, array) for array in arrays]
+    with poisoned(device):
+        result = getattr(gk, f"{name}_ex")(*arrays, device=device, **options)
+    value, status, rcond = (array.get() for array in (result.value, result.status, result.rcond))
+    if gk.Status.UNSTABLE not in status:
+        check_message(lambda: getattr(gk, name)(*arrays, device=device, **options), status, rcond)
+    return SimpleNamespace(value=value, status=status, rcond=rcond)
+
+
+def check_message(plain, status, rcond):
+    with warnings.catch_warnings(action="error"):
+        try:
+            plain()
+            message = ""
+        except (ValueError, Warning) as error:
+            message = str(error)
+    worst = np.flatnonzero(status == status.max())
+    assert ["", "ill-conditioned", "singular", "NaN"][status.max()] in message
+    assert bool(message) == status.any()
+    if message:
+        assert ", ".join(f"[{number}]" for number in worst[:5]) in message
+        assert len(worst) == 1 or f"{len(worst):,} matrices" in message
+    if lowest := re.search(r"rcond = (\S+)", message):
+        np.testing.assert_allclose(float(lowest[1]), rcond[worst].min(), rtol=0.006)
+
+
+def factor(device, a, b=None):
+    """The factors and the determinant, and with ``b`` the solution from those factors."""
+    with poisoned(device):
+        kept = gk.LUFactors(put(device, a), LU(), Options(False, device))
+        sign, logarithm = (array.get() for array in kept.slogdet())
+        value = None if b is None else kept.solve(put(device, b)).get()
+    inner = kept._factors
+    with device.session():
+        lu, status, swaps = (
+            device.to_host(copying.packed(device, array))
+            for array in (inner.lu, inner.status, inner.pivots()[1][1][:, : a.shape[1]])
+        )
+    return SimpleNamespace(
+        lu=lu,
+        swaps=swaps,
+        sign=sign,
+        logarithm=logarithm,
+        value=value,
+        status=status,
+        rcond=kept.rcond.get(),
+    )

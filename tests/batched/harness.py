@@ -1,8 +1,8 @@
-"""The engine called with NumPy arrays, and judged by LAPACK's ratios."""
+"""Small matrices on a device, judged by LAPACK's ratios."""
 
 import numpy as np
 import scipy.linalg
-from engines import collect, new_verdicts, poisoned, upload
+from engines import call, factor
 from lapack import (
     SINGULAR,
     THRESHOLD,
@@ -16,36 +16,13 @@ from lapack import (
     true_rcond,
 )
 
-from gausskit.linalg.lu import batched
-
 
 def invert(device, a):
-    with device.session():
-        verdicts, out = new_verdicts(device, a), poisoned(device, a.shape, a.dtype)
-        batched.invert(device, upload(device, a), out, verdicts)
-        return collect(device, verdicts, value=out)
+    return call(device, "inv", a)
 
 
 def solve(device, a, b):
-    with device.session():
-        verdicts, out = new_verdicts(device, a), poisoned(device, b.shape, a.dtype)
-        batched.solve(device, upload(device, a), upload(device, b), out, verdicts)
-        return collect(device, verdicts, value=out)
-
-
-def factor(device, a, b=None, *, estimate=True):
-    """The factors and the determinant, and with ``b`` the solution from those factors."""
-    with device.session():
-        verdicts = new_verdicts(device, a)
-        factors = batched.factor(device, upload(device, a), verdicts, estimate=estimate)
-        sign = poisoned(device, (len(a),), a.dtype)
-        logarithm = poisoned(device, (len(a),), verdicts.rcond.dtype)
-        batched.slogdet(device, factors, sign, logarithm)
-        arrays = {"lu": factors.lu, "order": factors.pivots, "sign": sign, "logarithm": logarithm}
-        if b is not None:
-            arrays["value"] = poisoned(device, b.shape, a.dtype)
-            batched.solve_factored(device, factors, upload(device, b), arrays["value"])
-        return collect(device, verdicts, **arrays)
+    return call(device, "solve", a, b)
 
 
 def _check_verdicts(result, a, singular):
@@ -54,8 +31,7 @@ def _check_verdicts(result, a, singular):
     rcond, truth = result.rcond[~singular], true_rcond(a[~singular])
     assert (result.status[~singular] == (rcond < np.finfo(a.dtype).eps)).all()
     assert np.maximum(rcond / truth, truth / rcond).max() < THRESHOLD
-    if hasattr(result, "value"):
-        assert np.isnan(result.value[singular].view(result.rcond.dtype)).all()
+    assert np.isnan(result.value[singular].view(result.rcond.dtype)).all()
 
 
 def check_invert(device, a, singular):
@@ -82,7 +58,7 @@ def check_solve(device, a, b, singular):
 
 def check_factor(device, a, b, singular):
     result = factor(device, a, b)
-    assert factor_ratio(a, result.lu, result.order).max() < THRESHOLD
+    assert factor_ratio(a, result.lu, result.swaps).max() < THRESHOLD
     assert np.abs(np.tril(result.lu, -1)).max() < (1.42 if a.dtype.kind == "c" else 1.001)
     _check_solution(result, a, b, singular)
 

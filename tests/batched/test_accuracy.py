@@ -7,7 +7,7 @@ from batched import harness
 from batched.harness import check_everything
 from lapack import TYPES
 
-from gausskit.linalg.lu import batched
+from gausskit.linalg.lu.layout import fits_on_chip
 
 FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
 
@@ -46,7 +46,7 @@ def test_each_kernel(device, dtype, n, k):
     "n", [1, 2, 4, 5, 6, 8, 9, 16, 17, 24, 32, 33, 50, 64, 65, 80, 96, 97, 127, 128]
 )
 def test_both_sides_of_every_edge(device, dtype, n):
-    if not batched.supports(device, dtype, n):
+    if not fits_on_chip(device, dtype, n):
         pytest.skip("for the blocked engine")
     check_everything(device, dtype, n, 1 + n % 2, extra=300 // n)
 

@@ -1,6 +1,7 @@
 """The GPU kernels without a GPU: races and bad accesses in a simulator, and CUDA's resources."""
 
 import re
+from types import SimpleNamespace
 
 import lapack
 import numpy as np
@@ -10,7 +11,8 @@ from lapack import TYPES
 
 from gausskit.device.info import Limits
 from gausskit.device.tuning import table
-from gausskit.linalg.lu.layout import Operation, Variant, choose
+from gausskit.linalg.blas.batched import Job, Variant
+from gausskit.linalg.lu.layout import choose
 
 FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
 
@@ -30,18 +32,20 @@ def test_no_races_or_bad_accesses(oclgrind, dtype, n, k):
 @pytest.mark.parametrize(
     ("dtype", "n", "operation", "arch"),
     [
-        (FLOAT32, 32, Operation.INVERT, 90),
-        (FLOAT64, 16, Operation.SOLVE, 90),
-        (FLOAT64, 128, Operation.INVERT, 90),
-        (COMPLEX64, 4, Operation.FACTOR, 75),
-        (FLOAT32, 70, Operation.SOLVE, 75),
+        (FLOAT32, 32, Job.INVERT, 90),
+        (FLOAT64, 16, Job.SOLVE, 90),
+        (FLOAT64, 128, Job.INVERT, 90),
+        (COMPLEX64, 4, Job.FACTOR, 75),
+        (FLOAT32, 70, Job.SOLVE, 75),
     ],
     ids=str,
 )
 def test_a_matrix_stays_in_registers_on_cuda(nvrtc, dtype, n, operation, arch):
     limits = Limits(compute_units=1, max_allocation=1, alignment=1, shuffles=True, nvidia_arch=arch)
     sizes = {**table("batched")["default"], **table("batched")["nvidia"]}
-    layout = choose(limits, sizes, dtype, n, Variant(operation, estimate=operation > 0))
+    layout = choose(
+        SimpleNamespace(limits=limits, tuning=lambda *_: sizes), dtype, n, Variant(operation)
+    )
     report = nvrtc(layout.source, dtype=dtype, group=layout.group, arch=arch, **layout.defines)
     # The compiler may spill a few registers by choice. The least of these matrices has 128 bytes.
     assert int(re.search(r"(\d+) bytes stack frame", report)[1]) < 64

@@ -6,8 +6,9 @@ import pytest
 from batched import harness
 from lapack import ILL_CONDITIONED, NOT_FINITE, OK, SINGULAR, TYPES
 
-from gausskit.linalg.blas import batched as launch
-from gausskit.linalg.lu import batched
+import gausskit as gk
+from gausskit.linalg.blas import batched
+from gausskit.linalg.lu.layout import fits_on_chip
 
 FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
 SIZES = pytest.mark.parametrize(("dtype", "n"), [(FLOAT32, 11), (COMPLEX64, 35)], ids=str)
@@ -32,8 +33,9 @@ def test_any_strides_give_the_answer_of_a_copy(device, dtype, n):
 @SIZES
 def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
     dealt = []
-    shares = launch.Plan.shares
-    monkeypatch.setattr(launch.Plan, "shares", lambda *a: dealt.append(shares(*a)) or dealt[-1])
+    shares = batched.shares_of
+    gk.release_memory()
+    monkeypatch.setattr(batched, "shares_of", lambda *a: dealt.append(shares(*a)) or dealt[-1])
     rng = np.random.default_rng(0)
     a = lapack.random(rng, (5, n, n), dtype)
     b = lapack.random(rng, (5, n, 101), dtype)
@@ -55,8 +57,8 @@ def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
 
 
 def test_long_work_is_split_into_launches(device, monkeypatch):
-    monkeypatch.setattr(launch, "_LAUNCH_WORK", 20_000)
-    monkeypatch.setattr(launch, "_CPU_LAUNCH_WORK", 20_000)
+    monkeypatch.setattr(batched, "_LAUNCH_WORK", 20_000)
+    monkeypatch.setattr(batched, "_CPU_LAUNCH_WORK", 20_000)
     harness.check_everything(device, FLOAT32, 11, 15)
     harness.check_everything(device, FLOAT32, 11, 40)
 
@@ -70,16 +72,14 @@ def test_the_last_matrix_of_a_long_batch(device, count):
     assert not result.status.any()
 
 
-def test_factors_without_an_estimate(device):
-    a, singular = lapack.eleven_types(np.random.default_rng(0), 3, FLOAT64)
-    quick, full = harness.factor(device, a, estimate=False), harness.factor(device, a)
-    np.testing.assert_array_equal(quick.lu, full.lu)
-    assert quick.status.tolist() == (SINGULAR * singular).tolist()
-    assert quick.rcond.tolist() == (~singular).tolist()
+def test_a_determinant_needs_no_estimate(device):
+    a = lapack.eleven_types(np.random.default_rng(0), 3, FLOAT64)[0]
+    quick, full = gk.slogdet(a, device=device), harness.factor(device, a)
+    np.testing.assert_array_equal(quick, (full.sign, full.logarithm))
 
 
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_the_supported_orders_have_no_gaps(device, dtype):
-    supported = [n for n in range(1, 140) if batched.supports(device, dtype, n)]
+    supported = [n for n in range(1, 140) if fits_on_chip(device, dtype, n)]
     assert supported == list(range(1, len(supported) + 1))
     assert len(supported) == 128 or (dtype == COMPLEX128 and 80 <= len(supported) < 128)

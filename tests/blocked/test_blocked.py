@@ -1,44 +1,48 @@
+import contextlib
+from pathlib import Path
+
 import lapack
 import numpy as np
 import pytest
 import scipy.linalg
-from engines import collect, new_verdicts, poisoned, upload
+from engines import call, factor
 
-from gausskit.device import copying
-from gausskit.linalg.blas import copies as moves
-from gausskit.linalg.blas.padding import KERNELS
-from gausskit.linalg.lu import blocked
-from gausskit.linalg.lu.workspace import Plan
+import gausskit as gk
+from gausskit.linalg.blas import copies
+from gausskit.linalg.blas.recording import Recording
+from gausskit.linalg.lu import LU
+from gausskit.linalg.places import place_of
 
 F32, F64, C64, C128 = lapack.TYPES
 # Sizes that bring every level of blocking, and the tournament, within reach of small matrices.
 SMALL_BLOCKS = {"block_fraction": 1, "band": 64, "panel_group": 64, "panel_rows": 1}
 
 
+@pytest.fixture(autouse=True)
+def _nothing_stays_on_chip(request):
+    names = {"device", "each_runtime", "oclgrind"} & set(request.fixturenames)
+    with contextlib.ExitStack() as stack:
+        for device in map(request.getfixturevalue, names):
+            stack.enter_context(device.tuning.trying("batched", {"largest_order": 0}))
+        yield
+
+
 def run(device, goal, a, b=None, **options):
-    """An engine function's outputs as NumPy arrays: value, status, rcond."""
-    with device.session():
-        verdicts = new_verdicts(device, a)
-        out = poisoned(device, (a if b is None else b).shape, a.dtype)
-        operands = [upload(device, x) for x in (a, b) if x is not None]
-        if goal == "factor":
-            factors = blocked.factor(device, operands[0], verdicts, **options)
-            blocked.solve_factored(device, factors, operands[1], out)
-        else:
-            getattr(blocked, goal)(device, *operands, out, verdicts, **options)
-        result = collect(device, verdicts, value=out)
+    """As NumPy arrays: value, status, rcond."""
+    if goal == "factor":
+        result = factor(device, a, b)
+    else:
+        result = call(device, *(("inv", a) if b is None else ("solve", a, b)), **options)
     return result.value, result.status, result.rcond
 
 
 def factors_of(device, a):
-    with device.session():
-        count, real = len(a), np.finfo(a.dtype).dtype
-        verdicts = new_verdicts(device, a)
-        factors = blocked.factor(device, device.to_device(a), verdicts, estimate=False)
-        sign, logarithm = device.empty((count,), a.dtype), device.empty((count,), real)
-        blocked.slogdet(device, factors, sign, logarithm)
-        arrays = factors.lu, factors.pivots, sign, logarithm
-        return [device.to_host(copying.packed(device, array)) for array in arrays]
+    result = factor(device, a)
+    return result.lu, result.swaps, result.sign, result.logarithm
+
+
+def workspace_bytes(device, dtype, n):
+    return LU().at(place_of(device), dtype, n, tensor=False).workspace_bytes("invert", 1, n)
 
 
 def inverse_ratio(a, inverse):
@@ -115,7 +119,7 @@ def test_relayed_sweeps_agree_with_stepped_ones(device, dtype):
     if not device.limits.shuffles:
         pytest.skip("NVIDIA only")
     rng = np.random.default_rng(5)
-    # Each round finds the mail of the one before, which must not be taken for new.
+    # Each round finds the packets of the one before, which must not be taken for new.
     rounds = [lapack.random(rng, (2, 700, 700), dtype) for _ in range(3)]
     results = []
     for groups in (0, 100):
@@ -129,7 +133,7 @@ def test_a_plan_keeps_nothing_of_a_bad_or_interrupted_run(device, monkeypatch):
     assert run(device, "invert", a * np.nan)[1] == 3
     assert run(device, "invert", a)[1] == 0
     with monkeypatch.context() as patch:
-        patch.setattr(Plan, "_compute", lambda *_: 1 / 0)
+        patch.setattr(Recording, "run", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run(device, "invert", a * np.nan)
     inverse, status, _ = run(device, "invert", a.transpose(0, 2, 1))
@@ -142,7 +146,7 @@ def test_an_interrupted_change_of_layout_leaves_the_old_one_right(device, monkey
     a, b = lapack.random(rng, (1, 140, 140), F64), lapack.random(rng, (1, 140, 1), F64)
     run(device, "solve", a, b)
     with monkeypatch.context() as patch:
-        patch.setattr(moves, "sides_loader", lambda *_: 1 / 0)
+        patch.setattr(copies, "sides_loader", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run(device, "solve", a.transpose(0, 2, 1), b)
     check_solution(a, b, run(device, "solve", a, b)[0])
@@ -232,15 +236,15 @@ def test_strided_input(device):
 
 @pytest.mark.parametrize("n", [1000, 1024, 4097, 8192, 16384, 46400])
 def test_inverse_needs_little_memory(device, n):
-    assert blocked.workspace_bytes(device, F32, 1, n, 0) / 4 + n * n <= 2.2 * n * n
+    assert workspace_bytes(device, F32, n) / 4 + n * n <= 2.2 * n * n
 
 
 def test_workspace_estimate_covers_what_is_allocated(device, monkeypatch):
     allocate, sizes = device._allocate, []
     monkeypatch.setattr(device, "_allocate", lambda size: sizes.append(size) or allocate(size))
     a = lapack.random(np.random.default_rng(2), (1, 333, 333), F64)
-    run(device, "invert", a)
-    assert 0.9 < (sum(sizes) - 2 * a.nbytes) / blocked.workspace_bytes(device, F64, 1, 333, 0) <= 1
+    gk.inv_ex(a, device=device)
+    assert 0.9 < (sum(sizes) - 2 * a.nbytes) / workspace_bytes(device, F64, 333) <= 1
 
 
 def test_no_race_or_stray_access(oclgrind):
@@ -258,14 +262,14 @@ def test_kernels_compile_for_cuda(nvrtc, dtype, arch, cluster):
     for name, group, defines in [
         ("panel", 256, {"WIDTH": 16, "CHUNK": 8, "ROWS": 2, "CLUSTER": cluster}),
         ("multipliers", 64, {"WIDTH": 16}),
-        ("substitute", 128, {"HEIGHT": 64}),
-        ("sweep", 128, {"SIDES": 1, "RELAYED": cluster > 1}),
-        ("moves", 64, {"RUN": 1}),
-        ("verdict", 256, {}),
+        ("trsm", 128, {"HEIGHT": 64}),
+        ("trsv", 128, {"SIDES": 1, "RELAYED": cluster > 1}),
+        ("copies", 64, {"RUN": 1}),
+        ("growth", 64, {"RUN": 1}),
+        ("condition", 256, {}),
     ]:
-        assert "registers" in nvrtc(
-            KERNELS / f"{name}.cl", dtype=dtype, group=group, arch=arch, **defines
-        )
+        (path,) = Path(gk.__file__).with_name("linalg").rglob(f"{name}.cl")
+        assert "registers" in nvrtc(path, dtype=dtype, group=group, arch=arch, **defines)
 
 
 @pytest.mark.gpu
@@ -291,7 +295,7 @@ def test_tensor_products_meet_the_same_ratios(device):
     a, b = lapack.random(rng, (1, 2100, 2100), F32), lapack.random(rng, (1, 2100, 1), F32)
     # Blocks as wide as a far larger matrix gets: shallow products stay off the tensor cores.
     with device.tuning.trying("blocked", {"block_fraction": 1}):
-        inverse = run(device, "invert", a, tensor=True)[0]
+        inverse = run(device, "invert", a, precision="tensor")[0]
         assert (inverse != run(device, "invert", a)[0]).any()
         assert inverse_ratio(a, inverse) < 30
-        check_solution(a, b, run(device, "solve", a, b, tensor=True)[0])
+        check_solution(a, b, run(device, "solve", a, b, precision="tensor")[0])

@@ -100,7 +100,7 @@ def test_ctrl_c_does_not_wait_for_the_end_of_a_long_inversion(tmp_path):
     a, checkpoint = np.array([[8.0]]), gk.Checkpoint(tmp_path / "c")
     with pytest.raises(KeyboardInterrupt):
         repeat.repeat(
-            repeat.ThroughHost(halve, ""), a, 9, None, checkpoint=checkpoint, progress=None
+            repeat.Inversions(halve, ""), a, 9, None, checkpoint=checkpoint, progress=None
         )
     assert invert_repeatedly(a, 3, checkpoint=checkpoint).value == 0.5
 

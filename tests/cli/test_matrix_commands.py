@@ -320,7 +320,7 @@ def test_a_stopped_run_leaves_no_file(run, monkeypatch, stop, status):
         signal.raise_signal(stop)
 
     monkeypatch.setattr(operands, "LARGE_BYTES", 100)
-    monkeypatch.setattr(gk, "inv_ex", stopped)
+    monkeypatch.setattr("gausskit.cli.matrices.answers.stable_result", stopped)
     np.save("stack.npy", stack(10))
     run("inv stack.npy -o x.npy", status)
     assert set(os.listdir()) == {*FILES, "stack.npy"}

@@ -9,6 +9,8 @@ import warnings
 import pytest
 
 import gausskit as gk
+from gausskit.linalg import refine
+from gausskit.linalg.factorisation import Factors
 
 
 def pytest_generate_tests(metafunc):
@@ -24,3 +26,17 @@ def _no_stray_warnings():
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
         yield
+
+
+@pytest.fixture
+def factored(monkeypatch):
+    """The type and the number of matrices of every factorisation that is kept apart."""
+    calls, start = [], Factors.__init__
+
+    def spy(self, place, count, dtype):
+        if type(self).__module__ != refine.__name__:
+            calls.append((dtype.name, count))
+        start(self, place, count, dtype)
+
+    monkeypatch.setattr(Factors, "__init__", spy)
+    return calls

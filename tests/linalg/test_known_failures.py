@@ -11,7 +11,7 @@ from scipy.linalg import LinAlgWarning, hilbert
 
 import gausskit as gk
 
-OK, ILL_CONDITIONED, SINGULAR, NOT_FINITE = gk.Status
+OK, ILL_CONDITIONED, SINGULAR, NOT_FINITE, *_ = gk.Status
 
 
 def test_rows_are_exchanged(any_device):
@@ -198,9 +198,8 @@ def test_a_device_without_float64_refines_or_refuses(no_float64_device):
 
 NO_DRIVER = """
 import numpy as np, pytest, gausskit as gk
-from gausskit.linalg.run import cost as placement
 assert not [d for d in gk.devices() if d.backend == "opencl"]
-placement._WORTH_A_DEVICE = 0
+assert gk.inv_ex(np.eye(8) + np.zeros((300_000, 1, 1))).device[:4] in ("host", "cuda")
 np.testing.assert_allclose(gk.solve([[0, 5], [-2, 0]], [10, 6]), [-3, 2])
 with pytest.raises(gk.DeviceError, match="no OpenCL device. Install"):
     gk.solve([[1]], [1], device="opencl")

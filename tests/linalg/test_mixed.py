@@ -1,33 +1,13 @@
 """precision="mixed"."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from linalg.support import assert_close, conditioned, noise, regular
 
 import gausskit as gk
-from gausskit.linalg import on_device
-from gausskit.linalg import refine as mixed
-from gausskit.linalg.lu import host
-
-
-@pytest.fixture
-def factored(monkeypatch):
-    """The type and the number of matrices of every factorisation that is made."""
-    calls = []
-
-    def spy(module, position):
-        real = module.factor
-
-        def factor(*arguments, **options):
-            a, dtype = arguments[position : position + 2]
-            calls.append((dtype.name, int(np.prod(a.shape[:-2]))))
-            return real(*arguments, **options)
-
-        monkeypatch.setattr(module, "factor", factor)
-
-    spy(host, 0)
-    spy(on_device, 1)
-    return calls
+from gausskit.linalg import refine
 
 
 def lapack_ratio(a, x, b):
@@ -72,7 +52,7 @@ def test_only_what_single_precision_cannot_do_is_redone(place, factored):
 
 
 def test_refinement_that_runs_out_of_steps_falls_back(place, factored, monkeypatch):
-    monkeypatch.setattr(mixed, "MOST_STEPS", 0)
+    monkeypatch.setattr(refine, "MOST_STEPS", 0)
     a, b = regular((40, 40)), noise(40)
     assert_close(gk.solve(a, b, device=place, precision="mixed"), np.linalg.solve(a, b))
     assert factored == [("float32", 1), ("float64", 1)]
@@ -88,24 +68,23 @@ def test_without_float64_the_host_computes_the_residuals(no_float64_device, fact
     options = {"device": no_float64_device, "precision": "mixed"}
     a, b = awkward_batch(6)
     check_awkward_batch(a, b, gk.solve_ex(a, b, **options))
-    assert factored == [("float32", 8)]
+    assert factored == [("float32", 8), ("float64", 6)]
     assert_close(gk.inv(a[0], **options), np.linalg.inv(a[0]))
     with pytest.raises(np.linalg.LinAlgError, match="column 1"):
         gk.inv(a, **options)
 
 
 def test_the_kernels_have_no_race(oclgrind, monkeypatch):
-    monkeypatch.setattr(mixed, "_TEAM", 4)
+    monkeypatch.setattr(refine, "_TEAM", 4)
     a, b = awkward_batch(5)
-    monkeypatch.setattr(mixed, "MOST_STEPS", 3)
+    monkeypatch.setattr(refine, "MOST_STEPS", 3)
     check_awkward_batch(a, b, gk.solve_ex(a, b, device=oclgrind, precision="mixed"))
     np.testing.assert_allclose(gk.det(a[0], device=oclgrind), np.linalg.det(a[0]))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.complex128])
 def test_the_kernels_compile_for_cuda(nvrtc, dtype):
-    for name, kernel in (("refine.cl", "residual"), ("verdicts.cl", "judge")):
-        report = nvrtc(
-            on_device.KERNELS / name, dtype=np.dtype(dtype), group=64, TEAM=64, COLUMNS=4
-        )
-        assert kernel in report
+    for name in ("refine", "judge", "determinant", "gather"):
+        path = Path(refine.__file__).with_name("kernels") / f"{name}.cl"
+        defines = {"TEAM": 64, "COLUMNS": 4, "SWAPS": 1, "ELEMENT": "uint4"}
+        assert "registers" in nvrtc(path, dtype=np.dtype(dtype), group=64, **defines)

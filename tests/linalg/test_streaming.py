@@ -1,8 +1,10 @@
 """Batches in host memory that go through a device a chunk at a time."""
 
+import contextlib
 import dataclasses
 import tracemalloc
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,11 +14,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from linalg.support import assert_close, noise, regular
 
 import gausskit as gk
-from gausskit.linalg import on_device
-from gausskit.linalg.lu import host
 from gausskit.linalg.run import streaming
-from gausskit.linalg.run.chunks import chunks_of
-from gausskit.linalg.run.tasks import Solution
 
 
 @pytest.fixture
@@ -25,19 +23,27 @@ def small_chunks(monkeypatch):
         monkeypatch.setattr(streaming, name, 8000)
 
 
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(
     shapes=mutually_broadcastable_shapes(num_shapes=2, max_dims=3, min_side=1, max_side=4),
     size=st.integers(1, 20),
-    start=st.integers(0, 9),
+    stop=st.floats(0, 1),
 )
-def test_chunks_tile_a_broadcast_batch_from_any_start(shapes, size, start):
+def test_chunks_tile_a_broadcast_batch_from_any_start(tmp_path_factory, shapes, size, stop):
     a, b = (noise((*shape, 1, 1), seed=seed) for seed, shape in enumerate(shapes.input_shapes))
-    pieces = [np.empty(0)]
-    for chunk in chunks_of(Solution((a, b), None), size, start):
-        pieces.append(np.add(*chunk.operands).ravel())
-        assert 0 < len(pieces[-1]) == chunk.stop - chunk.start <= size
-    np.testing.assert_array_equal(np.concatenate(pieces), (a + b).ravel()[start:])
+    checkpoint = gk.Checkpoint(tmp_path_factory.mktemp("chunks") / "run", every=0)
+    fractions = [0]
+
+    def interrupt(fraction):
+        fractions.append(fraction)
+        if fraction > stop:
+            raise Stop
+
+    with mock.patch.object(streaming, "CPU_CHUNK", 16 * size), contextlib.suppress(Stop):
+        gk.solve(a, b, device="host", checkpoint=checkpoint, progress=interrupt)
+    np.testing.assert_allclose(gk.solve(a, b, device="host", checkpoint=checkpoint), b / a, 1e-15)
+    steps = np.diff(fractions) * (a + b).size
+    assert ((steps > 0) & (steps < size + 1.5)).all()
 
 
 @pytest.mark.usefixtures("small_chunks")
@@ -65,14 +71,10 @@ def test_verdicts_keep_their_places(any_device):
 
 
 @pytest.mark.usefixtures("small_chunks")
-def test_a_shared_matrix_is_factored_once(place, monkeypatch):
-    calls = []
-    for module in (host, on_device):
-        real = module.factor
-        monkeypatch.setattr(module, "factor", lambda *a, real=real: calls.append(1) or real(*a))
+def test_a_shared_matrix_is_factored_once(place, factored):
     a, b = regular((2, 1, 40, 40)), noise((100, 40, 1))
     assert_close(gk.solve(a, b, device=place), np.linalg.solve(a, b))
-    assert len(calls) == 2
+    assert factored == [("float64", 1)] * 2
 
 
 def test_a_file_larger_than_the_device_streams_in_bounded_memory(device, tmp_path, monkeypatch):

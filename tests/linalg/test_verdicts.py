@@ -8,7 +8,7 @@ from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
 
-OK, ILL_CONDITIONED, SINGULAR, NOT_FINITE = gk.Status
+OK, ILL_CONDITIONED, SINGULAR, NOT_FINITE, *_ = gk.Status
 
 # The host's two ways, and both device engines.
 SIZES = [5, 40, 130]

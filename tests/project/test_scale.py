@@ -15,9 +15,7 @@ from linalg.support import TYPES, assert_close, noise, regular
 
 import gausskit as gk
 from gausskit.device import selection
-from gausskit.linalg import lapack
-from gausskit.linalg.blas import batched as launch
-from gausskit.linalg.blas import gemm as products
+from gausskit.linalg.blas import batched, gemm, lapack
 
 LONGEST = 1 << 18
 # The portable kernels are left out: they take long to build, and are launched by the same code.
@@ -32,9 +30,16 @@ def driven(request):
 @pytest.fixture
 def product_launches(driven, monkeypatch):
     """The multiply-adds of each matrix product, with launches held to `LONGEST`."""
-    sizes, count = [], products.Pacer.count
-    monkeypatch.setattr(products, "_LONGEST_PER_UNIT", LONGEST // driven.limits.compute_units)
-    monkeypatch.setattr(products.Pacer, "count", lambda p, n: sizes.append(n) or count(p, n))
+    sizes = []
+    monkeypatch.setattr(gemm, "_LONGEST_PER_UNIT", LONGEST // driven.limits.compute_units)
+    for name in ("_on_cuda", "_on_gpu", "_on_cpu"):
+        real = getattr(gemm.Products, name)
+
+        def spy(products, c, a, *rest, real=real):
+            sizes.append(c.size * a.shape[2])
+            real(products, c, a, *rest)
+
+        monkeypatch.setattr(gemm.Products, name, spy)
     # A kept plan has its limit, and replays its launches unseen.
     monkeypatch.setattr(driven, "keep", lambda key, nbytes, make: make())
     return sizes
@@ -118,16 +123,19 @@ def test_work_goes_on_after_the_main_thread_has_ended():
 
 
 def test_a_long_batch_is_cut_into_short_launches(driven, monkeypatch):
-    counts, start = [], launch.Plan._launch
+    counts, launch = [], batched.launch
+
+    def spy(device, choose, job, arrays, *rest, **options):
+        counts.append(arrays[0].shape[0])
+        launch(device, choose, job, arrays, *rest, **options)
+
     for name in ("_LAUNCH_WORK", "_CPU_LAUNCH_WORK"):
-        monkeypatch.setattr(launch, name, LONGEST)
-    monkeypatch.setattr(
-        launch.Plan, "_launch", lambda p, a, *rest: counts.append(a.shape[0]) or start(p, a, *rest)
-    )
+        monkeypatch.setattr(batched, name, LONGEST)
+    monkeypatch.setattr(batched, "launch", spy)
     a = regular((10_000, 4, 4))
     assert_close(gk.inv(a, device=driven), np.linalg.inv(a))
-    assert sum(counts) == len(a)
-    assert max(counts) * 4**3 <= LONGEST
+    assert sum(counts[1:]) == len(a)
+    assert max(counts[1:]) * 4**3 <= LONGEST
 
 
 def cost(job):

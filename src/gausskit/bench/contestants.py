@@ -9,7 +9,7 @@ import numpy as np
 
 import gausskit
 from gausskit.bench import clock
-from gausskit.bench.problems import HEAT_TOLERANCE, Problem, time_step
+from gausskit.bench.problems import HEAT_TOLERANCE, Workload, time_step
 from gausskit.bench.rows import Row
 from gausskit.classic import inversion, rod
 from gausskit.device import copying, interop
@@ -57,7 +57,7 @@ class Contestant(ABC):
         with self.device.session():
             self.device.release_memory()
 
-    def measure(self, routine: Routine, problem: Problem, budget: float) -> tuple[float, float]:
+    def measure(self, routine: Routine, problem: Workload, budget: float) -> tuple[float, float]:
         """The seconds per call or per step, and the error of the last timed result."""
         device, row = self.device, problem.row
         with device.session():

@@ -30,7 +30,7 @@ def time_step(row: Row) -> float:
     return 0.9 / (2 * len(row.shape)) / (2 if row.variant == "materials" else 1)
 
 
-class Problem(ABC):
+class Workload(ABC):
     inputs: list[Array]
 
     def __init__(self, device: Device, row: Row, seed: int) -> None:
@@ -58,7 +58,7 @@ class Problem(ABC):
         return self._run("random.cl", "uniform", self._new(*shape), next(self._seeds), *bounds)
 
 
-class MatrixProblem(Problem):
+class MatrixWorkload(Workload):
     """Entries are uniform in [-1, 1), so a large batch holds some ill-conditioned matrices.
 
     For a method without `pivoting`, which takes one matrix, the diagonal is made heavy.
@@ -106,7 +106,7 @@ class MatrixProblem(Problem):
         return self.device.to_host(residuals)
 
 
-class HeatProblem(Problem):
+class HeatWorkload(Workload):
     """A field uniform in [-1, 1) between fixed faces."""
 
     def __init__(self, device: Device, row: Row, seed: int) -> None:
@@ -155,7 +155,7 @@ class HeatProblem(Problem):
         return now
 
 
-def make_problem(device: Device, row: Row, seed: int, *, pivoting: bool = True) -> Problem:
+def make_problem(device: Device, row: Row, seed: int, *, pivoting: bool = True) -> Workload:
     if row.task == "heat":
-        return HeatProblem(device, row, seed)
-    return MatrixProblem(device, row, seed, pivoting=pivoting)
+        return HeatWorkload(device, row, seed)
+    return MatrixWorkload(device, row, seed, pivoting=pivoting)

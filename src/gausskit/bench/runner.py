@@ -10,7 +10,7 @@ from typing import Any
 from gausskit import __version__
 from gausskit.bench import ceilings, peers
 from gausskit.bench.contestants import Automatic, Contestant, Gausskit, Textbook
-from gausskit.bench.problems import Problem, make_problem
+from gausskit.bench.problems import Workload, make_problem
 from gausskit.bench.rows import Row
 from gausskit.device import selection
 from gausskit.device.contract import Device
@@ -105,7 +105,7 @@ class Benchmark:
         if floor > _LONGEST_FLOOR and not insist:
             return Outcome(row, skipped=f"over {floor:.1f} s a call; name it in full to run it")
 
-        problems: dict[tuple[Device, bool], Problem] = {}
+        problems: dict[tuple[Device, bool], Workload] = {}
         entries = [self._enter(contestant, row, problems) for contestant in self.contestants]
         outcome = Outcome(row, [entry for entry in entries if entry])
         problems.clear()
@@ -127,7 +127,7 @@ class Benchmark:
         }
 
     def _enter(
-        self, contestant: Contestant, row: Row, problems: dict[tuple[Device, bool], Problem]
+        self, contestant: Contestant, row: Row, problems: dict[tuple[Device, bool], Workload]
     ) -> Entry | None:
         entry = Entry(contestant.name, contestant.role)
         device = contestant.device

@@ -15,7 +15,7 @@ from statistics import geometric_mean
 import numpy as np
 
 from gausskit.bench.contestants import Gausskit
-from gausskit.bench.problems import Problem, make_problem
+from gausskit.bench.problems import Workload, make_problem
 from gausskit.bench.rows import parse
 from gausskit.device.contract import Device
 from gausskit.errors import DeviceError
@@ -130,13 +130,13 @@ class _Searcher:
         self._failure = ""
 
     @cached_property
-    def _timed(self) -> list[Problem]:
+    def _timed(self) -> list[Workload]:
         search = self._search
         names = search.gpu_rows if self._device.info.is_gpu else search.cpu_rows
         return [self._problem(name, search.steps, _MOST_BATCH_BYTES) for name in names]
 
     @cached_property
-    def _checked(self) -> list[Problem]:
+    def _checked(self) -> list[Workload]:
         return [self._problem(name, _CHECKED_STEPS, 1 << 20) for name in self._search.checks]
 
     def run(self, deadline: float, tick: Callable[[], None]) -> Finding:
@@ -184,7 +184,7 @@ class _Searcher:
             f"the built-in sizes for {self._search.name} fail on {self._device}: {self._failure}"
         )
 
-    def _problem(self, name: str, steps: int, batch_bytes: int) -> Problem:
+    def _problem(self, name: str, steps: int, batch_bytes: int) -> Workload:
         row = parse(name.format(self._dtype), gpu=self._device.info.is_gpu)
         if row.task == "heat":
             row = replace(row, steps=steps)

@@ -18,10 +18,10 @@ from gausskit.boinc.gpu import cpu_device
 from gausskit.boinc.paced import forget_checkpoints
 from gausskit.errors import CheckpointError
 from gausskit.formats.reading import load
-from gausskit.linalg.on_device import Progress
-from gausskit.linalg.repeat import Inverter, ThroughHost, Verdicts, repeat, tuned_inverter
+from gausskit.linalg.repeat import Inversions, Inverter, Verdicts, repeat, tuned_inverter
+from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result
-from gausskit.linalg.verdicts import complain
+from gausskit.linalg.verdicts import announce_worst
 
 CHECKPOINT = "matrix_inversion_state"
 _TEXT_CHECKPOINT = f"{CHECKPOINT}.text"
@@ -69,7 +69,7 @@ def run(app: App, device: str | None, settings: Settings) -> None:
         checkpoint=app.checkpoint(CHECKPOINT),
         progress=lambda fraction: app.progress(share * fraction),
     )
-    complain(result.status, result.rcond)
+    announce_worst(result.status, result.rcond)
     if (largest := abs(result.value).max()) < _FEWEST_UNITS * samples.RESOLUTION:
         warnings.warn(
             f"the result's largest entry is {largest:.1e}, so the output's six decimals keep under "
@@ -146,7 +146,7 @@ def _textbook(choice: str | None) -> Inverter:
         rcond = 1 / np.linalg.norm(a, 1) / np.linalg.norm(inverse, 1)
         return Result(inverse, np.int8(not rcond >= np.finfo(a.dtype).eps), rcond, device.info.id)
 
-    return ThroughHost(function, device.info.id)
+    return Inversions(function, device.info.id)
 
 
 class _Watched:

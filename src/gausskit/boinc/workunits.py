@@ -9,7 +9,7 @@ from gausskit.boinc.app import App
 from gausskit.boinc.paced import forget_checkpoints
 from gausskit.formats.reading import load
 from gausskit.heat.results import Snapshot
-from gausskit.linalg.api import inv_ex
+from gausskit.linalg.api import stable_result
 from gausskit.problems.case import read_case
 
 _CHECKPOINT = "checkpoint"
@@ -22,7 +22,9 @@ def run_batch(app: App, device: str | None) -> None:
     a = load(app.resolve("input"), mmap=True)
     if a.ndim < 3:
         raise ValueError(f"--batch needs a stack of matrices, but the input has shape {a.shape}")
-    result = inv_ex(a, device=device, progress=app.progress, checkpoint=app.checkpoint(_CHECKPOINT))
+    result = stable_result(
+        "inv", a, device=device, progress=app.progress, checkpoint=app.checkpoint(_CHECKPOINT)
+    )
     flagged = np.count_nonzero(result.status)
     log.info("inverted %d matrices on %s; %d flagged", result.status.size, result.device, flagged)
     with atomic_output(app.resolve("output")) as file:

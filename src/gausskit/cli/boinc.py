@@ -2,7 +2,6 @@
 
 import math
 import os
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ import typer
 from gausskit.atomic import check_writable
 from gausskit.boinc import App
 from gausskit.cli.exits import ExitStatus, NoAnswer
-from gausskit.cli.options import QuietOption, examples, new_app
+from gausskit.cli.options import QuietOption, RealType, examples, new_app
 from gausskit.errors import DeviceError, DeviceMemoryError
 
 app = new_app()
@@ -27,11 +26,6 @@ _THREAD_LIMITS = (
     "POCL_MAX_PTHREAD_COUNT",
     "DPCPP_CPU_NUM_CUS",
 )
-
-
-class Precision(StrEnum):
-    float32 = "float32"
-    float64 = "float64"
 
 
 def _flag(name: str, text: str) -> Any:
@@ -60,7 +54,7 @@ def work(
         int | None, _count("--generate", "Write a random N x N input, unless there is an input.")
     ] = None,
     dtype: Annotated[
-        Precision | None, _flag("--dtype", "The type to invert in. Default: float32.")
+        RealType | None, _flag("--dtype", "The type to invert in. Default: float32.")
     ] = None,
     textbook: Annotated[
         bool, _flag("--textbook", "Use the samples' own method, which does not pivot.")

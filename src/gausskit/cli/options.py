@@ -12,6 +12,11 @@ import typer
 from gausskit.cli.console import hush_library
 
 
+class RealType(StrEnum):
+    float32 = "float32"
+    float64 = "float64"
+
+
 class Dtype(StrEnum):
     """Each member is a string that NumPy takes as a type."""
 

@@ -1,20 +1,14 @@
 """``gausskit tune``."""
 
 from dataclasses import asdict
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from gausskit.cli.console import note, print_json, print_table, progress_bar, report
-from gausskit.cli.options import DeviceOption, JsonOption, QuietOption, examples, new_app
+from gausskit.cli.options import DeviceOption, JsonOption, QuietOption, RealType, examples, new_app
 
 app = new_app()
-
-
-class RealType(StrEnum):
-    float32 = "float32"
-    float64 = "float64"
 
 
 @app.command(

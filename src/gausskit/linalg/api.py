@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
 from numpy.typing import NDArray
 
+from gausskit.device.interop import uncompiled
 from gausskit.device.selection import DeviceChoice
+from gausskit.labels import split_labels
 from gausskit.linalg.factors import LUFactors
-from gausskit.linalg.on_device import Progress
+from gausskit.linalg.frontends import in_order_of, is_lazy, needs_frontend
+from gausskit.linalg.lu import LU
+from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result, SlogdetResult
-from gausskit.linalg.run.call import Call, run
-from gausskit.linalg.run.tasks import Determinant, Inverse, LogDeterminant, Solution
+from gausskit.linalg.run import call
+from gausskit.linalg.run.call import Options
+from gausskit.linalg.run.work import Operation, Precision
 from gausskit.resume import Checkpointer
 
-Precision = Literal["mixed", "tensor"] | None
+_LU = LU()
 
 
+@uncompiled
 def solve(
     a: Any,
     b: Any,
@@ -29,13 +36,15 @@ def solve(
 ) -> Any:
     """Solve ``a @ x = b`` by LU with partial pivoting.
 
+    The rare matrix for which that is unstable is solved again by QR, on the host.
+
     Parameters
     ----------
     a : (..., n, n)
         A NumPy, CuPy, PyTorch, JAX, PyOpenCL or Dask array. Leading axes are a batch.
     b : (n,) or (..., n, k)
         Broadcast against ``a`` as in NumPy 2. A matrix that meets many right-hand sides is
-        factored once.
+        factored once. Rows that pandas labels are matched to those of ``a``.
     device
         ``"auto"``, ``"host"``, ``"cuda"``, ``"opencl"``, or an id from :func:`devices`. The default
         is ``GAUSSKIT_DEVICE``, or else ``"auto"``: where the input lives, and for NumPy input
@@ -74,9 +83,11 @@ def solve(
     >>> solve([[0, 5], [-2, 0]], [10, 6])
     array([-3.,  2.])
     """
-    return run(Solution, (a, b), Call(True, device, precision, out, progress, checkpoint))[0][0]
+    options = Options(True, device, out, progress, checkpoint)
+    return _run(Operation("solve", _LU, precision), (a, b), options)[0][0]
 
 
+@uncompiled
 def solve_ex(
     a: Any,
     b: Any,
@@ -89,8 +100,8 @@ def solve_ex(
 ) -> Result:
     """As :func:`solve`, but with a verdict on each system in place of errors and warnings.
 
-    A system with no answer gets NaN and leaves the others alone. ``status`` and ``rcond`` have the
-    shape of the broadcast batch.
+    A system with no answer gets NaN and leaves the others alone. An ``UNSTABLE`` one is not solved
+    again. ``status`` and ``rcond`` have the shape of the broadcast batch.
 
     Examples
     --------
@@ -101,11 +112,11 @@ def solve_ex(
     >>> result.status == Status.SINGULAR
     array([False,  True])
     """
-    call = Call(False, device, precision, out, progress, checkpoint)
-    (value, status, rcond), where = run(Solution, (a, b), call)
-    return Result(value, status, rcond, where)
+    options = Options(False, device, out, progress, checkpoint)
+    return _result(Operation("solve", _LU, precision), (a, b), options)
 
 
+@uncompiled
 def inv(
     a: Any,
     *,
@@ -126,9 +137,11 @@ def inv(
     array([[0.5 , 0.  ],
            [0.  , 0.25]])
     """
-    return run(Inverse, (a,), Call(True, device, precision, out, progress, checkpoint))[0][0]
+    options = Options(True, device, out, progress, checkpoint)
+    return _run(Operation("inv", _LU, precision), (a,), options)[0][0]
 
 
+@uncompiled
 def inv_ex(
     a: Any,
     *,
@@ -147,18 +160,18 @@ def inv_ex(
     >>> inv_ex([[[2, 0], [0, 4]], [[1, 1], [1, 1]]]).rcond
     array([0.5, 0. ])
     """
-    call = Call(False, device, precision, out, progress, checkpoint)
-    (value, status, rcond), where = run(Inverse, (a,), call)
-    return Result(value, status, rcond, where)
+    options = Options(False, device, out, progress, checkpoint)
+    return _result(Operation("inv", _LU, precision), (a,), options)
 
 
+@uncompiled
 def lu_factor(
     a: Any, *, device: DeviceChoice = None, progress: Progress | None = None
 ) -> LUFactors:
     """Factor a matrix or a batch once, for any number of later solves.
 
     The options, errors and warnings are those of :func:`solve`: a singular matrix is refused here,
-    and an ill-conditioned one is warned of here and not again.
+    and an ill-conditioned or unstable one is warned of here and not again.
 
     Examples
     --------
@@ -166,9 +179,10 @@ def lu_factor(
     >>> lu.solve([10, 6])
     array([-3.,  2.])
     """
-    return LUFactors(a, device, progress)
+    return LUFactors(a, _LU, Options(True, device, progress=progress))
 
 
+@uncompiled
 def slogdet(
     a: Any,
     *,
@@ -187,10 +201,11 @@ def slogdet(
     >>> float(sign), float(logabsdet)
     (-1.0, 0.0)
     """
-    call = Call(True, device, progress=progress, checkpoint=checkpoint)
-    return SlogdetResult(*run(LogDeterminant, (a,), call)[0])
+    options = Options(True, device, progress=progress, checkpoint=checkpoint)
+    return SlogdetResult(*_run(Operation("slogdet", _LU), (a,), options)[0])
 
 
+@uncompiled
 def det(
     a: Any,
     *,
@@ -208,5 +223,33 @@ def det(
     >>> float(det([[0, 1], [1, 0]]))
     -1.0
     """
-    call = Call(True, device, progress=progress, checkpoint=checkpoint)
-    return run(Determinant, (a,), call)[0][0]
+    options = Options(True, device, progress=progress, checkpoint=checkpoint)
+    return _run(Operation("det", _LU), (a,), options)[0][0]
+
+
+def stable_result(name: Any, *values: Any, precision: Precision = None, **options: Any) -> Result:
+    """``solve_ex`` or ``inv_ex``, with nothing left UNSTABLE. For the commands, and not public."""
+    stable = Options(False, stabilises=True, **options)
+    return _result(Operation(name, _LU, precision), values, stable)
+
+
+def stable_determinants(a: Any, **options: Any) -> Result:
+    """The signs, logarithms and determinants as the value, with the verdicts. For the commands."""
+    kept = LUFactors(a, _LU, Options(False, stabilises=True, **options))
+    return Result((*kept.slogdet(), kept.det()), kept._status, kept.rcond, kept.device)
+
+
+def _result(operation: Operation, values: Sequence[Any], options: Options) -> Result:
+    (value, status, rcond), device = _run(operation, values, options)
+    return Result(value, status, rcond, device)
+
+
+def _run(operation: Operation, values: Sequence[Any], options: Options) -> tuple[list[Any], str]:
+    if needs_frontend(*map(type, values)):
+        values = values[0], *(in_order_of(split_labels(values[0])[1], b) for b in values[1:])
+        if any(map(is_lazy, values)):
+            from gausskit.linalg.frontends import dask
+
+            return dask.run(operation, values, options)
+    outputs, plan, _ = call.run(operation, values, options)
+    return outputs, plan.place.name

@@ -1,89 +1,86 @@
-"""What the public functions ask of a device engine.
+"""What a plan asks of a factorisation. Each has a folder, with a form for every kind of place.
 
-There are two: ``batched`` keeps a whole matrix on chip, and ``blocked`` takes any size. Each is a
-module with the functions of :class:`Engine`. They run inside the caller's session, queue their work
-and return without waiting, and never change their inputs.
-
-Every array has one leading batch axis. ``a`` is (count, n, n) and ``b`` is (count, n, k), of one
-type and with any strides, zero included. Outputs are packed. None of count, n and k is zero.
+Methods run in the place's session. On a device they queue their work and return without waiting.
+They never change their inputs. ``a`` is (count, n, n) and ``b`` is (count, n, k), of the working
+type and with any strides, zero included; none of count, n and k is zero. ``out`` is packed, in any
+shape of the right size.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gausskit.device.array import Array
-from gausskit.device.contract import Device
+from gausskit.linalg.places import Place
+from gausskit.linalg.report import Progress, Report
+from gausskit.linalg.shapes import Shape, real_type
 
-# Takes a, b, out and a summary, all packed and of any shape. For an inverse b is a.
-Prepared = Callable[[Array, Array, Array, Array], None]
-# Takes b and out, as ``solve_factored`` does.
-PreparedSubstitution = Callable[[Array, Array], None]
-
-
-@dataclass(slots=True)
-class Verdicts:
-    """Where an engine reports on each matrix.
-
-    The status is the first of these that applies. 3, not finite: ``a`` or ``b`` holds NaN or
-    infinity, and rcond is NaN. 2, singular: a pivot is exactly zero, and rcond is 0. 1, ill
-    conditioned: rcond is not at least the type's epsilon, or the answer overflowed, which gives an
-    rcond of 0. Otherwise 0. With status 2 or 3 the matrix's whole answer is NaN.
-    """
-
-    status: Array  # (count,) int8
-    rcond: Array  # (count,) real: the reciprocal of the 1-norm condition estimate
-    # From summary.py. A matrix goes by the offset of its status, which is 0 for a batch's first.
-    summary: Array
+Goal = Literal["solve", "invert", "factor"]
 
 
-@dataclass(slots=True)
 class Factors:
-    """P A = L U for each matrix, as the engine that made it lays it out.
+    """A stack's factors, with each matrix's status and rcond. A plan takes them as an operand."""
 
-    The factors of a singular matrix are complete, with the zero on U's diagonal.
-    """
+    # Of the array that was factored, with all of its batch axes.
+    shape: Shape
+    # Whether the caller holds them, and so has heard of poor conditioning already.
+    is_kept = False
+    # Of kept factors: the matrices that were UNSTABLE, by number.
+    unstable: dict[int, NDArray[Any]]
 
-    lu: Array  # (count, n, n): U, and L below the diagonal. Its rows may be padded.
-    pivots: Array  # (count, n) int32: the engine's own record of P
-    status: Array  # as in Verdicts
+    def __init__(self, place: Place, count: int, dtype: np.dtype[Any]) -> None:
+        self.place, self.dtype = place, dtype
+        self.status = place.empty((count,), np.dtype(np.int8))
+        self.rcond = place.empty((count,), real_type(dtype))
+
+    def solve(self, b: Any, out: Any) -> None:
+        """Each column by itself. Nothing is checked, and a matrix with no answer gives rubbish."""
+        raise NotImplementedError
+
+    def pivots(self) -> tuple[Any, Any]:
+        """Numbers whose product is the determinant, (count, n), and a record of the row swaps."""
+        raise NotImplementedError
+
+    def breakdown(self) -> int:
+        """The column, counted from 1, at which the first matrix's factorisation broke down."""
+        return int(np.nanargmin(np.abs(self.place.download(self.pivots()[0][0])))) + 1
 
 
-class Engine(Protocol):
-    def supports(self, device: Device, dtype: np.dtype[Any], n: int) -> bool:
-        """Whether this engine takes such matrices, for all of the functions below."""
+class Factorisation(ABC):
+    """One way to factor matrices of one type and order, at one place."""
 
-    def workspace_bytes(
-        self, device: Device, dtype: np.dtype[Any], count: int, n: int, k: int
-    ) -> int:
-        """Device memory needed besides inputs and outputs; k is 0 for an inverse or factors."""
+    def __init__(self, place: Place, dtype: np.dtype[Any], n: int) -> None:
+        self.place, self.dtype, self.n = place, dtype, n
 
-    def prepare(
-        self, device: Device, dtype: np.dtype[Any], count: int, n: int, k: int
-    ) -> Prepared | None:
-        """``solve``, or ``invert`` if k is 0, with all decisions made and only a summary kept.
+    @abstractmethod
+    def factor(self, a: Any, progress: Progress | None, *, estimate: bool = True) -> Factors:
+        """Without ``estimate``, rcond means nothing and no matrix need be ill-conditioned."""
 
-        None for work that must be split, or is too long to gain from it.
-        """
+    def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        """The memory that is needed besides the inputs and ``out``."""
+        return count * self.n**2 * self.dtype.itemsize
 
-    def invert(self, device: Device, a: Array, out: Array, verdicts: Verdicts) -> None: ...
+    def fuses(self, goal: Goal, count: int, sides: int) -> bool:
+        """Whether ``solve`` or ``invert`` does this better than factors would."""
+        return False
 
-    def solve(self, device: Device, a: Array, b: Array, out: Array, verdicts: Verdicts) -> None: ...
+    def solve(self, a: Any, b: Any, out: Any, report: Report) -> None:
+        """With the verdict on each system, and NaN for one that has no answer."""
+        raise NotImplementedError
 
-    def factor(
-        self, device: Device, a: Array, verdicts: Verdicts, *, estimate: bool = True
-    ) -> Factors:
-        """Without ``estimate`` an engine may skip the condition number, and report 1 for rcond."""
+    def invert(self, a: Any, out: Any, report: Report) -> None:
+        raise NotImplementedError
 
-    def solve_factored(self, device: Device, factors: Factors, b: Array, out: Array) -> None:
-        """NaN for a matrix whose status is 2 or 3. ``b`` is not checked."""
 
-    def prepare_factored(
-        self, device: Device, factors: Factors, k: int
-    ) -> PreparedSubstitution | None:
-        """``solve_factored`` for repeated use. None for work that is too long to gain from it."""
+class Method(ABC):
+    """A factorisation by name, with its options. Equal ones share their plans."""
 
-    def slogdet(self, device: Device, factors: Factors, sign: Array, logarithm: Array) -> None:
-        """As NumPy's, with (count,) outputs: (0, -inf) if singular, NaN if not finite."""
+    # The operations that it takes, in units of n³.
+    flops: float
+
+    @abstractmethod
+    def at(self, place: Place, dtype: np.dtype[Any], n: int, *, tensor: bool) -> Factorisation:
+        """The form that suits."""

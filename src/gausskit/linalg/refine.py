@@ -1,126 +1,121 @@
-"""Factor in single precision and refine to double, as LAPACK's dsgesv does.
+"""Factor in single precision and refine to double, as LAPACK's dsgesv does, round any method.
 
 A matrix is solved again in double precision if its single-precision factors are not OK, or if
-refinement does not meet the stopping rule in time. Both functions take stacks, treat columns as
-independent, and return the verdicts of the matrices alone.
+refinement does not meet the stopping rule in time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
 from gausskit.device.copying import copy, packed
-from gausskit.linalg import on_device
-from gausskit.linalg.lu import host
-from gausskit.linalg.lu.host import Stack
-from gausskit.linalg.on_device import Options
+from gausskit.linalg.blas.host import Stack
+from gausskit.linalg.blas.launching import groups_for
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.places import Numbers
+from gausskit.linalg.report import Progress, summaries_of
 from gausskit.linalg.results import Status
-from gausskit.linalg.shapes import single_type
-from gausskit.linalg.summary import summaries_of
 
 MOST_STEPS = 30
 
-_SOURCE = on_device.KERNELS / "refine.cl"
+_SOURCE = Path(__file__).with_name("kernels") / "refine.cl"
 _COLUMNS = 4  # of the residual, for each pass over the matrix
 _TEAM = 64
 _CONVERGED, _PENDING = -1, 0
-_DOUBLE = np.dtype(np.float64)
 
 
 def pays(n: int, k: int) -> bool:
     """With more right-hand sides, the residuals alone cost more than factoring in double."""
-    return 0 < k <= max(_COLUMNS, n // 16)
+    return k <= max(_COLUMNS, n // 16)
 
 
-def refine_on_device(device: Device, a: Array, options: Options, b: Array) -> on_device.Answer:
-    count, n, k = b.shape
-    single = single_type(b.dtype)
-    factored = on_device.factor(device, a, single, options)
-    x, r = device.empty(b.shape, b.dtype), device.empty(b.shape, b.dtype)
-    row_sums = device.empty((count, n), _DOUBLE)
-    state = device.empty((count,), np.int8)
-    device.zero(x)
-    copy(device, r, b)
-    copy(device, state, factored.status)
+class MixedPrecision(Factorisation):
+    def __init__(self, double: Factorisation, single: Factorisation) -> None:
+        super().__init__(double.place, double.dtype, double.n)
+        self._double, self._single = double, single
 
-    launch = partial(on_device.launch_each, device, _SOURCE, COLUMNS=_COLUMNS)
-    wide = n >= _TEAM and not device.limits.cpu_kernels and device.limits.max_group >= _TEAM
-    team = _TEAM if wide else 1
-    summaries = summaries_of(device)
-    for step in range(1 + MOST_STEPS):
-        correction = factored.solve(packed(device, r, single))[0]
-        launch("advance", x.nbytes // _DOUBLE.itemsize, x, correction, state, count, n * k)
-        for first in range(0, k, _COLUMNS):
-            operands: tuple[Argument, ...] = a, *a.strides, b, *b.strides, x, state
-            sizes = count, n, k, first, int(step == first == 0)
-            launch("residual", count * n, r, row_sums, *operands, *sizes, team=team)
-        word = summaries.take()
-        launch("assess", count, r, row_sums, x, state, word, count, n, k, team=team)
-        unfinished = summaries.redeem(word)[0]
-        if not unfinished & 1 << _PENDING:
-            break
-    status, rcond = factored.status, packed(device, factored.rcond, _DOUBLE)
-    del factored
-    if not unfinished:
-        return x, status, rcond
+    def factor(self, a: Any, progress: Progress | None, *, estimate: bool = True) -> Factors:
+        place, dtype = self._single.place, self._single.dtype
+        with np.errstate(over="ignore"):
+            narrowed = place.stack(place.upload(a, dtype), dtype)
+        return _Refined(self._double, a, self._single.factor(narrowed, progress))
 
-    failed = np.flatnonzero(device.to_host(state) != _CONVERGED).astype(np.int64)
-    if len(failed) == count:
-        return on_device.factor(device, a, b.dtype, Options()).solve(b)
-    chosen = device.to_device(failed)
-
-    def exchange(whole: Array, part: Array | None = None) -> Array:
-        """Put ``part`` in the failed matrices' places, or without it take those out."""
-        moved = part or device.empty((len(failed), *whole.shape[1:]), whole.dtype)
-        sizes = *moved.shape, int(part is not None)
-        launch("exchange", moved.size, moved, whole, *whole.strides, chosen, *sizes)
-        return moved
-
-    again, *verdicts = on_device.factor(device, exchange(a), b.dtype, Options()).solve(exchange(b))
-    exchange(x, again)
-    for whole, part in zip((status, rcond), verdicts, strict=True):
-        patched = device.to_host(whole)
-        patched[failed] = device.to_host(part)
-        device.upload(whole, patched)
-    return x, status, rcond
+    def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        return self._single.workspace_bytes(goal, count, sides)
 
 
-def refine_on_host(device: Device | None, a: Stack, b: Stack) -> host.Answer:
-    """All double precision is the host's. ``device``, in a session, does the single precision."""
-    n = a.shape[-1]
-    x = np.zeros(b.shape, b.dtype)
-    with np.errstate(all="ignore"):
-        solve = _single_solver(device, a.astype(single_type(b.dtype)))
-        allowed = np.abs(a).sum(axis=2).max(axis=1)[:, None] * np.sqrt(n) * 2.0**-53
-        correction, status, rcond = solve(b)
-        pending, failed = status == Status.OK, status != Status.OK
+class _Refined(Factors):
+    """Each solve sets the verdicts, since it decides which matrices need double precision."""
+
+    def __init__(self, double: Factorisation, a: Any, single: Factors) -> None:
+        super().__init__(double.place, a.shape[0], a.dtype)
+        self._double, self._a, self._single = double, a, single
+
+    def solve(self, b: Any, out: Any) -> None:
+        place, x = self.place, out.reshape(*b.shape)
+        with np.errstate(all="ignore"):
+            failed = self._on_device(place.device, b, x) if place.device else self._on_host(b, x)
+        if not failed.size:
+            return
+        is_all = len(failed) == b.shape[0]
+        a, b = (whole if is_all else place.gather(whole, failed) for whole in (self._a, b))
+        factors, again = self._double.factor(a, None), place.empty(b.shape, b.dtype)
+        factors.solve(b, again)
+        place.scatter(x, failed, again)
+        place.scatter(self.status, failed, factors.status)
+        place.scatter(self.rcond, failed, factors.rcond)
+
+    def _on_device(self, device: Device, b: Array, x: Array) -> Numbers:
+        a, single, (count, n, k) = self._a, self._single, b.shape
+        r, correction = device.empty(b.shape, b.dtype), device.empty(b.shape, single.dtype)
+        row_sums, state = device.empty((count, n), np.float64), device.empty((count,), np.int8)
+        device.zero(x)
+        device.zero(self.status)
+        for target, origin in ((r, b), (state, single.status), (self.rcond, single.rcond)):
+            copy(device, target, origin)
+
+        def launch(name: str, items: int, team: int, *arguments: Argument) -> None:
+            group = team if team > 1 else min(256, device.limits.max_group)
+            defines: dict[str, Any] = {"TEAM": team, "COLUMNS": _COLUMNS}
+            kernel = device.kernel(_SOURCE, name, dtype=b.dtype, group=group, **defines)
+            kernel((groups_for(items * team, group),), *arguments)
+
+        wide = n >= _TEAM and not device.limits.cpu_kernels and device.limits.max_group >= _TEAM
+        team, summaries = _TEAM if wide else 1, summaries_of(device)
         for step in range(1 + MOST_STEPS):
-            x[pending] += correction[pending]
-            r = b - a @ x
-            x_norms = _rough_norms(x)
+            single.solve(packed(device, r, single.dtype), correction)
+            launch("advance", x.nbytes // 8, 1, x, correction, state, count, n * k)
+            for first in range(0, k, _COLUMNS):
+                operands: tuple[Argument, ...] = a, *a.strides, b, *b.strides, x, state
+                sizes = count, n, k, first, int(step == first == 0)
+                launch("residual", count * n, team, r, row_sums, *operands, *sizes)
+            word = summaries.take()
+            launch("assess", count, team, r, row_sums, x, state, word, count, n, k)
+            unfinished = summaries.words(word)[0]
+            if not unfinished & 1 << _PENDING:
+                break
+        return np.flatnonzero(device.to_host(state) != _CONVERGED if unfinished else [])
+
+    def _on_host(self, b: Stack, x: Stack) -> Numbers:
+        a, single, place = self._a, self._single, self._single.place
+        allowed = np.abs(a).sum(axis=2).max(axis=1)[:, None] * np.sqrt(a.shape[-1]) * 2.0**-53
+        x[...], self.status[:], self.rcond[:] = 0, Status.OK, place.download(single.rcond)
+        failed = place.download(single.status) != Status.OK
+        pending, r, correction = ~failed, b, place.empty(b.shape, single.dtype)
+        for _ in range(1 + MOST_STEPS):
+            single.solve(place.upload(r.astype(single.dtype), single.dtype), correction)
+            x[pending] += place.download(correction)[pending]
+            r, x_norms = b - a @ x, _rough_norms(x)
             failed |= ~np.isfinite(x_norms).all(axis=1)
             pending &= ~failed & ~(_rough_norms(r) <= allowed * x_norms).all(axis=1)
-            if step == MOST_STEPS or not pending.any():
+            if not pending.any():
                 break
-            correction = solve(r)[0]
-    rcond = rcond.astype(_DOUBLE)
-    failed |= pending
-    if failed.any():
-        x[failed], status[failed], rcond[failed] = host.solve_columns(a[failed], b[failed])
-    return x, status, rcond
-
-
-def _single_solver(device: Device | None, a: Stack) -> Callable[[Stack], Sequence[Stack]]:
-    if device is None:
-        factors = host.factor(a, a.dtype)
-        return lambda b: factors.solve(b.astype(a.dtype))
-    factored = on_device.factor(device, device.to_device(a), a.dtype, Options())
-    return lambda b: [*map(device.to_host, factored.solve(device.to_device(b.astype(a.dtype))))]
+        return np.flatnonzero(failed | pending)
 
 
 def _rough_norms(stack: Stack) -> Stack:

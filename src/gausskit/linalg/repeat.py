@@ -12,20 +12,21 @@ from numpy.typing import NDArray
 
 from gausskit.device import selection
 from gausskit.device.contract import Device
+from gausskit.device.interop import NUMPY
+from gausskit.device.interop.native import native
 from gausskit.errors import CheckpointError
-from gausskit.linalg import on_device
-from gausskit.linalg.api import Precision, inv_ex
-from gausskit.linalg.on_device import Options, Progress
+from gausskit.linalg.api import stable_result
+from gausskit.linalg.lu import LU
+from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result, Status
-from gausskit.linalg.run import cost as placement
-from gausskit.linalg.shapes import order_of, real_type, working_type
+from gausskit.linalg.run import cost
+from gausskit.linalg.run.work import Operation, Precision, work_of
+from gausskit.linalg.shapes import real_type, working_type
 from gausskit.resume import Checkpointer, open_session
 
 Verdicts = tuple[NDArray[Any], NDArray[Any]]
 
-# With fewer elements an inversion is all latency, and many of them do not add up to a batch.
-_THROUGHPUT_SIZE = 1 << 16
-# The matrix, its inverse and the engine's workspace.
+# The matrix, its inverse and the workspace.
 _COPIES_ON_DEVICE = 4
 
 
@@ -42,46 +43,30 @@ class Inverter(Protocol):
     def fetch(self) -> NDArray[Any]: ...
 
 
-class ThroughHost:
-    """Inverts with a function of NumPy arrays."""
+class Inversions:
+    """Inverts with a function. With a ``device`` the matrix stays there, and only verdicts move."""
 
-    def __init__(self, function: Callable[[NDArray[Any], Progress], Result], name: str) -> None:
-        self._function, self.device_name = function, name
+    def __init__(
+        self, function: Callable[[Any, Progress], Result], name: str, device: Device | None = None
+    ) -> None:
+        self._function, self.device_name, self._device = function, name, device
 
     def load(self, a: NDArray[Any]) -> None:
-        self._matrix = a
+        self._matrix: Any = a
+        if device := self._device:
+            with device.session():
+                self._matrix = native(device, device.to_device(np.ascontiguousarray(a)))
 
     def invert(self, number: int, progress: Progress) -> Verdicts:
         result = self._function(self._matrix, progress)
         self._matrix = result.value
-        return result.status, result.rcond
+        return self._on_host(result.status), self._on_host(result.rcond)
 
     def fetch(self) -> NDArray[Any]:
-        return self._matrix
+        return self._on_host(self._matrix)
 
-
-class _OnDevice:
-    """Only the verdicts cross the bus."""
-
-    def __init__(self, device: Device, tensor: bool) -> None:
-        self._device, self._tensor, self.device_name = device, tensor, device.info.id
-
-    def load(self, a: NDArray[Any]) -> None:
-        self._shape = a.shape
-        with self._device.session():
-            self._stack = self._device.to_device(np.ascontiguousarray(a))
-
-    def invert(self, number: int, progress: Progress) -> Verdicts:
-        device, options = self._device, Options(tensor=self._tensor, progress=progress)
-        with device.session():
-            inverse, *verdicts = on_device.invert(device, self._stack, self._stack.dtype, options)
-            status, rcond = (device.to_host(v).reshape(self._shape[:-2]) for v in verdicts)
-        self._stack = inverse
-        return status, rcond
-
-    def fetch(self) -> NDArray[Any]:
-        with self._device.session():
-            return self._device.to_host(self._stack).reshape(self._shape)
+    def _on_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array.get() if self._device else array)
 
 
 def invert_repeatedly(
@@ -103,33 +88,26 @@ def tuned_inverter(
     a: NDArray[Any], count: int, choice: selection.DeviceChoice, precision: Precision = None
 ) -> Inverter:
     """The fastest way to invert `a` `count` times. The device is chosen once for all of them."""
-    n = order_of(a.shape)
-    inv_ex(np.empty((0, 1, 1), a.dtype), device=choice, precision=precision)  # checks the options
-    wanted = selection.requested(choice)
-    if wanted == "auto" and precision != "tensor":
-        work = prod(a.shape[:-2]) * (count if a.size >= _THROUGHPUT_SIZE else 1)
-        device = placement.choose_automatically(a.dtype, work, n, 0)
-    elif wanted == "host":
-        device = None
-    else:
-        device = selection.open_device("cuda" if wanted == "auto" else wanted)
-    if device is not None and a.size and _stays_on(device, a):
-        return _OnDevice(device, precision == "tensor")
-    return ThroughHost(
-        lambda a, told: inv_ex(a, device=device or "host", precision=precision, progress=told),
-        device.info.id if device else "host",
+    work = work_of(Operation("inv", LU(), precision), [a])
+    wanted = NUMPY.choose(choice)
+    place = cost.choose(wanted, work, from_host=True, repeats=count)
+    device, where = place.device, place.single.device or "host"
+    return Inversions(
+        lambda a, told: stable_result("inv", a, device=where, precision=precision, progress=told),
+        place.name,
+        device if device and a.size and _stays_on(device, a) else None,
     )
 
 
 def _stays_on(device: Device, a: NDArray[Any]) -> bool:
-    if placement.lacks_float64(device, a.dtype) or a.nbytes > device.limits.max_allocation:
+    if a.nbytes > device.limits.max_allocation:
         return False
     with device.session():
         return _COPIES_ON_DEVICE * a.nbytes <= device.available_bytes()
 
 
 @dataclass
-class _Record:
+class _Tally:
     """How many inversions are done, and the worst that they have said of each matrix."""
 
     done: int
@@ -166,12 +144,12 @@ def repeat(
         raise ValueError(f"the number of inversions must be 1 or more, not {count}")
     batch = a.shape[:-2]
     done, matrix = start or (0, a)
-    record = _Record(done, np.zeros(prod(batch), np.int8), np.ones(prod(batch), real_type(a.dtype)))
+    record = _Tally(done, np.zeros(prod(batch), np.int8), np.ones(prod(batch), real_type(a.dtype)))
     job = {"kind": "repeated inversion", "a": a, "method": method}
     with open_session(checkpoint, job) as session:
         if restored := session.restored:
             matrix = restored.read("matrix")
-            record = _Record(restored.values["done"], *map(restored.read, ("status", "rcond")))
+            record = _Tally(restored.values["done"], *map(restored.read, ("status", "rcond")))
         if record.done > count:
             raise CheckpointError(
                 f"the checkpoint is at inversion {record.done}, past the {count} asked for. It is "

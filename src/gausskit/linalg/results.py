@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Status(IntEnum):
-    """The verdict on one matrix. Where several apply, it is the highest.
+    """The verdict on one matrix. Where several apply, it is the last of these.
 
     Attributes
     ----------
@@ -14,9 +14,12 @@ class Status(IntEnum):
         The answer is as good as the condition number allows.
     ILL_CONDITIONED
         There is an answer, but ``rcond`` is under the type's epsilon, so no digit of it is certain.
-        An answer that overflowed has this status too, with an ``rcond`` of 0.
+        So it is for an answer that overflowed or underflowed, with an ``rcond`` of 0.
     SINGULAR
         A pivot is exactly zero. The answer is NaN and ``rcond`` is 0.
+    UNSTABLE
+        Elimination grew so much that the answer and ``rcond`` may be wrong, however well
+        conditioned the matrix is. :func:`solve` and :func:`inv` give the right answer for it.
     NOT_FINITE
         The matrix or its right-hand side holds NaN or infinity. The answer and ``rcond`` are NaN.
     """
@@ -25,6 +28,12 @@ class Status(IntEnum):
     ILL_CONDITIONED = 1
     SINGULAR = 2
     NOT_FINITE = 3
+    UNSTABLE = 5
+
+
+def has_answer(status: Any) -> Any:
+    """For an array of statuses: where the value is anything but NaN."""
+    return (status < Status.SINGULAR) | (status == Status.UNSTABLE)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

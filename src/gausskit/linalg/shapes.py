@@ -1,6 +1,6 @@
 """NumPy 2's rules for types, shapes and broadcasting."""
 
-from functools import cache, lru_cache
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -76,6 +76,3 @@ class Systems:
         self.transposed = tuple(self.shape[axis] for axis in self.order)
         self.restoring_order = tuple(self.order.index(axis) for axis in range(axes + 2))
         self.folded = (prod(self.matrices), n, k * prod(self.batch[axis] for axis in shared))
-
-
-systems_of = lru_cache(maxsize=256)(Systems)

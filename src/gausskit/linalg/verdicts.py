@@ -9,15 +9,16 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from gausskit.linalg.report import Trouble, trouble_in
 from gausskit.linalg.results import Status
-from gausskit.linalg.summary import Trouble, trouble_in
+from gausskit.linalg.shapes import real_type
 
 Index = tuple[int, ...]
 
 
-class Culprits:
+class Subject:
     """The matrices that a message is about.
 
     ``origin`` is the index of this batch's first matrix in a larger one.
@@ -48,56 +49,66 @@ class Culprits:
         return f"{count:,} matrices {among} ({names}{', ...' * (count > len(self._named))})"
 
 
-def complain(status: ArrayLike, rcond: ArrayLike, *, with_b: bool = False) -> None:
+def announce_worst(status: ArrayLike, rcond: ArrayLike, *, with_b: bool = False) -> None:
     """Raise or warn over the worst status of a batch."""
     if trouble := trouble_in(status, rcond):
-        culprits = Culprits(trouble, np.shape(status))
-        complain_of_answers(culprits, np.asarray(rcond).dtype, with_b=with_b)
+        subject = Subject(trouble, np.shape(status))
+        announce(subject, np.asarray(rcond).dtype, with_b=with_b)
 
 
-def complain_of_answers(
-    culprits: Culprits,
-    real: np.dtype[Any],
+def announce(
+    subject: Subject,
+    dtype: np.dtype[Any],
     *,
     with_b: bool,
-    zero_pivot: Callable[[Index], int] | None = None,
+    breakdown: Callable[[Index], int] | None = None,
 ) -> None:
-    """``real`` is rcond's type. ``zero_pivot`` finds the 1-based column for a singular matrix."""
-    worst = culprits.trouble.status
-    carry_on = " inv_ex and solve_ex give the others' answers." * (culprits.total > 1)
+    """Raise or warn. ``breakdown`` finds the 1-based column for a singular matrix."""
+    worst = subject.trouble.status
+    carry_on = " inv_ex and solve_ex give the others' answers." * (subject.total > 1)
     if worst == Status.NOT_FINITE:
-        raise ValueError(culprits.not_finite(with_b) + carry_on)
+        raise ValueError(subject.not_finite(with_b) + carry_on)
     if worst == Status.SINGULAR:
-        column = f" in column {zero_pivot(culprits.first)}" if zero_pivot else ""
+        column = f" in column {breakdown(subject.first)}" if breakdown else ""
         raise np.linalg.LinAlgError(
-            f"{culprits} {culprits.verb} singular: {'the first has ' * culprits.many}a zero "
+            f"{subject} {subject.verb} singular: {'the first has ' * subject.many}a zero "
             f"pivot{column}. Look for rows or columns that are zero or that depend on "
             f"others.{carry_on}"
         )
-    warn_of_conditioning(culprits, real)
+    _warn_of_conditioning(subject, real_type(dtype))
 
 
-def warn_of_conditioning(culprits: Culprits, real: np.dtype[Any]) -> None:
-    lowest = culprits.trouble.lowest_rcond
+def _warn_of_conditioning(subject: Subject, real: np.dtype[Any]) -> None:
+    lowest = subject.trouble.lowest_rcond
     category, epsilon = _ill_conditioned(real)
     if lowest == 0:
-        cause = f"{real} overflowed in the answer or the condition number"
+        cause = f"{real} overflowed or underflowed in the answer or the condition number"
     else:
-        cause = f"{'the lowest ' * culprits.many}rcond = {lowest:.3g} is under {epsilon}"
+        cause = f"{'the lowest ' * subject.many}rcond = {lowest:.3g} is under {epsilon}"
     remedy = "Use double precision, or rescale" if real.itemsize == 4 else "Rescale or regularise"
     _warn(
-        f"{culprits} {culprits.verb} ill-conditioned: {cause}, so the result may have no correct "
+        f"{subject} {subject.verb} ill-conditioned: {cause}, so the result may have no correct "
         f"digit. {remedy} the problem.",
         category,
     )
 
 
-def complain_of_determinants(culprits: Culprits) -> None:
-    """Here ILL_CONDITIONED stands for a determinant that left the range of its type."""
-    if culprits.trouble.status == Status.NOT_FINITE:
-        raise ValueError(culprits.not_finite(False))
+def warn_of_growth(numbers: NDArray[np.intp], batch: Index) -> None:
+    """For the matrices of kept factors that are UNSTABLE."""
+    subject = Subject(Trouble(Status.UNSTABLE, len(numbers), numbers[:5].tolist(), 0), batch)
     _warn(
-        f"the determinant of {culprits} overflowed or underflowed. "
+        f"elimination is unstable for {subject}: the LU factors grew too much to be trusted. Each "
+        "use of them falls back on QR on the host, which is right but slow.",
+        _ill_conditioned(np.dtype(float))[0],
+    )
+
+
+def announce_determinants(subject: Subject) -> None:
+    """Here ILL_CONDITIONED stands for a determinant that left the range of its type."""
+    if subject.trouble.status == Status.NOT_FINITE:
+        raise ValueError(subject.not_finite(False))
+    _warn(
+        f"the determinant of {subject} overflowed or underflowed. "
         "Use slogdet in place of det, or rescale the matrix.",
         RuntimeWarning,
     )

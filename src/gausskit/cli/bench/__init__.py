@@ -82,7 +82,7 @@ def bench(
         chosen, both_backends=requested(device) == "auto", others=others, budget=seconds
     )
     report(table.preamble(benchmark.document([])), quiet=quiet)
-    lines = table.Table(selected)
+    lines = table.Scoreboard(selected)
 
     def show(text: str) -> None:
         if not json:

@@ -45,7 +45,7 @@ def share(entry: Entry) -> str:
     return "" if entry.ceiling_share is None else f"{entry.ceiling_share:.0%}"
 
 
-class Table:
+class Scoreboard:
     def __init__(self, rows: Sequence[Row]) -> None:
         self._width = max(len(row.name) for row in rows)
         self.header = self._line("row", "device", "gausskit", "vs peer", "ceiling", "others")

@@ -23,13 +23,14 @@ from gausskit.device import selection
 from gausskit.formats import systems, writing
 from gausskit.formats.source import split_name
 from gausskit.formats.table import Labels, Table
+from gausskit.linalg.api import stable_result
 from gausskit.linalg.results import Result, Status
-from gausskit.linalg.shapes import systems_of
-from gausskit.linalg.verdicts import complain
+from gausskit.linalg.shapes import Systems
+from gausskit.linalg.verdicts import announce_worst
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Job:
+class _Computation:
     verb: str
     a: NDArray[Any]
     compute: Callable[..., Result]
@@ -50,12 +51,12 @@ def solve(a_path: str, b_path: str | None, request: Request) -> None:
         dtype = operands.choose_type(request.dtype, a_table.values, b_table.values)
         a = operands.prepare(a_path, a_table.values, dtype)
         b = operands.prepare(b_path or f"{a_path} (its right-hand side)", b_table.values, dtype)
-    n, shape = a.shape[-1], systems_of(a.shape, b.shape).answer_shape
+    n, shape = a.shape[-1], Systems(a.shape, b.shape).answer_shape
     unknowns_per_matrix = math.prod(shape) / max(math.prod(a.shape[:-2]), 1)
-    job = _Job(
+    job = _Computation(
         verb="Solving",
         a=a,
-        compute=partial(gk.solve_ex, a, b),
+        compute=partial(stable_result, "solve", a, b),
         check=partial(residuals.of_solution, a, b),
         operations=2 / 3 * n**3 + 2 * n * unknowns_per_matrix,
         shape=shape,
@@ -72,13 +73,13 @@ def invert(path: str, repeat: int, request: Request) -> None:
     with clock.phase("read"):
         values, rows, columns = systems.read_square(path, request.hints)
         a = operands.prepare(path, values, operands.choose_type(request.dtype, values))
-    compute: Callable[..., Result] = partial(gk.inv_ex, a)
+    compute: Callable[..., Result] = partial(stable_result, "inv", a)
     if repeat > 1:
         from gausskit.linalg.repeat import invert_repeatedly
 
         compute = partial(invert_repeatedly, a, repeat)
     is_inverse = repeat % 2 == 1
-    job = _Job(
+    job = _Computation(
         verb="Inverting",
         a=a,
         compute=compute,
@@ -104,7 +105,7 @@ def check_request(request: Request, *inputs: str | None) -> None:
         raise ValueError("the inputs, the output and the checkpoint each need a file of their own")
 
 
-def _run(job: _Job, request: Request, clock: reports.Clock) -> None:
+def _run(job: _Computation, request: Request, clock: reports.Clock) -> None:
     options: dict[str, Any] = {"device": request.device}
     if request.precision:
         options["precision"] = str(request.precision)
@@ -163,16 +164,16 @@ def deliver(table: Table, request: Request) -> None:
         sys.stdout.flush()
 
 
-def _judge(job: _Job, result: Result, keep_going: bool) -> None:
+def _judge(job: _Computation, result: Result, keep_going: bool) -> None:
     status = np.asarray(result.status)
     if not (keep_going and status.ndim):
         try:
-            complain(status, result.rcond, with_b=job.with_b)
+            announce_worst(status, result.rcond, with_b=job.with_b)
         except ValueError as error:
             error.args = (f"{error}{' So does --keep-going.' * (status.size > 1)}",)
             raise
         return
-    complain(np.where(status == Status.ILL_CONDITIONED, status, Status.OK), result.rcond)
+    announce_worst(np.where(status == Status.ILL_CONDITIONED, status, Status.OK), result.rcond)
     if failed := np.count_nonzero(status > Status.ILL_CONDITIONED):
         first = [int(index) for index in np.argwhere(status > Status.ILL_CONDITIONED)[0]]
         warnings.warn(

@@ -2,20 +2,20 @@
 
 import math
 import sys
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import gausskit as gk
 from gausskit.cli.console import progress_bar
 from gausskit.cli.matrices import Request, answers, operands, reports
 from gausskit.formats import systems
 from gausskit.formats.table import Table
 from gausskit.formats.tables.text import spell_number
+from gausskit.linalg.api import stable_determinants
+from gausskit.linalg.report import share_of
 from gausskit.linalg.results import Result, Status
-from gausskit.linalg.verdicts import complain
+from gausskit.linalg.verdicts import announce_worst
 
 
 def run(path: str, log: bool, request: Request) -> None:
@@ -27,11 +27,13 @@ def run(path: str, log: bool, request: Request) -> None:
     result = _factor(a, request, clock)
     clock.operations = reports.count_operations(2 / 3 * a.shape[-1] ** 3, a)
 
-    sign, logarithm = (np.asarray(part) for part in result.value)
+    sign, logarithm, product = (np.asarray(part) for part in result.value)
+    # The product of the pivots is the more accurate, but float64 may hold what float32 cannot.
+    is_normal = np.isfinite(product) & (np.abs(product) >= np.finfo(a.dtype).tiny)
     with np.errstate(all="ignore"):
         size = np.exp(logarithm.astype(np.float64))
-        value = np.where(sign == 0, 0, sign * size)
-    in_range = (sign == 0) | ((size >= sys.float_info.min) & (size < math.inf))
+        value = np.where(is_normal, product, np.where(sign == 0, 0, sign * size))
+    in_range = (sign == 0) | is_normal | ((size >= sys.float_info.min) & (size < math.inf))
     with clock.phase("write"):
         if log:
             pairs = np.stack([sign, logarithm], axis=-1)
@@ -45,25 +47,26 @@ def run(path: str, log: bool, request: Request) -> None:
             answers.deliver(Table(value), request)
     inline = {"value": np.where(in_range, value, np.nan), "sign": sign, "logabsdet": logarithm}
     # The logarithm's rounding error grows with its size, and is the determinant's relative error.
-    loss = float(np.max(np.abs(logarithm), where=sign != 0, initial=1.0))
+    loss = float(np.max(np.abs(logarithm), where=(sign != 0) & (log | ~is_normal), initial=1.0))
     reports.conclude(request, a, result, None, clock, {} if request.file else inline, loss)
 
 
 def _factor(a: NDArray[Any], request: Request, clock: reports.Clock) -> Result:
-    """The signs and logarithms as the value, with the verdicts."""
-    with progress_bar("Factoring", quiet=request.quiet) as progress:
-        if a.ndim == 2:
-            with suppress(np.linalg.LinAlgError), clock.computing(request):
-                lu = gk.lu_factor(a, device=request.device, progress=progress)
-                doubtful = not lu.rcond >= np.finfo(a.dtype).eps
-                status = Status.ILL_CONDITIONED if doubtful else Status.OK
-                return Result(lu.slogdet(), np.int8(status), lu.rcond, lu.device)
-        # Unlike lu_factor, these two take singular matrices and stacks larger than the device.
-        verdicts = gk.solve_ex(a, np.zeros(a.shape[-1], a.dtype), device=request.device)
-        with clock.computing(request):
-            pair = gk.slogdet(a, device=verdicts.device, progress=progress)
-    complain(np.where(verdicts.status == Status.SINGULAR, 0, verdicts.status), verdicts.rcond)
-    return Result(pair, verdicts.status, verdicts.rcond, verdicts.device)
+    """The signs, logarithms and determinants as the value, with the verdicts."""
+    with progress_bar("Factoring", quiet=request.quiet) as progress, clock.computing(request):
+        # Factors are kept whole, so a stack that may be larger than the device goes in pieces.
+        stack = a.reshape(math.prod(a.shape[:-2]), *a.shape[-2:])
+        parts = [stack[rows] for rows in operands.pieces(stack)] or [stack]
+        results = [
+            stable_determinants(
+                part, device=request.device, progress=share_of(progress, i, i + 1, len(parts))
+            )
+            for i, part in enumerate(parts)
+        ]
+    fields = zip(*((*result.value, result.status, result.rcond) for result in results), strict=True)
+    *value, status, rcond = (np.concatenate(field).reshape(a.shape[:-2]) for field in fields)
+    announce_worst(np.where(status == Status.SINGULAR, 0, status), rcond)
+    return Result(value, status, rcond, results[-1].device)
 
 
 def _spell_huge(sign: np.number[Any], logarithm: np.floating[Any]) -> str:

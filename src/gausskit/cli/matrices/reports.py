@@ -52,9 +52,14 @@ def count_operations(real_operations: float, a: NDArray[Any]) -> float:
     return real_operations * math.prod(a.shape[:-2]) * (4 if a.dtype.kind == "c" else 1)
 
 
-def trusted_digits(rcond: float, dtype: np.dtype[Any]) -> int:
-    """The usual rule: an answer loses as many digits as its condition number has."""
-    return max(int(math.log10(rcond / float(np.finfo(dtype).eps))), 0) if rcond > 0 else 0
+def trusted_digits(rcond: float, dtype: np.dtype[Any], residual: Residual | None) -> int:
+    """The usual rule: an error is at most the relative residual times the condition number."""
+    if not rcond > 0:
+        return 0
+    error = float(np.finfo(dtype).eps) / rcond
+    if residual:
+        error = np.maximum(error, residual.value / (1 if residual.is_error else rcond))
+    return int(-math.log10(error)) if error < 1 else 0
 
 
 def conclude(
@@ -68,13 +73,14 @@ def conclude(
 ) -> None:
     """Print the report, or with --json everything that is not in the output file.
 
-    Rounding errors grow by the condition number, or by `least_loss` if that is more.
+    Rounding errors, or the residual if that is larger, grow by the condition number, or by
+    `least_loss` if that is more.
     """
     status, rconds = np.asarray(result.status), np.asarray(result.rcond)
     answered = status <= Status.ILL_CONDITIONED
     rcond = float(np.min(rconds, where=answered, initial=1.0)) if answered.any() else 0.0
     condition = 1 / rcond if rcond else math.inf
-    digits = trusted_digits(min(rcond, 1 / least_loss), a.dtype)
+    digits = trusted_digits(min(rcond, 1 / least_loss), a.dtype, residual)
     if request.as_json:
         times = {"timing": {**clock.seconds, "gflops": clock.gflops}} if request.timing else {}
         print_json(

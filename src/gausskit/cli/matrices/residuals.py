@@ -20,6 +20,8 @@ class Residual(NamedTuple):
     value: float
     formula: str
     sampled: bool
+    # Whether it is the error itself, which the condition number does not enlarge.
+    is_error: bool = False
 
 
 def of_solution(
@@ -57,7 +59,7 @@ def of_round_trip(a: NDArray[Any], x: NDArray[Any], answered: NDArray[np.bool_])
     (a, x), sampled = _sample_matrices(answered, a, x)
     with np.errstate(all="ignore"):
         worst = np.max(_norm(x - a) / _norm(a), initial=0.0)
-    return Residual(float(worst), "|X - A| / |A|", sampled)
+    return Residual(float(worst), "|X - A| / |A|", sampled, is_error=True)
 
 
 def _sample_columns(n: int, k: int) -> slice:

@@ -1,10 +1,11 @@
 """Copies into, within and out of padded working matrices."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device, Kernel
-from gausskit.linalg.blas.padding import KERNELS, groups_for, stack
+from gausskit.linalg.blas.launching import KERNELS, groups_for, stack
 
 _SOURCE = KERNELS / "copies.cl"
 _POSITIONS_SOURCE = KERNELS / "positions.cl"
@@ -24,46 +25,32 @@ def shares_of(size: int) -> int:
 
 def matrix_loader(device: Device, work: Array, a: Array, sums: Array, flags: Array) -> Loader:
     """Loads any array of the shape and strides of ``a``."""
-    kernel, groups = _walker(device, "load", work, sums.shape[1])
+    kernel, groups = walker(device, _SOURCE, "load", work, sums.shape[1])
     given: Arguments = (*a.strides, *a.shape[1:], 1, flags, False, sums, flags)
     return kernel.prepare(groups, *stack(work), *work.shape[1:], None, *given)
 
 
-def sides_loader(device: Device, work: Array, b: Array, flags: Array) -> Loader:
+def sides_loader(device: Device, work: Array, b: Array) -> Loader:
     """Loads any array of the shape and strides of ``b``."""
-    kernel, groups = _walker(device, "load", work, None)
-    given = _given_sides(work, b, flags, None)
-    return kernel.prepare(groups, *stack(work), *work.shape[1:], None, *given)
+    kernel, groups = walker(device, _SOURCE, "load", work)
+    return kernel.prepare(groups, *stack(work), *work.shape[1:], None, *_given_sides(work, b, None))
 
 
-def load_sides(
-    device: Device, work: Array, b: Array, flags: Array, position: Array | None = None
-) -> None:
-    given = _given_sides(work, b, flags, position)
-    _walk(device, "load", work, None, *stack(work), *work.shape[1:], b, *given)
-
-
-def store_sides(device: Device, out: Array, work: Array, status: Array, flags: Array) -> None:
-    answer: Arguments = (out, *out.shape[1:], *stack(work), work.shape[1], flags, False, work)
-    _walk(device, "store", out, None, *answer, status, status.strides[0], flags)
+def load_sides(device: Device, work: Array, b: Array, position: Array | None = None) -> None:
+    kernel, groups = walker(device, _SOURCE, "load", work)
+    kernel(groups, *stack(work), *work.shape[1:], b, *_given_sides(work, b, position))
 
 
 def store_inverse(
-    device: Device,
-    out: Array,
-    work: Array,
-    position: Array,
-    sums: Array,
-    status: Array,
-    flags: Array,
+    device: Device, out: Array, work: Array, position: Array, sums: Array, flags: Array
 ) -> None:
-    answer: Arguments = (out, *out.shape[1:], *stack(work), work.shape[1], position, True, sums)
-    _walk(device, "store", out, sums.shape[1], *answer, status, status.strides[0], flags)
+    kernel, groups = walker(device, _SOURCE, "store_inverse", out, sums.shape[1])
+    kernel(groups, out, out.shape[1], *stack(work), work.shape[1], position, sums, flags)
 
 
 def lift(device: Device, target: Array, origin: Array, *, upper_only: bool, reset: bool) -> None:
-    arguments: Arguments = (*stack(target), *stack(origin), *origin.shape[1:], upper_only, reset)
-    _walk(device, "lift", origin, None, *arguments)
+    kernel, groups = walker(device, _SOURCE, "lift", origin)
+    kernel(groups, *stack(target), *stack(origin), *origin.shape[1:], upper_only, reset)
 
 
 def find_positions(device: Device, position: Array, pivots: Array) -> None:
@@ -73,24 +60,19 @@ def find_positions(device: Device, position: Array, pivots: Array) -> None:
     kernel((groups_for(size, group), 1, count), position, pivots, pivots.strides[0], size)
 
 
-def _given_sides(work: Array, b: Array, flags: Array, position: Array | None) -> Arguments:
+def _given_sides(work: Array, b: Array, position: Array | None) -> Arguments:
     """The arguments of the kernel ``load`` that come after ``b`` itself."""
-    permuted = (flags, False) if position is None else (position, True)
-    return *b.strides, *b.shape[1:], 0, *permuted, work, flags
+    return *b.strides, *b.shape[1:], 0, position or work, position is not None, work, work
 
 
-def _walk(device: Device, name: str, area: Array, shares: int | None, *arguments: Argument) -> None:
-    kernel, groups = _walker(device, name, area, shares)
-    kernel(groups, *arguments)
-
-
-def _walker(
-    device: Device, name: str, area: Array, shares: int | None
+def walker(
+    device: Device, source: Path, name: str, area: Array, shares: int | None = None
 ) -> tuple[Kernel, tuple[int, ...]]:
+    """A kernel that walks a rectangle as those of copies.cl do, and its groups."""
     count, rows, columns = area.shape
     on_cpu = device.limits.cpu_kernels
     group, run = (1, _CPU_RUN) if on_cpu else (min(64, device.limits.max_group), 1)
     if shares is None:
         shares = min(groups_for(rows, 64 if on_cpu else 16), 4096)
-    kernel = device.kernel(_SOURCE, name, dtype=area.dtype, group=group, RUN=run)
+    kernel = device.kernel(source, name, dtype=area.dtype, group=group, RUN=run)
     return kernel, (groups_for(columns, group * run), shares, count)

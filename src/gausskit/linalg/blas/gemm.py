@@ -1,6 +1,5 @@
 """C -= A B: cuBLAS on CUDA, and our own kernels on OpenCL GPUs and CPUs."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
-from gausskit.linalg.blas.padding import (
+from gausskit.linalg.blas.launching import (
     KERNELS,
     UNIT,
     cpu_vector_bytes,
@@ -31,43 +30,15 @@ TENSOR_DEPTH = 1024
 _SMALLEST_TENSOR_SIDE = 512
 
 
-class Pacer:
-    """Keeps the host only a few launches ahead of the device, so it can report and be stopped."""
-
-    _LAUNCHES_AHEAD = 4
-
-    def __init__(
-        self, device: Device, multiply_adds: float, progress: Callable[[float], None] | None
-    ) -> None:
-        self._device = device
-        self._total = multiply_adds
-        self._progress = progress
-        self._interval = device.limits.compute_units * _LONGEST_PER_UNIT // 32
-        self._queued = 0
-        self._marked = 0
-        self._marks: deque[tuple[Any, int]] = deque()
-
-    def count(self, multiply_adds: int) -> None:
-        self._queued += multiply_adds
-        if self._queued - self._marked < self._interval:
-            return
-        self._marked = self._queued
-        self._marks.append((self._device.mark(), self._queued))
-        if len(self._marks) > self._LAUNCHES_AHEAD:
-            event, done = self._marks.popleft()
-            self._device.finish(event)
-            if self._progress:
-                self._progress(min(done / self._total, 1.0))
-
-
 class Products:
     def __init__(self, device: Device, dtype: np.dtype[Any]) -> None:
         self._device = device
         self._dtype = dtype
         self._sizes = device.tuning("blocked", dtype)
         per_unit = _LONGEST_PER_UNIT // (4 if dtype.kind == "c" else 1)
-        self._longest = device.limits.compute_units * per_unit
-        self.pacer: Pacer | None = None
+        self.longest = device.limits.compute_units * per_unit
+        # Is told the multiply-adds of each launch.
+        self.on_launch: Callable[[int], None] | None = None
 
     def subtract(self, c: Array, a: Array, b: Array, tensor_room: Array | None = None) -> None:
         """``tensor_room`` is scratch for split operands, and allows TF32 products."""
@@ -77,7 +48,7 @@ class Products:
         if not work:
             return
         side = max(rows, columns, inner)
-        if work > self._longest and side > UNIT:
+        if work > self.longest and side > UNIT:
             cut = round_up(side // 2, 128 if side > 256 else UNIT)
             for part in (slice(cut), slice(cut, None)):
                 if side == inner:
@@ -93,8 +64,8 @@ class Products:
             self._on_cpu(c, a, b)
         else:
             self._on_gpu(c, a, b)
-        if self.pacer:
-            self.pacer.count(work)
+        if self.on_launch:
+            self.on_launch(work)
 
     def _on_cuda(self, c: Array, a: Array, b: Array, tensor_room: Array | None) -> None:
         cublas = cast(Any, self._device).cublas

@@ -8,7 +8,7 @@ import numpy as np
 from gausskit.device.array import Array
 from gausskit.device.contract import Device, Kernel
 from gausskit.linalg.blas.gemm import Products
-from gausskit.linalg.blas.padding import (
+from gausskit.linalg.blas.launching import (
     KERNELS,
     UNIT,
     cpu_vector_reals,

@@ -15,28 +15,29 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from gausskit.device import selection
-from gausskit.linalg.run import call as dispatch
-from gausskit.linalg.run.call import Call
-from gausskit.linalg.run.tasks import Task
+from gausskit.linalg.frontends import is_lazy
+from gausskit.linalg.run import call
+from gausskit.linalg.run.call import Options
+from gausskit.linalg.run.work import Operation, work_of
 
 
-def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any], str]:
+def run(operation: Operation, values: Sequence[Any], options: Options) -> tuple[list[Any], str]:
+    """The outputs, and the name of the device that they will be made on."""
     for option, instead in (("out", "dask.array.store"), ("progress", "Dask's diagnostics")):
-        if getattr(call, option) is not None:
+        if getattr(options, option) is not None:
             raise TypeError(f"{option}= does not apply to Dask arrays. Use {instead}.")
-    if call.checkpoint is not None:
+    if options.checkpoint is not None:
         raise TypeError(
             "checkpoint= does not apply to Dask arrays. Dask repeats lost chunks itself."
         )
     arrays = [_chunked(value, name) for value, name in zip(values, "ab", strict=False)]
-    stand_ins = [np.broadcast_to(np.zeros((), array.dtype), array.shape) for array in arrays]
-    task = kind(stand_ins, call.precision)
+    work = work_of(operation, arrays)
     # Only the name travels, and each worker opens a device of its own.
-    device = selection.requested(call.device)
+    device = selection.requested(options.device)
     name = device if isinstance(device, str) else device.info.id
-    call = call._replace(device=None if call.device is None and name == "auto" else name)
+    options = options._replace(device=None if options.device is None and name == "auto" else name)
 
-    batch = tuple(f"batch{axis}" for axis in range(len(task.batch)))
+    batch = tuple(f"batch{axis}" for axis in range(len(work.batch)))
     arguments: list[Any] = []
     for array, core in zip(arrays, (("row", "column"), ("row", "side")), strict=False):
         axes = batch[len(batch) + 2 - array.ndim :] + core if array.ndim > 1 else core[:1]
@@ -48,36 +49,36 @@ def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any],
         arguments += (da.from_array(starts, chunks=1), (axis,))
     # The inputs are aligned already, and the starts have one entry for each chunk.
     together = da.blockwise(
-        partial(_run_chunk, kind, call, len(arrays)),
+        partial(_run_chunk, operation, options, len(arrays)),
         batch,
         *arguments,
         align_arrays=False,
         adjust_chunks={axis: sizes[axis] for axis in batch},
         concatenate=True,
-        token=f"gausskit-{task.name}",
+        token=f"gausskit-{operation.name}",
         meta=np.empty((0,) * len(batch), object),
     )
 
-    like = next(value for value in values if dispatch.is_lazy(value))
+    like = next(value for value in values if is_lazy(value))
     outputs = []
-    for number, (output, (shape, dtype)) in enumerate(task.outputs.items()):
-        if call.strict and output == "status":
+    for number, (output, (shape, dtype)) in enumerate(work.outputs.items()):
+        if options.strict and output == "status":
             break
         new_axes = dict(zip(("row", "column"), shape, strict=False))
         meta = np.empty_like(meta_from_array(like), dtype, shape=(0,) * len(batch + shape))
         axes = (*batch, *new_axes)
-        options = {"new_axes": new_axes, "meta": meta, "token": f"gausskit-{output}"}
-        outputs.append(da.blockwise(getitem, axes, together, batch, number, None, **options))
+        extras = {"new_axes": new_axes, "meta": meta, "token": f"gausskit-{output}"}
+        outputs.append(da.blockwise(getitem, axes, together, batch, number, None, **extras))
     return outputs, name
 
 
-def _run_chunk(kind: type[Task], call: Call, operands: int, *blocks: Any) -> list[Any]:
+def _run_chunk(operation: Operation, options: Options, operands: int, *blocks: Any) -> list[Any]:
     origin = tuple(int(start[0]) for start in blocks[operands:])
-    return dispatch.run(kind, blocks[:operands], call._replace(origin=origin))[0]
+    return call.run(operation, blocks[:operands], options._replace(origin=origin))[0]
 
 
 def _chunked(value: Any, name: str) -> Any:
-    if not dispatch.is_lazy(value):
+    if not is_lazy(value):
         value = value if hasattr(value, "shape") else np.asarray(value)
         # Cut finely here, it would make the Dask operand's chunks fine too.
         return da.from_array(value, chunks=-1)

@@ -5,6 +5,8 @@
 //
 // A team of TEAM work-items shares one sum or maximum over n terms. It is either a whole group or,
 // for short rows and on CPUs, a single work-item, which needs no barrier.
+//
+// Defines: TEAM, and COLUMNS of the residual for each pass over the matrix.
 
 #define CONVERGED (-1)
 #define PENDING 0
@@ -128,21 +130,4 @@ KERNEL assess(ARRAY(const scalar, r), ARRAY(const real, row_sums), ARRAY(const s
         state[matrix] = next;
         if (next != CONVERGED) atomic_or(summary, 1u << next);
     }
-}
-
-// Copy whole matrices between a stack and a packed selection from it: `whole[chosen[i]]` to or
-// from `part[i]`. One work-item per element of the selection.
-KERNEL exchange(ARRAY(scalar, part), ARRAY(scalar, whole), index_t whole_matrix, index_t whole_row,
-                index_t whole_column, ARRAY(const index_t, chosen), index_t count, index_t rows,
-                index_t columns, index_t put_back)
-{
-    OPEN(part);
-    OPEN(whole);
-    OPEN(chosen);
-    const index_t element = global_id(0), line = element / columns, matrix = line / rows;
-    if (matrix >= count) return;
-    whole += chosen[matrix] * whole_matrix + (line - matrix * rows) * whole_row
-             + (element - line * columns) * whole_column;
-    if (put_back) *whole = part[element];
-    else part[element] = *whole;
 }

@@ -1,175 +1,108 @@
-"""The engine for matrices of any size: blocked LU, wholly on the device. See ``linalg.engine``."""
+"""LU of matrices of any size, blocked, wholly on the device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from gausskit.device import copying
 from gausskit.device.array import WHOLE, Array
-from gausskit.device.contract import Device
-from gausskit.linalg.blas.gemm import Pacer
-from gausskit.linalg.blas.padding import round_up, stack
+from gausskit.linalg.blas import stacks
 from gausskit.linalg.blas.substitution import Substitution
-from gausskit.linalg.factorisation import Factors, Prepared, PreparedSubstitution, Verdicts
-from gausskit.linalg.lu.workspace import SURELY_SHORT_MULTIPLY_ADDS, Plan, Task, per_matrix
-from gausskit.linalg.shapes import real_type
+from gausskit.linalg.determinants import Swaps
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.lu.workspace import Extent, Workspace
+from gausskit.linalg.places import OnDevice
+from gausskit.linalg.report import Progress, Report
 
-Progress = Callable[[float], None] | None
-
-# Matrices go along the launch's last axis, which CUDA limits to this.
-_MOST_AT_ONCE = 65535
-# Factors up to this size come from a kept plan and are copied out. Larger ones are made in
+# Factors up to this size come from a kept workspace and are copied out. Larger ones are made in
 # place, by launches that cannot be recorded but are long enough to hide Python's time.
 _LARGEST_COPIED_FACTORS = 1 << 32
-# Beside larger work, the general path's decisions take no time.
-_LARGEST_PREPARED = 1 << 28
-_LARGEST_KEPT_SIDES = 1 << 24
 
-# The device idles while a task's sizes are worked out, so each is made once.
-_task = lru_cache(maxsize=256)(Task)
+# The device idles while the sizes are worked out, so that is done once.
+_extent = lru_cache(maxsize=256)(Extent)
 
 
-def supports(device: Device, dtype: np.dtype[Any], n: int) -> bool:
-    return True
+class BlockedLU(Factorisation):
+    place: OnDevice
+
+    def __init__(self, place: OnDevice, dtype: np.dtype[Any], n: int, tensor: bool) -> None:
+        super().__init__(place, dtype, n)
+        self._device, self._tensor = place.device, tensor
+
+    def factor(self, a: Array, progress: Progress | None, *, estimate: bool = True) -> Factors:
+        device = self._device
+        whole = _extent("factor", self.dtype, a.shape[0], self.n, 0, estimate, self._tensor)
+        factors = _BlockedFactors(self.place, whole)
+        report = Report.of_each(factors.status, factors.rcond, progress)
+        for part, extent, own in self._parts(whole, report):
+            stored, size = factors.stored[part], extent.size
+            in_place = extent.nbytes > min(_LARGEST_COPIED_FACTORS, device.info.memory // 16)
+            workspace = Workspace(device, extent, stored) if in_place else self._kept(extent)
+            workspace.run(a[part], None, None, own)
+            self.place.copy(factors.swaps[part], workspace.swaps)
+            if not in_place:
+                self.place.copy(stored[:, :, :size], workspace.stored[:, :, :size])
+        return factors
+
+    def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        whole = self._whole(goal, count, sides)
+        at_once = count if goal == "factor" else min(count, self._at_once(whole))
+        return replace(whole, count=at_once).nbytes
+
+    def fuses(self, goal: Goal, count: int, sides: int) -> bool:
+        return True
+
+    def solve(self, a: Array, b: Array, out: Array, report: Report) -> None:
+        out = out.reshape(*b.shape)
+        for part, extent, own in self._parts(self._whole("solve", *b.shape[::2]), report):
+            self._kept(extent).run(a[part], b[part], out[part], own)
+
+    def invert(self, a: Array, out: Array, report: Report) -> None:
+        out = out.reshape(*a.shape)
+        for part, extent, own in self._parts(self._whole("invert", a.shape[0], 0), report):
+            self._kept(extent).run(a[part], None, out[part], own)
+
+    def _whole(self, goal: Goal, count: int, sides: int) -> Extent:
+        sides *= goal == "solve"
+        return _extent(goal, self.dtype, count, self.n, sides, goal != "invert", self._tensor)
+
+    def _at_once(self, whole: Extent) -> int:
+        return stacks.at_once(self._device, replace(whole, count=1).nbytes)
+
+    def _parts(self, whole: Extent, report: Report) -> Iterator[tuple[slice, Extent, Report]]:
+        """A batch in as few parts as the device's limits allow."""
+        count = whole.count
+        step = 1 if count == 1 else self._at_once(whole)
+        if step >= count:
+            yield WHOLE, whole, report
+            return
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            extent = replace(whole, count=stop - start)
+            yield slice(start, stop), extent, report.part(start, stop, count)
+
+    def _kept(self, extent: Extent) -> Workspace:
+        device = self._device
+        key = extent, device.tuning.revision
+        return device.keep(key, extent.nbytes, lambda: Workspace(device, extent))
 
 
-@lru_cache(maxsize=256)
-def workspace_bytes(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> int:
-    task = _solve_or_invert(dtype, count, n, k)
-    return replace(task, count=min(count, _at_once(device, task))).nbytes
+class _BlockedFactors(Factors):
+    """``stored`` holds the padded factors, and ``swaps`` is LAPACK's record."""
 
+    def __init__(self, place: OnDevice, extent: Extent) -> None:
+        super().__init__(place, extent.count, extent.dtype)
+        self.stored = place.device.empty(extent.stored_shape, extent.dtype)
+        self.swaps = place.device.empty((extent.count, extent.size), np.int32)
+        self.lu = self.stored[:, : extent.n, : extent.n]
+        self._substitution = Substitution(
+            place.device, self.stored[:, :, : extent.size], self.swaps
+        )
 
-def prepare(device: Device, dtype: np.dtype[Any], count: int, n: int, k: int) -> Prepared | None:
-    task = _solve_or_invert(dtype, count, n, k)
-    if count > _at_once(device, task) or task.nbytes > min(_LARGEST_PREPARED, _room(device)):
-        return None
-    status, rcond = device.empty((count,), np.int8), device.empty((count,), real_type(dtype))
-    square, columns = (count, n, n), (count, n, k or n)
+    def solve(self, b: Array, out: Array) -> None:
+        self._substitution(b, out.reshape(*b.shape))
 
-    def launch(a: Array, b: Array, out: Array, summary: Array) -> None:
-        operands = a.reshape(*square), b.reshape(*columns) if k else None, out.reshape(*columns)
-        _kept_plan(device, task).run(*operands, Verdicts(status, rcond, summary), None)
-
-    return launch
-
-
-def invert(
-    device: Device,
-    a: Array,
-    out: Array,
-    verdicts: Verdicts,
-    *,
-    tensor: bool = False,
-    progress: Progress = None,
-) -> None:
-    count, n, _ = a.shape
-    whole = _task("invert", a.dtype, count, n, tensor=tensor)
-    for part, task, report in _parts(device, whole, progress):
-        _kept_plan(device, task).run(a[part], None, out[part], _within(verdicts, part), report)
-
-
-def solve(
-    device: Device,
-    a: Array,
-    b: Array,
-    out: Array,
-    verdicts: Verdicts,
-    *,
-    tensor: bool = False,
-    progress: Progress = None,
-) -> None:
-    count, n, sides = b.shape
-    whole = _task("solve", a.dtype, count, n, sides, probed=True, tensor=tensor)
-    for part, task, report in _parts(device, whole, progress):
-        _kept_plan(device, task).run(a[part], b[part], out[part], _within(verdicts, part), report)
-
-
-def factor(
-    device: Device,
-    a: Array,
-    verdicts: Verdicts,
-    *,
-    estimate: bool = True,
-    tensor: bool = False,
-    progress: Progress = None,
-) -> Factors:
-    count, n, _ = a.shape
-    whole = _task("factor", a.dtype, count, n, probed=estimate, tensor=tensor)
-    stored = device.empty(whole.stored_shape, a.dtype)
-    pivots = device.empty((count, whole.size), np.int32)
-    for part, task, report in _parts(device, whole, progress):
-        in_place = task.nbytes > min(_LARGEST_COPIED_FACTORS, device.info.memory // 16)
-        plan = Plan(device, task, stored[part]) if in_place else _kept_plan(device, task)
-        plan.run(a[part], None, None, _within(verdicts, part), report)
-        copying.copy(device, pivots[part], plan.pivots)
-        if not in_place:
-            copying.copy(device, stored[part, :, : task.size], plan.stored[:, :, : task.size])
-    return Factors(stored[:, :n, :n], pivots[:, :n], verdicts.status)
-
-
-def solve_factored(device: Device, factors: Factors, b: Array, out: Array) -> None:
-    count, n, sides = b.shape
-    whole = _task("solve", b.dtype, count, n, sides)
-    pacer = Pacer(device, whole.multiply_adds, None)
-    for part, _, _ in _parts(device, whole, None):
-        own = Factors(factors.lu[part], factors.pivots[part], factors.status[part])
-        Substitution(device, own, sides, pacer)(b[part], out[part])
-
-
-def prepare_factored(device: Device, factors: Factors, k: int) -> PreparedSubstitution | None:
-    count, n, _ = factors.lu.shape
-    # The workspace stays with the factors, so it must be small, and small beside them.
-    nbytes = count * round_up(n) * round_up(k) * factors.lu.dtype.itemsize
-    is_large = nbytes > _LARGEST_KEPT_SIDES or 4 * round_up(k) > round_up(n)
-    if is_large or count * n * n * k > SURELY_SHORT_MULTIPLY_ADDS:
-        return None
-    return Substitution(device, factors, k, None)
-
-
-def slogdet(device: Device, factors: Factors, sign: Array, logarithm: Array) -> None:
-    lu, pivots, status = factors.lu, factors.pivots, factors.status
-    per_matrix(
-        *(device, "find_determinant", lu.dtype, lu.shape[0], lu.shape[1], sign, logarithm),
-        *(*stack(lu), lu.shape[1], pivots, pivots.strides[0], status, status.strides[0]),
-    )
-
-
-def _solve_or_invert(dtype: np.dtype[Any], count: int, n: int, k: int) -> Task:
-    return Task("solve" if k else "invert", dtype, count, n, k, probed=k > 0)
-
-
-def _room(device: Device) -> int:
-    return min(device.limits.max_allocation, device.info.memory // 16)
-
-
-def _at_once(device: Device, task: Task) -> int:
-    return max(min(_MOST_AT_ONCE, _room(device) // replace(task, count=1).nbytes), 1)
-
-
-def _parts(
-    device: Device, whole: Task, progress: Progress
-) -> Iterator[tuple[slice, Task, Progress]]:
-    """A batch in as few parts as the device's limits allow, each with its share of the progress."""
-    step = 1 if whole.count == 1 else _at_once(device, whole)
-    if step >= whole.count:
-        yield WHOLE, whole, progress
-        return
-    for first in range(0, whole.count, step):
-        count = min(step, whole.count - first)
-
-        def report(fraction: float, first: int = first, count: int = count) -> None:
-            if progress:
-                progress((first + fraction * count) / whole.count)
-
-        yield slice(first, first + count), replace(whole, count=count), report
-
-
-def _kept_plan(device: Device, task: Task) -> Plan:
-    return device.keep((task, device.tuning.revision), task.nbytes, lambda: Plan(device, task))
-
-
-def _within(verdicts: Verdicts, part: slice) -> Verdicts:
-    return Verdicts(verdicts.status[part], verdicts.rcond[part], verdicts.summary)
+    def pivots(self) -> tuple[Any, Any]:
+        return stacks.diagonals(self.lu), (Swaps.SEQUENCE, self.swaps)

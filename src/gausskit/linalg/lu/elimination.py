@@ -14,9 +14,9 @@ from typing import Any
 
 from gausskit.device.array import Array
 from gausskit.device.contract import URGENT_LANE, Device
-from gausskit.linalg.blas import copies as moves
+from gausskit.linalg.blas import copies
 from gausskit.linalg.blas.gemm import TENSOR_DEPTH, Products
-from gausskit.linalg.blas.padding import UNIT
+from gausskit.linalg.blas.launching import UNIT
 from gausskit.linalg.blas.trsm import Triangles
 from gausskit.linalg.lu.panels import Panels
 
@@ -84,7 +84,7 @@ class Elimination:
             rows = work[:, top : top + step]
             height = rows.shape[1]
             upper = self._in_scratch(height, size - top)
-            moves.lift(self._device, upper, rows[:, :, top:], upper_only=True, reset=True)
+            copies.lift(self._device, upper, rows[:, :, top:], upper_only=True, reset=True)
             self.products.subtract(
                 rows, upper[:, :, height:], work[:, top + height :], self._rooms[0]
             )
@@ -156,7 +156,7 @@ class Elimination:
             return
         # The block's columns become those of the identity, and are eliminated like the rest of L⁻¹.
         factors = self._in_scratch(*panel.shape[1:])
-        moves.lift(device, factors, panel, upper_only=False, reset=True)
+        copies.lift(device, factors, panel, upper_only=False, reset=True)
         left, height = work[:, top:, :bottom], len(block)
         self.triangles.swap_and_solve(
             left, factors, pivots, top, unswapped=block, solved=range(bottom)
@@ -164,7 +164,7 @@ class Elimination:
         self.products.subtract(
             left[:, height:], factors[:, height:], left[:, :height], self._rooms[1]
         )
-        moves.lift(device, panel, factors[:, :height], upper_only=True, reset=False)
+        copies.lift(device, panel, factors[:, :height], upper_only=True, reset=False)
 
     def _in_scratch(self, rows: int, columns: int) -> Array:
         scratch = self._scratch

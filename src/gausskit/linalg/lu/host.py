@@ -1,217 +1,207 @@
-"""The host engine: SciPy's LAPACK and NumPy, with the device engines' verdicts.
-
-Operands have any batch axes, strides and types. Answers have one batch axis and are packed.
-"""
+"""LU on the host: LAPACK for each matrix, or NumPy across an interleaved batch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gausskit.host_memory import require_host_memory
-from gausskit.linalg import lapack
-from gausskit.linalg.results import Status
-from gausskit.linalg.shapes import Systems, real_type
+from gausskit.linalg.blas import host, lapack
+from gausskit.linalg.blas.host import Stack
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.places import Place
+from gausskit.linalg.report import Progress, Report
+from gausskit.linalg.results import Status, has_answer
 
-Stack = NDArray[Any]
-# The value, the status and rcond.
-Answer = tuple[Stack, Stack, Stack]
-
-# Up to this order NumPy's compiled loop over a batch beats calling LAPACK for each matrix.
-SMALL = 32
-
-# Columns that are transposed at a time, so that both sides of the copy stay in cache.
-_STRIP = 64
-
-_REMEDY = "Use a smaller type, or a machine with more memory."
+# As in kernels/status.cl. docs/accuracy.md has the reasons.
+_GROWTH_LIMIT = 16
+_ALWAYS_STABLE_ORDER = 8
+# A subnormal pivot has no reciprocal, so it and its column are first lifted by this.
+_LIFT = 2.0**60
 
 
-def as_stack(array: Stack, dtype: np.dtype[Any]) -> Stack:
-    return array.astype(dtype, copy=False).reshape(prod(array.shape[:-2]), *array.shape[-2:])
+class HostLU(Factorisation):
+    def factor(self, a: Stack, progress: Progress | None, *, estimate: bool = True) -> _HostFactors:
+        kind = _Interleaved if host.interleaves(len(a), self.n) else _Looped
+        with np.errstate(all="ignore"):
+            return kind(self.place, a, estimate)
+
+    def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        copies = 2 if host.interleaves(count, self.n) else 1
+        return copies * count * self.n**2 * host.inner_type(self.dtype, self.n).itemsize
+
+    def fuses(self, goal: Goal, count: int, sides: int) -> bool:
+        return goal == "invert"
+
+    def invert(self, a: Stack, out: Stack, report: Report) -> None:
+        factors, inverse = self.factor(a, None, estimate=False), out.reshape(a.shape)
+        status, rcond = report.status.reshape(-1), report.rcond.reshape(-1)
+        with np.errstate(all="ignore"):
+            rcond[:] = 1 / factors.norm / factors.invert(inverse)
+        status[:] = factors.status
+        inverse[~has_answer(status)] = np.nan
+        host.grade(status, rcond)
 
 
-@dataclass(slots=True)
-class HostFactors:
-    """P A = L U for each matrix of a stack. ``lu[i].T`` is in LAPACK's layout."""
+class _HostFactors(Factors):
+    """``lu`` is (count, n, n), however it lies in memory, and ``swaps`` is LAPACK's record."""
 
     lu: Stack
-    pivots: Stack
-    status: Stack
-    rcond: Stack
+    swaps: Stack
+    norm: Stack
 
-    def solve(self, b: Stack) -> Answer:
-        """Columns are independent, and the verdicts are those of the matrices alone."""
-        (getrs,) = lapack.routines(self.lu, "getrs")
-        x = np.full(b.shape, np.nan, self.lu.dtype)
-        for index in np.flatnonzero(self.status < Status.SINGULAR) if b.size else ():
-            # SciPy renumbers the pivots in place while it solves, which other threads would see.
-            x[index] = getrs(self.lu[index].T, self.pivots[index].copy(), b[index])[0]
-        return x, self.status, self.rcond
-
-    def diagonal(self, matrix: int) -> Stack:
-        return np.diagonal(self.lu[matrix])
-
-    def slogdet(self) -> tuple[Stack, Stack]:
-        diagonal = np.diagonal(self.lu, axis1=1, axis2=2)
-        swaps = np.count_nonzero(self.pivots != np.arange(diagonal.shape[1]), axis=1)
-        with np.errstate(all="ignore"):
-            sign = np.prod(np.sign(diagonal), axis=1) * np.where(swaps % 2, -1, 1)
-            return sign, np.log(np.abs(diagonal), dtype=np.float64).sum(axis=1)
-
-
-def factor(a: Stack, dtype: np.dtype[Any], *, estimate: bool = True) -> HostFactors:
-    """Without ``estimate``, rcond is 1 / ‖A‖₁ and no matrix is called ill-conditioned."""
-    a = a.reshape(prod(a.shape[:-2]), *a.shape[-2:])
-    count, n, _ = a.shape
-    require_host_memory(a.size * dtype.itemsize, f"factoring an array of shape {a.shape}", _REMEDY)
-    lu = np.empty(a.shape, dtype)
-    pivots = np.zeros((count, n), np.int32)
-    status = np.zeros(count, np.int8)
-    rcond = np.ones(count, real_type(dtype))
-    lange, getrf, gecon = lapack.routines(lu, "lange", "getrf", "gecon")
-    with np.errstate(all="ignore"):
-        _transpose(lu, a)
-        for index in range(count):
-            matrix = lu[index].T
-            norm = np.float64(lange("1", matrix))
-            if not norm < np.inf and not np.isfinite(matrix).all():
+    def __init__(self, place: Place, a: Stack, estimate: bool) -> None:
+        super().__init__(place, len(a), a.dtype)
+        n, status = a.shape[-1], self.status
+        self._eliminate(a, host.inner_type(a.dtype, n))
+        status[:] = Status.SINGULAR * (self._diagonal() == 0).any(axis=1)
+        if n > _ALWAYS_STABLE_ORDER:
+            status[self._peaks() > _GROWTH_LIMIT * self.norm] = Status.UNSTABLE
+        # Finite entries may have a norm that is not.
+        for index in np.flatnonzero(~np.isfinite(self.norm)):
+            if not np.isfinite(a[index]).all():
                 status[index] = Status.NOT_FINITE
-                continue
-            _, pivots[index], zero_column = getrf(matrix, overwrite_a=True)
-            if zero_column:
-                status[index] = Status.SINGULAR
-            else:
-                rcond[index] = gecon(matrix, norm)[0] if estimate and norm < np.inf else 1 / norm
-    if estimate:
-        _grade(status, rcond)
-    return HostFactors(lu, pivots, status, rcond)
+        self.rcond[:] = self._estimate() if estimate else 1
+        host.grade(status, self.rcond)
+
+    def pivots(self) -> tuple[Stack, Stack]:
+        swapped = np.count_nonzero(self.swaps != np.arange(self.swaps.shape[1]), axis=1)
+        return self._diagonal(), 1 - 2 * (swapped % 2)
+
+    def invert(self, out: Stack) -> Stack:
+        """May use up the factors. Returns the inverses' norms."""
+        raise NotImplementedError
+
+    def _diagonal(self) -> Stack:
+        return np.diagonal(self.lu, axis1=1, axis2=2)
+
+    def _peaks(self) -> Stack:
+        """The largest part of any entry of each U, with NaN as infinity."""
+        peaks, width = np.zeros(len(self.lu)), 1 if isinstance(self, _Interleaved) else 64
+        for left in range(0, self.lu.shape[1], width):
+            columns = self.lu[:, : left + width, left : left + width]
+            for block in (columns[:, :left], np.triu(columns[:, left:])):
+                for part in (block.real, block.imag)[: 1 + (block.dtype.kind == "c")]:
+                    ends = part.max(axis=(1, 2), initial=0), -part.min(axis=(1, 2), initial=0)
+                    peaks = np.maximum(peaks, np.maximum(*ends))
+        return np.where(np.isnan(peaks), np.inf, peaks)
+
+    def _eliminate(self, a: Stack, dtype: np.dtype[Any]) -> None:
+        raise NotImplementedError
+
+    def _estimate(self) -> Stack:
+        raise NotImplementedError
 
 
-def invert(a: Stack, dtype: np.dtype[Any]) -> Answer:
-    if a.shape[-1] <= SMALL:
-        return _solve_small(as_stack(a, dtype), None)
-    require_host_memory(
-        2 * a.size * dtype.itemsize, f"inverting an array of shape {a.shape}", _REMEDY
-    )
-    factors = factor(a, dtype, estimate=False)
-    inverse, status, rcond = factors.lu, factors.status, factors.rcond
-    lange, getri, getri_lwork = lapack.routines(inverse, "lange", "getri", "getri_lwork")
-    workspace = int(getri_lwork(a.shape[-1])[0].real)
-    with np.errstate(all="ignore"):
-        for index in np.flatnonzero(status == Status.OK):
-            getri(inverse[index].T, factors.pivots[index], workspace, overwrite_lu=True)
-            rcond[index] /= lange("1", inverse[index].T)
-    value = np.empty_like(inverse)
-    _transpose(value, inverse)
-    value[status != Status.OK] = np.nan
-    _grade(status, rcond)
-    return value, status, rcond
+class _Looped(_HostFactors):
+    def solve(self, b: Stack, out: Stack) -> None:
+        (getrs,), x = lapack.routines(self.lu, "getrs"), out.reshape(b.shape)
+        with np.errstate(all="ignore"):
+            for index in np.flatnonzero(has_answer(self.status)):
+                # SciPy renumbers the swaps in place while it solves, which other threads would see.
+                x[index] = getrs(self.lu[index], self.swaps[index].copy(), b[index])[0]
+
+    def invert(self, out: Stack) -> Stack:
+        lange, getri, getri_lwork = lapack.routines(self.lu, "lange", "getri", "getri_lwork")
+        workspace, norms = int(getri_lwork(out.shape[-1])[0].real), np.ones(len(out))
+        for index in np.flatnonzero(has_answer(self.status)):
+            getri(self.lu[index], self.swaps[index], workspace, overwrite_lu=True)
+            norms[index] = lange("1", self.lu[index])
+        host.copy_in_strips(out.transpose(0, 2, 1), self.lu.transpose(0, 2, 1))
+        if out.shape[-1] <= host.SMALL:
+            out += 0  # getri leaves negative zeros, and a small inverse is often printed.
+        return np.where(norms <= np.finfo(out.dtype).max, norms, np.inf)
+
+    def _eliminate(self, a: Stack, dtype: np.dtype[Any]) -> None:
+        self.lu = lu = host.column_major(a, dtype)
+        self.swaps, self.norm = np.zeros(a.shape[:2], np.int32), np.empty(len(a))
+        lange, getrf = lapack.routines(lu, "lange", "getrf")
+        for index, matrix in enumerate(lu):
+            self.norm[index] = norm = lange("1", matrix)
+            if norm < np.inf or np.isfinite(matrix).all():
+                self.swaps[index] = getrf(matrix, overwrite_a=True)[1]
+        # OpenBLAS leaves the column of a subnormal pivot undivided.
+        sizes = np.abs(self._diagonal())
+        wrong = ((sizes > 0) & (sizes < np.finfo(dtype).tiny)).any(axis=1) & (self.norm < np.inf)
+        if wrong.any():
+            again = host.interleaved(a[wrong], dtype)
+            self.swaps[wrong] = _eliminate_interleaved(again).T
+            lu[wrong] = again.transpose(2, 0, 1)
+
+    def _estimate(self) -> Stack:
+        (gecon,), rcond = lapack.routines(self.lu, "gecon"), np.zeros(len(self.lu))
+        for index in np.flatnonzero(has_answer(self.status) & (self.norm < np.inf)):
+            rcond[index] = gecon(self.lu[index], self.norm[index])[0]
+        return rcond
 
 
-def solve_columns(a: Stack, b: Stack) -> Answer:
-    """As ``HostFactors.solve``, for matrices that are not yet factored."""
-    if a.shape[-1] <= SMALL:
-        return _solve_small(as_stack(a, b.dtype), b)
-    return factor(a, b.dtype).solve(b)
+class _Interleaved(_HostFactors):
+    def solve(self, b: Stack, out: Stack) -> None:
+        count, n, k = b.shape
+        x = b.reshape(count * n, k).take(self._order + n * np.arange(count), axis=0)
+        with np.errstate(all="ignore"):
+            out.reshape(b.shape)[...] = self._divide(x.transpose(0, 2, 1)).transpose(2, 0, 1)
+
+    def invert(self, out: Stack) -> Stack:
+        inverse = self._divide(self._order[:, None] == np.arange(len(self._order))[:, None])
+        out[...] = inverse.transpose(2, 0, 1)
+        norms = host.interleaved_norms(inverse)
+        return np.where(norms <= np.finfo(out.dtype).max, norms, np.inf)
+
+    def _eliminate(self, a: Stack, dtype: np.dtype[Any]) -> None:
+        count, n, _ = a.shape
+        # A last column carries each row's number through the swaps.
+        work = np.empty((n, n + 1, count), dtype)
+        work[:, :n], work[:, n] = a.transpose(1, 2, 0), np.arange(n)[:, None]
+        self.norm = host.interleaved_norms(work[:, :n])
+        self.swaps = _eliminate_interleaved(work).T
+        self._work, self._order = work[:, :n], work[:, n].real.astype(np.intp)
+        self.lu = self._work.transpose(2, 0, 1)
+
+    def _estimate(self) -> Stack:
+        n, diagonal = len(self._work), np.abs(self._diagonal().T)
+        rcond = host.estimate_rcond(self.norm, n, self._divide, self._divide_transposed)
+        # Against an unlucky probe, as in job.cl.
+        bound = (diagonal * np.arange(n, 0, -1)[:, None]).min(axis=0) / self.norm
+        return np.where(bound < rcond, bound, rcond)
+
+    def _divide(self, x: Stack) -> Stack:
+        x = np.ascontiguousarray(x, self._work.dtype)
+        host.substitute(self._work, x, lower=True, unit=True)
+        host.substitute(self._work, x, lower=False, unit=False)
+        return x
+
+    def _divide_transposed(self, x: Stack) -> Stack:
+        host.substitute(self._work.swapaxes(0, 1), x, lower=True, unit=False)
+        host.substitute(self._work.swapaxes(0, 1), x, lower=False, unit=True)
+        return x
 
 
-def solve_systems(
-    systems: Systems, b: Stack, dtype: np.dtype[Any], solve: Callable[[Stack], Answer]
-) -> Answer:
-    """Fold the right-hand sides for ``solve``, and give each system a verdict of its own."""
-    if b.shape != systems.shape:
-        b = np.broadcast_to(b, systems.shape)
-    folded = b.transpose(systems.order).astype(dtype, copy=False).reshape(systems.folded)
-    x, *verdicts = solve(folded)
-    x = np.ascontiguousarray(x.reshape(systems.transposed).transpose(systems.restoring_order))
-    status, rcond = (np.empty(systems.batch, verdict.dtype) for verdict in verdicts)
-    status[...], rcond[...] = (verdict.reshape(systems.matrices) for verdict in verdicts)
-    # Whatever is not finite in b shows in x.
-    if not np.isfinite(x).all():
-        overflowed = ~np.isfinite(x).all(axis=(-2, -1)) & (status < Status.SINGULAR)
-        status[overflowed], rcond[overflowed] = Status.ILL_CONDITIONED, 0
-        spoilt = ~np.isfinite(b).all(axis=(-2, -1))
-        status[spoilt], rcond[spoilt], x[spoilt] = Status.NOT_FINITE, np.nan, np.nan
-    return as_stack(x, dtype), status.ravel(), rcond.ravel()
-
-
-def determinant(a: Stack | HostFactors, dtype: np.dtype[Any], *, logarithm: bool) -> list[Stack]:
-    """The determinants, or their signs and logarithms; then ILL_CONDITIONED where out of range."""
-    with np.errstate(all="ignore"):
-        if isinstance(a, np.ndarray) and a.shape[-1] <= SMALL:
-            a = as_stack(a, dtype)
-            sign, size = np.linalg.slogdet(a.astype(np.result_type(dtype, np.float64), copy=False))
-            spoilt = ~np.isfinite(size)
-            spoilt[spoilt] = ~np.isfinite(a[spoilt]).all(axis=(1, 2))
-        else:
-            factors = a if isinstance(a, HostFactors) else factor(a, dtype, estimate=False)
-            sign, size = factors.slogdet()
-            spoilt = factors.status == Status.NOT_FINITE
-        if logarithm:
-            values = [sign.astype(dtype), size.astype(real_type(dtype))]
-            in_range = np.isfinite(size)
-        else:
-            values = [(sign * np.exp(size)).astype(dtype)]
-            in_range = np.isfinite(values[0]) & (values[0] != 0)
-    status = np.where(spoilt, Status.NOT_FINITE, ~in_range & (sign != 0))
-    return [*values, status.astype(np.int8)]
-
-
-def smallest_pivot(diagonal: Stack) -> int:
-    """The 1-based column of the first zero on U's diagonal, or else of what comes nearest."""
-    return int(np.nanargmin(np.abs(diagonal))) + 1
-
-
-def _solve_small(a: Stack, b: Stack | None) -> Answer:
-    """The inverse, which gives rcond exactly, or the solution if there is a ``b``."""
-    count, n, _ = a.shape
-    status = np.zeros(count, np.int8)
-    columns = None
-    if b is not None:
-        columns = np.empty((count, n, n + b.shape[2]), a.dtype)
-        columns[:, :, :n], columns[:, :, n:] = np.eye(n), b
-
-    def attempt(matrices: Stack) -> Stack:
-        return np.linalg.inv(matrices) if columns is None else np.linalg.solve(matrices, columns)
-
-    with np.errstate(all="ignore"):
-        norm = _norms(a)
-        try:
-            solved = attempt(a) if np.isfinite(norm).all() else None
-        except np.linalg.LinAlgError:
-            solved = None
-        if solved is None:
-            # NumPy gives up a whole batch over one matrix, so the identity stands in for those.
-            status[np.linalg.slogdet(a).sign == 0] = Status.SINGULAR
-            status[~np.isfinite(a).all(axis=(1, 2))] = Status.NOT_FINITE
-            solved = attempt(np.where(status[:, None, None], np.eye(n, dtype=a.dtype), a))
-            solved[status != Status.OK] = np.nan
-        rcond = 1 / norm / _norms(solved[:, :, :n])
-    _grade(status, rcond)
-    return solved if b is None else solved[:, :, n:], status, rcond
-
-
-def _norms(stack: Stack) -> Stack:
-    # Both reductions run along the batch: NumPy is slow along a short last axis.
-    sums = np.ascontiguousarray(np.einsum("bij->bj", np.abs(stack)).T)
-    norms: Stack = sums.max(axis=0, initial=0)
-    return norms
-
-
-def _grade(status: Stack, rcond: Stack) -> None:
-    """Add ILL_CONDITIONED to the statuses, and give rcond its agreed value where it has none."""
-    trusted = (rcond >= np.finfo(rcond.dtype).eps) & (rcond < np.inf)
-    if status.any() or not trusted.all():
-        status[(status == 0) & ~trusted] = Status.ILL_CONDITIONED
-        rcond[(status == Status.SINGULAR) | ~np.isfinite(rcond)] = 0
-        rcond[status == Status.NOT_FINITE] = np.nan
-
-
-def _transpose(target: Stack, origin: Stack) -> None:
-    for start in range(0, origin.shape[1], _STRIP):
-        target[:, :, start : start + _STRIP] = origin[:, start : start + _STRIP].transpose(0, 2, 1)
+def _eliminate_interleaved(work: Stack) -> Stack:
+    """Crout's method in place, on (n, columns, count). Returns the swaps, (n, count)."""
+    n, columns, count = work.shape
+    flat, first_row = work.reshape(-1), np.arange(columns * count).reshape(columns, count)
+    swaps = np.full((n, count), n - 1)
+    countdown = np.arange(n, dtype=np.min_scalar_type(n))[::-1, None]
+    for k in range(n):
+        if k:
+            work[k:, k] -= np.einsum("ijb,jb->ib", work[k:, :k], work[:k, k])
+        if k == n - 1:
+            break
+        # An argmax along the first axis would take longer than all the rest.
+        sizes = np.abs(work[k:, k])
+        largest = sizes.max(axis=0)
+        swaps[k] -= ((sizes == largest) * countdown[k:]).max(axis=0)
+        chosen = first_row + swaps[k] * (columns * count)
+        pivot_row = flat.take(chosen)
+        flat[chosen] = work[k]
+        work[k] = pivot_row
+        if k:
+            work[k, k + 1 : n] -= np.einsum("jb,jcb->cb", work[k, :k], work[:k, k + 1 : n])
+        pivot = work[k, k]
+        if not largest.min() >= np.finfo(work.dtype).tiny:
+            lift = np.where(largest < np.finfo(work.dtype).tiny, _LIFT, 1)
+            pivot = np.where(largest == 0, 1, pivot * lift)
+            work[k + 1 :, k] *= lift
+        work[k + 1 :, k] /= pivot
+    return swaps

@@ -1,19 +1,17 @@
 """Which kernel takes matrices of a size and type, and how it spreads them over work-items."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gausskit.device.contract import Device
 from gausskit.device.info import Limits
+from gausskit.linalg.blas.batched import Job, Mapped, Variant
+from gausskit.linalg.blas.launching import groups_for
 
 KERNELS = Path(__file__).with_name("kernels")
-
-# A pivot's key has seven bits for its row.
-LARGEST_ORDER = 128
 
 _WARP = 32
 _REGISTER_FILE = 65536
@@ -22,58 +20,34 @@ _WIDEST_VECTOR = 16
 _GRIDS = ((8, 8), (16, 8), (16, 16))
 
 
-class Operation(IntEnum):
-    """As in job.cl."""
-
-    INVERT = 0
-    SOLVE = 1
-    FACTOR = 2
-    SUBSTITUTE = 3
+def fits_on_chip(device: Device, dtype: np.dtype[Any], n: int) -> bool:
+    limits, sizes = device.limits, device.tuning("batched", dtype)
+    fits = limits.cpu_kernels or _by_grid(limits, sizes, dtype, n, Variant(Job.INVERT))
+    return n <= sizes["largest_order"] and bool(fits)
 
 
-@dataclass(frozen=True, slots=True)
-class Variant:
-    """What a call asks of a kernel, apart from the size and type of its matrices."""
-
-    operation: Operation
-    packed: bool = True
-    several_sides: bool = False
-    estimate: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Layout:
-    source: Path
-    entry: str
-    group: int
-    # How many problems a group works on at once.
-    problems: int
-    defines: Mapping[str, int]
-
-
-def choose(
-    limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
-) -> Layout | None:
-    """None where such matrices do not fit on chip. That does not depend on the variant."""
-    if n > LARGEST_ORDER:
-        return None
-    if limits.cpu_kernels:
-        return _by_lanes(limits, sizes, dtype, variant)
-    grid = _by_grid(limits, sizes, dtype, n, variant)
-    return grid and (_by_rows(limits, sizes, dtype, n, variant) or grid)
+def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Mapped:
+    """For matrices that fit on chip."""
+    given = device.limits, device.tuning("batched", dtype), dtype, n, variant
+    mapped = (
+        _by_lanes(*given) if device.limits.cpu_kernels else _by_rows(*given) or _by_grid(*given)
+    )
+    assert mapped
+    return mapped
 
 
 def _by_lanes(
-    limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], variant: Variant
-) -> Layout:
+    limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
+) -> Mapped:
     width = min(max(limits.vector_bytes // np.finfo(dtype).dtype.itemsize, 2), _WIDEST_VECTOR)
-    defines = {"OPERATION": variant.operation, "WIDTH": width, "COLUMNS": sizes["columns"]}
-    return Layout(KERNELS / "interleaved.cl", "by_lanes", 1, width, defines)
+    defines = {"OPERATION": variant.job, "WIDTH": width, "COLUMNS": sizes["columns"]}
+    workspace = n * (2 * n + 4 + sizes["columns"]) * width
+    return Mapped(KERNELS / "interleaved.cl", "by_lanes", 1, width, defines, workspace)
 
 
 def _by_rows(
     limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
-) -> Layout | None:
+) -> Mapped | None:
     team = _team_size(sizes, dtype, n, variant)
     if team is None:
         return None
@@ -94,10 +68,10 @@ def _by_rows(
         "TEAM": team,
         "SHUFFLES": shuffles,
         "PACKED": variant.packed,
-        "STAGE": 1 if team == 1 else max(sizes["stage"], _ceiling(n, 8)),
-        "RESIDENT": _resident(sizes, group, _ceiling(n, team) * n * _words(dtype)),
+        "STAGE": 1 if team == 1 else max(sizes["stage"], groups_for(n, 8)),
+        "RESIDENT": _resident(sizes, group, groups_for(n, team) * n * _words(dtype)),
     }
-    return Layout(KERNELS / "rows.cl", "by_rows", group, group // team, defines)
+    return Mapped(KERNELS / "rows.cl", "by_rows", group, group // team, defines)
 
 
 def _team_size(
@@ -108,19 +82,19 @@ def _team_size(
     if n * row <= sizes["matrix_registers"]:
         return 1
     # LU frees its registers as it goes, and has more exchanges for larger teams to repeat.
-    room = sizes["inverse_registers" if variant.operation is Operation.INVERT else "lu_registers"]
+    room = sizes["inverse_registers" if variant.job is Job.INVERT else "lu_registers"]
     for team in (2, 4, 8, 16, _WARP):
-        if _ceiling(n, team) <= min(sizes["rows_per_lane"], room // row):
+        if groups_for(n, team) <= min(sizes["rows_per_lane"], room // row):
             return team
-    return _WARP if _ceiling(n, _WARP) * row <= sizes["warp_registers"] else None
+    return _WARP if groups_for(n, _WARP) * row <= sizes["warp_registers"] else None
 
 
 def _by_grid(
     limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
-) -> Layout | None:
+) -> Mapped | None:
     """The smallest grid whose tiles are comfortable, or else the largest if its tiles fit."""
     registers = {
-        (down, across): _ceiling(n, down) * _ceiling(n, across) * _words(dtype)
+        (down, across): groups_for(n, down) * groups_for(n, across) * _words(dtype)
         for down, across in _GRIDS
         if down * across <= limits.max_group
     }
@@ -135,16 +109,15 @@ def _by_grid(
     resident = _resident(sizes, down * across, registers[down, across])
     defines = {**_team_defines(sizes, n, variant), "ACROSS": across, "RESIDENT": resident}
     defines["SHUFFLES"] = limits.shuffles and sizes["shuffles"]
-    return Layout(KERNELS / "grid.cl", "by_grid", down * across, 1, defines)
+    return Mapped(KERNELS / "grid.cl", "by_grid", down * across, 1, defines)
 
 
 def _team_defines(sizes: Mapping[str, int], n: int, variant: Variant) -> dict[str, int]:
     columns = sizes["columns"] if variant.several_sides else 1
     return {
         "N": n,
-        "OPERATION": variant.operation,
-        "COLUMNS": columns if variant.operation in (Operation.SOLVE, Operation.SUBSTITUTE) else 0,
-        "ESTIMATE": variant.estimate,
+        "OPERATION": variant.job,
+        "COLUMNS": columns if variant.job in (Job.SOLVE, Job.SUBSTITUTE) else 0,
         "STEPS": sizes["steps"],
     }
 
@@ -157,7 +130,3 @@ def _resident(sizes: Mapping[str, int], group: int, registers: int) -> int:
 
 def _words(dtype: np.dtype[Any]) -> int:
     return dtype.itemsize // 4
-
-
-def _ceiling(count: int, step: int) -> int:
-    return -(-count // step)

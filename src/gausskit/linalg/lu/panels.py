@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device, Kernel
-from gausskit.linalg.blas.padding import (
+from gausskit.linalg.blas.launching import (
     UNIT,
     cpu_vector_reals,
     groups_for,
@@ -139,11 +139,11 @@ class Panels:
                 ),
                 most,
             )
-            heats = groups_for(entrants, each * self._group)
+            groups = groups_for(entrants, each * self._group)
             winners = self._nominees[round_number % 2]
             kernel = self._kernel(self._leaf, self._group, each)
-            self._launch(kernel, heats, panel, top, entrants, listed, winners, None)
-            entrants, listed, round_number = heats * self._leaf, winners, round_number + 1
+            self._launch(kernel, groups, panel, top, entrants, listed, winners, None)
+            entrants, listed, round_number = groups * self._leaf, winners, round_number + 1
         each = next(each for each in (1, 2, 4) if each * self._group >= entrants)
         final = self._kernel(self._leaf, self._group, each)
         self._launch(final, 1, panel, top, entrants, listed, pivots, self._head)

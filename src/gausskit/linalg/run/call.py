@@ -1,194 +1,193 @@
-"""Take a call from the caller's arrays to a task's outputs, wherever they live."""
+"""Take a call from the caller's arrays to a plan, and its verdicts to errors and warnings."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from math import prod
-from typing import Any, NamedTuple, cast
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gausskit.device.contract import Device
 from gausskit.device.interop import NUMPY, Home, home_of
-from gausskit.device.selection import DeviceChoice, open_device
+from gausskit.device.selection import DeviceChoice
 from gausskit.errors import DeviceMemoryError
-from gausskit.linalg import shortcut, stacks
-from gausskit.linalg.lu.host import Stack
-from gausskit.linalg.on_device import Progress
-from gausskit.linalg.results import Status
-from gausskit.linalg.run import cost as placement
-from gausskit.linalg.run import streaming
-from gausskit.linalg.run.tasks import Inverse, Solution, Task
-from gausskit.linalg.shapes import real_type
-from gausskit.linalg.summary import (
-    LARGEST_BATCH,
+from gausskit.linalg import verdicts
+from gausskit.linalg.blas.stacks import as_columns
+from gausskit.linalg.factorisation import Factors
+from gausskit.linalg.places import HOST, Place
+from gausskit.linalg.report import (
+    EACH,
+    LARGEST_SUMMARISED,
+    SUMMARY,
+    Progress,
+    Report,
     Trouble,
     summaries_of,
     trouble_in,
-    trouble_in_summary,
 )
-from gausskit.linalg.verdicts import Culprits, Index, warn_of_conditioning
+from gausskit.linalg.results import Status
+from gausskit.linalg.run import cost, streaming
+from gausskit.linalg.run.plan import Plan, plan_for
+from gausskit.linalg.run.stabilise import fetch, stabilise
+from gausskit.linalg.run.work import Operation, Work, work_of
+from gausskit.linalg.shapes import Shape
 from gausskit.resume import Checkpointer
 
 
-class Call(NamedTuple):
-    """The options of a public function."""
-
-    # Raise and warn, and leave out the verdicts.
+class Options(NamedTuple):
+    # Raise and warn, and give no verdicts. This also stabilises.
     strict: bool
-    device: DeviceChoice
-    precision: str | None = None
-    out: Stack | None = None
+    device: DeviceChoice = None
+    out: NDArray[Any] | None = None
     progress: Progress | None = None
     checkpoint: Checkpointer | None = None
+    # Leave no matrix UNSTABLE.
+    stabilises: bool = False
     # Where these matrices start in a Dask array.
-    origin: Index = ()
-
-    @property
-    def is_plain(self) -> bool:
-        extras = self.precision, self.progress, self.checkpoint
-        return self.strict and self.out is None and extras == (None, None, None)
+    origin: Shape = ()
 
 
-def run(kind: type[Task], values: Sequence[Any], call: Call) -> tuple[list[Any], str]:
-    """The outputs as the caller's kind of array, and the name of the device that made them."""
-    if any(map(is_lazy, values)):
-        from gausskit.linalg.frontends import dask as lazy
+# The work's outputs as the caller's kind of array (if strict, only its values), the plan that made
+# them, and any factors.
+Answer = tuple[list[Any], Plan, Factors | None]
 
-        return lazy.run(kind, values, call)
+
+def run(operation: Operation, values: Sequence[Any], options: Options) -> Answer:
     home = home_of(*values)
-    operands = [home.view(value) for value in values]
-    if home.device is not None and kind in (Inverse, Solution) and call.is_plain:
-        chosen = cast(Device, home.choose(call.device))
-        if launch := shortcut.find(chosen, operands):
-            return [_run_shortcut(launch, kind, operands, home, call)], chosen.info.id
-    task = kind(operands, call.precision)
-    if call.out is not None:
-        _check_out(call.out, home, task)
-    if call.checkpoint is not None and home.device is not None:
+    operands = [*map(home.view, values)]
+    work = work_of(operation, operands)
+    if options.out is not None:
+        _check_out(options.out, home, work, operands)
+    if options.checkpoint is not None and home.device is not None:
         raise TypeError(f"checkpoint= is for NumPy input, but this is {home.kind}'s, on a device")
-    how = run_whole if home.device is not None or task.is_empty else _run_streamed
-    outputs, device = place_and_run(how, home, task, call)
-    if call.out is not None:
-        outputs[0] = call.out
-    return outputs, name_of(device)
-
-
-def is_lazy(value: Any) -> bool:
-    return type(value).__module__.startswith("dask.array")
-
-
-def name_of(device: Device | None) -> str:
-    return "host" if device is None else device.info.id
-
-
-def place_and_run(
-    how: Callable[[Home, Task, Device | None, Call], list[Any]], home: Home, task: Task, call: Call
-) -> tuple[list[Any], Device | None]:
-    """The outputs, and the device that was chosen for them, None being the host."""
-    wanted = home.choose(call.device)
-    if wanted == "auto" and task.precision == "tensor":
-        wanted = open_device("cuda")
-    device = wanted if isinstance(wanted, Device) else None
-    if wanted == "auto":
-        matrices = prod(task.operands[0].shape[:-2])
-        columns = task.k * prod(task.batch) // max(matrices, 1)
-        device = placement.choose_automatically(task.dtype, matrices, task.n, columns)
-    placement.check_suits(device, task.dtype, task.precision, from_host=home.device is None)
+    wanted = home.choose(options.device)
+    plan = plan_for(cost.choose(wanted, work, from_host=home.device is None), work)
     try:
-        outputs = how(home, task, device, call)
+        return run_plan(plan, home, operands, options)
     except DeviceMemoryError:
-        if device is None or wanted != "auto":
+        if plan.place is HOST or wanted != "auto" or operation.precision == "tensor":
             raise
-        outputs, device = how(home, task, None, call), None
-    if call.progress:
-        call.progress(1.0)
-    return outputs, device
+    return run_plan(plan_for(HOST, work), home, operands, options)
 
 
-def session_of(device: Device | None, home: Home) -> AbstractContextManager[None]:
-    return nullcontext() if device is None else device.session(home.queue)
+def run_plan(plan: Plan, home: Home, operands: list[Any], options: Options) -> Answer:
+    place, work, factors = plan.place, plan.work, None
+    _, _, out, progress, checkpoint = options[:5]
+    if work.has_vector:
+        operands[1] = as_columns(operands[1])
+    with place.session(home.queue):
+        if work.is_empty:
+            # A 0 x 0 matrix is OK, with a determinant and an rcond of 1.
+            pairs = zip(work.outputs, work.results, strict=True)
+            arrays = [np.full(shape, name in ("value", "rcond"), to) for name, (shape, to) in pairs]
+            outputs = _give(home, place, arrays, work, options)
+        elif home.device is None and streaming.is_needed(work, operands, out, checkpoint):
+            arrays = streaming.compute(place, work, operands, out, progress, checkpoint)
+            _settle(place, HOST, work, operands, arrays, options)
+            outputs = _give(home, HOST, arrays, work, options)
+        else:
+            outputs, factors = _run_whole(plan, home, operands, options)
+    if out is not None:
+        outputs[0] = out
+    if progress:
+        progress(1.0)
+    return outputs, plan, factors
 
 
-def run_whole(home: Home, task: Task, device: Device | None, call: Call) -> list[Any]:
-    """All at once, leaving on a device whatever the caller does not ask for."""
-    given = _given(task, call)
-    with session_of(device, home):
-        if task.is_empty:
-            return [home.give(device, array) for array in task.empty_outputs()[:given]]
-        if device is None:
-            return _conclude(home, task, None, call, task.on_host(cast(Any, task.operands)))
+def _run_whole(
+    plan: Plan, home: Home, operands: Sequence[Any], options: Options
+) -> tuple[list[Any], Factors | None]:
+    place, work, progress, device = plan.place, plan.work, options.progress, plan.place.device
+    arrays = plan.upload(operands)
+    empty: Any = home.empty if device else lambda _, *result: np.empty(*result)
+    if options.strict and device and work.count <= LARGEST_SUMMARISED:
+        # Only a summary of the verdicts is read, and only kept factors need any more written.
+        outputs = [empty(device, *result) for result in work.results[: work.values or None]]
         summaries = summaries_of(device)
-        summary = summaries.take() if call.strict else None
-        operands = [stacks.on_device(device, operand, task.dtype) for operand in task.operands]
-        arrays = task.on_device(device, operands, task.options(summary, call.progress))
+        summary = summaries.take()
+        report = Report(summary, summary, summary, 0, SUMMARY, progress)
+        if not work.values:
+            report = Report(outputs[0], outputs[1], summary, 0, SUMMARY | EACH, progress)
+        factors = plan.run(arrays, outputs, report)
         # Done before the wait below, so that it passes while the device works.
-        shaped = zip(arrays[:given], task.output_shapes(), strict=False)
-        outputs = [home.give(device, array.reshape(*shape)) for array, shape in shaped]
-        if summary is None:
-            return outputs
-        trouble = trouble_in_summary(summaries.redeem(summary), task.dtype)
-        if arrays[given].size > LARGEST_BATCH:
-            trouble = trouble_in(*map(device.to_host, arrays[given:]))
-        if trouble:
-            _complain(task, home, device, trouble, call)
-    return outputs
+        given = [home.give(device, output) for output in outputs]
+        trouble = summaries.trouble(summary, work.dtype)
+        if trouble is None:
+            return given, factors
+        if trouble.status != Status.UNSTABLE:
+            _announce(place, work, operands, trouble, options)
+            return given, factors
+        del outputs, given, factors
+        progress = None
+    outputs = [empty(device, *result) for result in work.results]
+    report = Report.of_each(outputs[work.values], outputs[-1], progress)
+    factors = plan.run(arrays, outputs[: work.values], report)
+    _settle(place, place, work, operands, outputs, options, factors)
+    return _give(home, place, outputs, work, options), factors
 
 
-def _run_shortcut(
-    launch: shortcut.Shortcut, kind: type[Task], operands: Sequence[Any], home: Home, call: Call
-) -> Any:
-    a = operands[0]
-    answer, trouble = launch(home, a, operands[-1])
-    # Millions of random matrices always warn, and that needs neither a task nor the device.
-    if trouble and trouble.status == Status.ILL_CONDITIONED:
-        warn_of_conditioning(Culprits(trouble, a.shape[:-2], call.origin), real_type(a.dtype))
-    elif trouble:
-        _complain(kind(operands, None), home, launch.device, trouble, call)
-    return answer
+def _settle(
+    place: Place,
+    holder: Place,
+    work: Work,
+    operands: Sequence[Any],
+    outputs: Sequence[Any],
+    options: Options,
+    factors: Factors | None = None,
+) -> None:
+    """Act on each matrix's verdict. The work was done at ``place``; ``holder`` has the outputs."""
+    if not (options.strict or options.stabilises):
+        return
+    status = holder.download(outputs[work.values])
+    if not status.any():
+        return
+    unstable = stabilise(holder, work, operands, outputs)
+    if options.strict:
+        trouble = trouble_in(*map(holder.download, outputs[work.values :]))
+        _announce(place, work, operands, trouble, options)
+    if unstable.size and factors and not work.values:
+        factors.unstable = dict(zip(unstable, fetch(place, operands[0], unstable), strict=True))
+        if options.strict:
+            verdicts.warn_of_growth(unstable, work.batch)
 
 
-def _run_streamed(home: Home, task: Task, device: Device | None, call: Call) -> list[Any]:
-    with session_of(device, home):
-        arrays = streaming.compute(
-            task, device, out=call.out, progress=call.progress, checkpoint=call.checkpoint
-        )
-        judge = None if placement.lacks_float64(device, task.dtype) else device
-        return _conclude(home, task, judge, call, arrays)
+def _announce(
+    place: Place, work: Work, operands: Sequence[Any], trouble: Trouble | None, options: Options
+) -> None:
+    if trouble is None:
+        return
+    subject = verdicts.Subject(trouble, work.batch, options.origin)
+    if "rcond" not in work.outputs:
+        verdicts.announce_determinants(subject)
+        return
+    breakdown = partial(_breakdown, place, work, operands[0])
+    verdicts.announce(subject, work.dtype, with_b=work.goal == "solve", breakdown=breakdown)
 
 
-def _conclude(
-    home: Home, task: Task, device: Device | None, call: Call, stacked: Sequence[Stack]
+def _breakdown(place: Place, work: Work, a: Any, index: Shape) -> int:
+    """Factor that one matrix again, where it failed."""
+    places = zip(index[len(index) + 2 - len(a.shape) :], a.shape, strict=False)
+    matrix = a[tuple(min(place, extent - 1) for place, extent in places)]
+    matrix = place.stack(place.upload(matrix, work.dtype), work.dtype)
+    plan = plan_for(place, work_of(Operation("det", work.operation.method), [matrix]))
+    return plan.factor(matrix, None).breakdown()
+
+
+def _give(
+    home: Home, place: Place, arrays: Sequence[Any], work: Work, options: Options
 ) -> list[Any]:
-    """From outputs that are all on the host."""
-    given = _given(task, call)
-    arrays = [
-        array.reshape(shape) for array, shape in zip(stacked, task.output_shapes(), strict=True)
-    ]
-    if call.strict and arrays[given].any() and (trouble := trouble_in(*arrays[given:])):
-        task.complain(device, Culprits(trouble, task.batch, call.origin))
-    return [home.give(None, array) for array in arrays[:given]]
+    wanted = arrays[: work.values] if options.strict and work.values else arrays
+    return [home.give(place.device, array) for array in wanted]
 
 
-def _complain(task: Task, home: Home, device: Device, trouble: Trouble, call: Call) -> None:
-    with device.session(home.queue):
-        task.complain(device, Culprits(trouble, task.batch, call.origin))
-
-
-def _given(task: Task, call: Call) -> int:
-    """How many of the outputs the caller gets."""
-    return list(task.outputs).index("status") if call.strict else len(task.outputs)
-
-
-def _check_out(out: Any, home: Home, task: Task) -> None:
+def _check_out(out: Any, home: Home, work: Work, operands: Sequence[Any]) -> None:
     if home is not NUMPY or not isinstance(out, np.ndarray):
         raise TypeError("out= must be a NumPy array, memory-mapped or not, and so must the input")
-    core, dtype = task.outputs["value"]
-    shape = (*task.batch, *core)
+    shape, dtype = work.results[0]
     if (out.shape, out.dtype) != (shape, dtype):
         raise ValueError(f"out must be {dtype} of shape {shape}, not {out.dtype} of {out.shape}")
     if not (out.flags.writeable and out.flags.c_contiguous):
         raise ValueError("out must be writable and C-contiguous. Open a file with mode 'w+'.")
-    if any(np.may_share_memory(out, cast(Stack, operand)) for operand in task.operands):
+    if any(np.may_share_memory(out, operand) for operand in operands):
         raise ValueError("out overlaps an input, and inputs are never changed. Give a new array.")

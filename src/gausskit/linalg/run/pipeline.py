@@ -8,14 +8,15 @@ has two halves that take turns.
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.staging import Copiers
-from gausskit.linalg.lu.host import Stack
-from gausskit.linalg.run.chunks import Chunk
-from gausskit.linalg.run.tasks import Task
+from gausskit.linalg.blas.host import Stack
+from gausskit.linalg.run.chunks import Chunk, ChunkRunner
 
-# Clear of the lanes that the engines use.
+# Clear of the lanes that factorisations use.
 _UPLOADS, _DOWNLOADS = 8, 9
 
 
@@ -23,13 +24,18 @@ class Pipeline:
     """Used in the device's session. No chunk may be larger than ``largest``."""
 
     def __init__(
-        self, device: Device, task: Task, largest: Chunk, results: Sequence[Stack]
+        self,
+        device: Device,
+        runner: ChunkRunner,
+        dtype: np.dtype[Any],
+        largest: Chunk,
+        results: Sequence[Stack],
     ) -> None:
-        self._device, self._task, self._results = device, task, results
+        self._device, self._runner, self._results = device, runner, results
         self._copiers = Copiers()
         self._inlets = [
             [
-                (device.pinned((view.size,), task.dtype), device.empty((view.size,), task.dtype))
+                (device.pinned((view.size,), dtype), device.empty((view.size,), dtype))
                 for _ in range(2)
             ]
             for view in largest.operands
@@ -39,18 +45,16 @@ class Pipeline:
             [device.pinned((size, *result.shape[1:]), result.dtype) for result in results]
             for _ in range(2)
         ]
-        self._uploaded: dict[int, tuple[Stack, Array]] = {}
 
     def run(self, chunks: Iterable[Chunk]) -> Generator[Chunk, None, None]:
         """Yield each chunk once its results are in place. The caller closes the iterator."""
         device = self._device
-        options = self._task.options()
         # The pool's memory may still be in use by earlier work.
         device.finish()
         under_way: list[tuple[Chunk, list[Stack], Any, Sequence[Array]]] = []
         try:
             for chunk in chunks:
-                outputs = self._task.on_device(device, self._upload(chunk), options)
+                outputs = self._runner.run(chunk, self._upload(chunk))
                 under_way.append((chunk, *self._download(outputs), outputs))
                 if len(under_way) == 2:
                     # The outputs stay out of the pool until they have been downloaded.
@@ -65,11 +69,11 @@ class Pipeline:
                 with device.lane(lane):
                     device.finish()
 
-    def _upload(self, chunk: Chunk) -> list[Array]:
-        device = self._device
+    def _upload(self, chunk: Chunk) -> list[Any]:
+        device, targets = self._device, list[Any](chunk.operands)
         with device.lane(_UPLOADS):
             for number, view in enumerate(chunk.operands):
-                if number in self._uploaded and self._uploaded[number][0] is view:
+                if self._runner.repeats(chunk, number):
                     continue
                 self._inlets[number].reverse()
                 staging, buffer = self._inlets[number][0]
@@ -77,10 +81,10 @@ class Pipeline:
                 target = buffer[: view.size].reshape(*view.shape)
                 self._copiers.copy(staging, view)
                 device.upload(target, staging, wait=False)
-                self._uploaded[number] = view, target
+                targets[number] = target
             uploaded = device.mark()
         device.wait(uploaded)
-        return [target for _, target in self._uploaded.values()]
+        return targets
 
     def _download(self, outputs: Sequence[Array]) -> tuple[list[Stack], Any]:
         device = self._device

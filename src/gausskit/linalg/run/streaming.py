@@ -1,155 +1,116 @@
-"""Work on arrays in host memory: whole if that is little, or else a chunk at a time."""
+"""Work on a batch in host memory a chunk at a time, with checkpoints."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from math import prod
-from typing import cast
+from typing import Any
 
 import numpy as np
 
 from gausskit.device import timing
-from gausskit.device.array import Array
-from gausskit.device.contract import Device
 from gausskit.host_memory import require_host_memory
-from gausskit.linalg import stacks
-from gausskit.linalg.lu.host import Stack
-from gausskit.linalg.on_device import Progress, fitting_engine
-from gausskit.linalg.run.chunks import Chunk, chunk_bytes, chunk_size, chunks_of, output_bytes
-from gausskit.linalg.run.cost import lacks_float64
-from gausskit.linalg.run.tasks import Task
-from gausskit.linalg.shapes import single_type
+from gausskit.linalg.blas.host import Stack
+from gausskit.linalg.factorisation import Factors
+from gausskit.linalg.places import Place
+from gausskit.linalg.report import Progress, share_of
+from gausskit.linalg.run.chunks import Chunk, ChunkRunner, chunk_size, chunks_of
+from gausskit.linalg.run.pipeline import Pipeline
+from gausskit.linalg.run.work import Work
 from gausskit.resume import Checkpointer, Rows, Session, open_session
 
 # Bytes in and out for one chunk. A CPU's stay in its cache. A GPU's hide a launch, and hold enough
-# large matrices for the blocked engine to take many at a time.
+# large matrices for a blocked factorisation to take many at a time.
 CPU_CHUNK = 4 << 20
 GPU_CHUNK = 64 << 20
 _LARGE_MATRIX_FACTOR = 8
 _LARGE_MATRIX = 128
-# Two chunks are under way at once, each with the engine's copies and workspace.
+# Two chunks are under way at once, each with its copies and workspace.
 _CHUNKS_IN_MEMORY = 16
 
 
+def is_needed(
+    work: Work, operands: Sequence[Any], out: Stack | None, checkpoint: Checkpointer | None
+) -> bool:
+    """Factors are made and kept whole, and little work is done at once."""
+    if not work.values or isinstance(operands[0], Factors):
+        return False
+    is_large = work.count > 1 and Chunk(0, work.count, operands).nbytes(work) > CPU_CHUNK
+    return is_large or out is not None or checkpoint is not None
+
+
 def compute(
-    task: Task,
-    device: Device | None,
-    *,
+    place: Place,
+    work: Work,
+    operands: Sequence[Stack],
     out: Stack | None,
     progress: Progress | None,
     checkpoint: Checkpointer | None,
-) -> Sequence[Stack]:
-    """The task's outputs, with one batch axis. Called in the session of ``device``, if any."""
-    count = prod(task.batch)
-    operands = cast(Sequence[Stack], task.operands)
-    in_all = chunk_bytes(task, Chunk(0, count, list(operands)))
+) -> list[Stack]:
+    """All the work's outputs, on the host. Called in the place's session."""
+    count, device = work.count, place.device
     if out is None:
         remedy = "Pass a memory-mapped array as out=, or split the batch."
-        require_host_memory(count * output_bytes(task), "the result", remedy)
-        if checkpoint is None and (count == 1 or in_all <= CPU_CHUNK):
-            return _compute_whole(task, device, operands, progress)
-
+        require_host_memory(count * work.output_bytes, "the result", remedy)
     results = [
-        out.reshape(count, *shape)
+        out.reshape(count, *core)
         if out is not None and name == "value"
-        else np.empty((count, *shape), dtype)
-        for name, (shape, dtype) in task.outputs.items()
+        else np.empty((count, *core), dtype)
+        for name, (core, dtype) in work.outputs.items()
     ]
-    job: dict[str, object] = {
-        "kind": task.name,
+    # Stored checkpoints hold these keys.
+    job = {
+        "kind": work.operation.name,
         "operands": list(operands),
-        "precision": task.precision,
+        "precision": work.operation.precision,
+        "shape": results[0].shape,
     }
-    job["shape"] = results[0].shape
-    budget = _budget(task, device)
-    size = chunk_size(task, budget)
+    budget = _budget(place, work)
+    size = chunk_size(work, operands, budget)
     with open_session(checkpoint, job) as session:
-        saved = _restore(session, task, results, size)
-        chunks = chunks_of(task, size, saved)
-        largest = next(chunks_of(task, size))
-        if size < count and _overlaps(task, device) and chunk_bytes(task, largest) <= 2 * budget:
-            from gausskit.linalg.run.pipeline import Pipeline
-
-            assert device is not None
-            finished = Pipeline(device, task, largest, results).run(chunks)
+        saved = _restore(session, work, results, size)
+        chunks = chunks_of(work, operands, size, saved)
+        largest, runner = next(chunks_of(work, operands, size)), ChunkRunner(place, work)
+        # A CPU has nothing to overlap with, and a timing record wants its phases apart.
+        overlaps = size < count and largest.nbytes(work) <= 2 * budget and not timing.current.get()
+        if overlaps and device and not device.limits.cpu_kernels:
+            finished = Pipeline(device, runner, work.dtype, largest, results).run(chunks)
         else:
-            finished = _in_turn(task, device, chunks, results, progress)
+            finished = _in_turn(place, runner, chunks, results, progress)
         with closing(finished):
             for chunk in finished:
                 if session.due():
                     rows = {
                         name: Rows(result[saved : chunk.stop], saved)
-                        for name, result in zip(task.outputs, results, strict=True)
+                        for name, result in zip(work.outputs, results, strict=True)
                     }
                     saved, note = chunk.stop, f"matrix {chunk.stop:,} of {count:,}"
                     session.save({"done": saved}, rows, note=note, append=True)
                 if progress and chunk.stop < count:
                     progress(chunk.stop / count)
-    return results
-
-
-def _compute_whole(
-    task: Task, device: Device | None, operands: Sequence[Stack], progress: Progress | None
-) -> Sequence[Stack]:
-    if device is None or lacks_float64(device, task.dtype):
-        return task.on_host(operands, device)
-    arrays = _upload(task, device, operands, {})
-    outputs = task.on_device(device, arrays, task.options(progress=progress))
-    return [device.to_host(output) for output in outputs]
+    return [array.reshape(shape) for array, (shape, _) in zip(results, work.results, strict=True)]
 
 
 def _in_turn(
-    task: Task,
-    device: Device | None,
+    place: Place,
+    runner: ChunkRunner,
     chunks: Iterable[Chunk],
     results: Sequence[Stack],
     progress: Progress | None,
 ) -> Generator[Chunk, None, None]:
     """Upload, compute and download each chunk before the next."""
-    uploaded: dict[int, tuple[Stack, Array]] = {}
+    download = place.device.download if place.device else np.copyto
     for chunk in chunks:
-        targets = [result[chunk.start : chunk.stop] for result in results]
-        if device is None or lacks_float64(device, task.dtype):
-            for target, output in zip(targets, task.on_host(chunk.operands, device), strict=True):
-                target[...] = output.reshape(target.shape)
-        else:
-            options = task.options(progress=_share(progress, chunk, len(results[0])))
-            outputs = task.on_device(
-                device, _upload(task, device, chunk.operands, uploaded), options
-            )
-            for target, array in zip(targets, outputs, strict=True):
-                device.download(target, array)
-            del outputs, array
+        share = share_of(progress, chunk.start, chunk.stop, len(results[0]))
+        for result, output in zip(results, runner.run(chunk, chunk.operands, share), strict=True):
+            download(result[chunk.start : chunk.stop], output)
         yield chunk
 
 
-def _upload(
-    task: Task, device: Device, views: Sequence[Stack], uploaded: dict[int, tuple[Stack, Array]]
-) -> list[Array]:
-    """``uploaded`` holds each operand's last view and its copy, which serves again if it can."""
-    if not uploaded:
-        # Before a long upload, not after it.
-        dtype = single_type(task.dtype) if task.precision == "mixed" else task.dtype
-        uploads = sum(view.size for view in views) * task.dtype.itemsize
-        fitting_engine(device, views[0].shape, task.k, dtype, uploads=uploads)
-    for number, view in enumerate(views):
-        if number not in uploaded or uploaded[number][0] is not view:
-            uploaded.pop(number, None)
-            uploaded[number] = view, stacks.on_device(device, view, task.dtype)
-    return [uploaded[number][1] for number in range(len(views))]
-
-
-def _share(progress: Progress | None, chunk: Chunk, count: int) -> Progress | None:
-    if progress is None:
-        return None
-    return lambda part: progress((chunk.start + part * (chunk.stop - chunk.start)) / count)
-
-
-def _budget(task: Task, device: Device | None) -> int:
-    on_gpu = device is not None and device.info.is_gpu
-    budget = GPU_CHUNK if on_gpu else CPU_CHUNK
-    if task.n > _LARGE_MATRIX:
+def _budget(place: Place, work: Work) -> int:
+    device = place.device
+    budget = GPU_CHUNK if device and device.info.is_gpu else CPU_CHUNK
+    if work.n > _LARGE_MATRIX:
         budget *= _LARGE_MATRIX_FACTOR
     if device is None:
         return budget
@@ -157,22 +118,12 @@ def _budget(task: Task, device: Device | None) -> int:
     return min(budget, room)
 
 
-def _overlaps(task: Task, device: Device | None) -> bool:
-    """A CPU has nothing to overlap with, and a timing record wants its phases apart."""
-    return (
-        device is not None
-        and not device.limits.cpu_kernels
-        and not lacks_float64(device, task.dtype)
-        and timing.current.get() is None
-    )
-
-
-def _restore(session: Session, task: Task, results: Sequence[Stack], size: int) -> int:
+def _restore(session: Session, work: Work, results: Sequence[Stack], size: int) -> int:
     """Fill in what an earlier run finished, and return how many systems that is."""
     if session.restored is None:
         return 0
     done: int = session.restored.values["done"]
-    for name, result in zip(task.outputs, results, strict=True):
+    for name, result in zip(work.outputs, results, strict=True):
         for start in range(0, done, size):
             stop = min(start + size, done)
             result[start:stop] = session.restored.read(name, start, stop)

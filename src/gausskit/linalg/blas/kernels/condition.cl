@@ -1,4 +1,4 @@
-// What is concluded about each matrix: its condition number, status and determinant.
+// The condition number of a large matrix, and its verdict.
 //
 // The norm of an inverse that was not formed is estimated by one step of Hager's method on PROBES
 // vectors p at once. With x = inverse(A) p, both |x|_1 / |p|_1 and the largest entry of
@@ -8,7 +8,7 @@
 // One group takes one matrix, along the first axis. GROUP_X is a power of two.
 
 #include "../../kernels/status.cl"
-#include "../../lu/kernels/flags.cl"
+#include "../../kernels/exponents.cl"
 
 #define PROBES 4
 
@@ -80,16 +80,6 @@ FUNCTION real probe(int which, index_t row, index_t n)
                         : row == n / 2;
 }
 
-FUNCTION scalar direction_of(scalar value)
-{
-#if IS_COMPLEX
-    const real size = magnitude(value);
-    return size == 0 ? from_real(1) : make_scalar(value.x / size, value.y / size);
-#else
-    return value < 0 ? -1 : 1;
-#endif
-}
-
 KERNEL plant_probes(ARRAY(scalar, x), index_t pitch, index_t stride, index_t size, index_t n)
 {
     x += x_offset + group_id(0) * stride;
@@ -126,22 +116,12 @@ KERNEL turn_probes(ARRAY(scalar, x), index_t pitch, index_t stride, index_t n, A
     if (local_id(0) == 0) bound[bound_offset + group_id(0)] = best;
 }
 
-// The part of the status that decides whether there is an answer.
-KERNEL find_status(ARRAY(signed char, status), ARRAY(const uint, flags))
-{
-    const uint found = flags[flags_offset + group_id(0)];
-    if (local_id(0) == 0)
-        status[status_offset + group_id(0)] = found & BAD_INPUT    ? NOT_FINITE
-                                              : found & ZERO_PIVOT ? SINGULAR
-                                                                   : OK;
-}
-
 // The inverse's norm comes from its column sums if `is_inverse`, else from the probes if
-// `is_probed`. The flags are cleared.
-KERNEL judge(ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary),
-             ARRAY(uint, flags), index_t n, index_t shares, ARRAY(const real, sums),
-             index_t is_inverse, ARRAY(const real, inverse_sums), index_t is_probed,
-             ARRAY(const scalar, x), index_t pitch, index_t stride, ARRAY(const real, bound))
+// `is_probed`. The flags and peaks are cleared.
+KERNEL conclude(REPORT_PARAMETERS, ARRAY(uint, flags), ARRAY(uint, peaks), index_t n,
+                index_t shares, ARRAY(const real, sums), index_t is_inverse,
+                ARRAY(const real, inverse_sums), index_t is_probed, ARRAY(const scalar, x),
+                index_t pitch, index_t stride, ARRAY(const real, bound))
 {
     SHARED real slots[GROUP_X];
     const index_t matrix = group_id(0), first_sum = matrix * shares * n;
@@ -161,57 +141,11 @@ KERNEL judge(ARRAY(signed char, status), ARRAY(real, rcond), ARRAY(uint, summary
     inverse_norm = over_group(inverse_norm, false, slots);
     if (local_id(0)) return;
 
-    const uint found = flags[flags_offset + matrix];
-    flags[flags_offset + matrix] = 0;
-    real estimate = is_inverse || is_probed ? 1 / (norm * inverse_norm) : 1;
-    if (found || isnan(estimate)) estimate = 0;
-    const int verdict = found & BAD_INPUT          ? NOT_FINITE
-                        : found & ZERO_PIVOT       ? SINGULAR
-                        : estimate >= REAL_EPSILON ? OK
-                                                   : ILL_CONDITIONED;
-    status[status_offset + matrix] = verdict;
-    rcond[rcond_offset + matrix] = verdict == NOT_FINITE ? NAN : fmin(estimate, (real)1);
-    summarise(summary + summary_offset, status_offset + matrix, verdict, estimate);
-}
-
-// Mantissas and exponents are multiplied apart, so that the logarithm is rounded only a few times.
-KERNEL find_determinant(ARRAY(scalar, sign), ARRAY(real, logarithm), ARRAY(const scalar, lu),
-                        index_t pitch, index_t stride, index_t n, ARRAY(const int, pivots),
-                        index_t pivot_stride, ARRAY(const signed char, status), index_t status_step)
-{
-    SHARED real slots[GROUP_X];
-    SHARED scalar directions[GROUP_X];
-    const index_t matrix = group_id(0);
-    lu += lu_offset + matrix * stride;
-    pivots += pivots_offset + matrix * pivot_stride;
-
-    scalar direction = from_real(1);
-    real mantissa = 1;
-    int exponent = 0;
-    for (index_t row = local_id(0); row < n; row += GROUP_X) {
-        const scalar pivot = lu[row * pitch + row];
-        direction = multiply(direction, scale(direction_of(pivot), pivots[row] == row ? 1 : -1));
-        int own, carried;
-        mantissa = frexp(mantissa * frexp(magnitude(pivot), &own), &carried);
-        exponent += own + carried;
-    }
-    // With mantissas in [1, 2), a determinant of 1 gives exactly 0.
-    if (local_id(0) < n) {
-        mantissa *= 2;
-        exponent--;
-    }
-    directions[local_id(0)] = direction;
-    const real from_mantissas = over_group(log(mantissa), true, slots);
-    const real from_exponents = over_group(exponent, true, slots) * log((real)2);
-    if (local_id(0)) return;
-
-    for (int other = 1; other < GROUP_X; other++)
-        direction = multiply(direction, directions[other]);
-    const int verdict = status[status_offset + matrix * status_step];
-    sign[sign_offset + matrix] = verdict == NOT_FINITE ? scale(direction, NAN)
-                                 : verdict == SINGULAR ? from_real(0)
-                                                       : direction_of(direction);
-    logarithm[logarithm_offset + matrix] = verdict == NOT_FINITE ? NAN
-                                           : verdict == SINGULAR ? -INFINITY
-                                                                 : from_mantissas + from_exponents;
+    OPEN(flags);
+    OPEN(peaks);
+    const bool has_grown = n > ALWAYS_STABLE_ORDER && as_float(peaks[matrix]) > highest_peak(norm);
+    const Report report = REPORT_ARGUMENTS;
+    judge_matrix(&report, matrix, flags[matrix] | has_grown * GROWN,
+                 is_inverse || is_probed ? 1 / (norm * inverse_norm) : 1);
+    flags[matrix] = peaks[matrix] = 0;
 }

@@ -3,9 +3,10 @@
 // Each kernel walks a rectangle. Group (x, y, matrix) takes GROUP_X * RUN columns over the y-th
 // share of the rows, and a work-item takes RUN adjacent columns: 1 on a GPU, where neighbours
 // coalesce, and many on a CPU. Column sums are left per share, in `sums` (matrix, share, column).
+//
+// Defines: RUN.
 
 #include "../../kernels/status.cl"
-#include "../../lu/kernels/flags.cl"
 
 #define SHARE(rows, first, last)                                           \
     const index_t share_ = ((rows) + group_count(1) - 1) / group_count(1); \
@@ -24,7 +25,8 @@ FUNCTION void keep_sums(GLOBAL real *sums, const real *totals, index_t left, ind
 }
 
 // Copies `given` (rows x columns, any strides) into `work`, padding it with `diagonal` times the
-// identity. With `is_permuted`, row i goes to row position[i].
+// identity. A matrix, which has that diagonal, leaves its sums and flags. With `is_permuted`, row i
+// goes to row position[i].
 KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t all_rows,
             index_t all_columns, ARRAY(const scalar, given), index_t given_stride, index_t row_step,
             index_t column_step, index_t rows, index_t columns, index_t diagonal,
@@ -53,41 +55,38 @@ KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t all_rows
                 all_finite &= is_finite(values[i]);
             }
         }
-    if (diagonal) keep_sums(sums + sums_offset, totals, left, columns);
+    if (!diagonal) return;
+    keep_sums(sums + sums_offset, totals, left, columns);
     if (!all_finite) atomic_or(flags + flags_offset + matrix, BAD_INPUT);
 }
 
-// Copies the answer into packed `out`, or NaN where there is none. With `is_inverse`, column j
-// comes from column position[j], and the column sums are kept.
-KERNEL store(ARRAY(scalar, out), index_t rows, index_t columns, ARRAY(const scalar, work),
-             index_t pitch, index_t stride, index_t all_rows, ARRAY(const int, position),
-             index_t is_inverse, ARRAY(real, sums), ARRAY(const signed char, status),
-             index_t status_step, ARRAY(uint, flags))
+// Copies an inverse into packed `out`, with column j from column position[j], or NaN where there is
+// none. Its column sums are kept.
+KERNEL store_inverse(ARRAY(scalar, out), index_t n, ARRAY(const scalar, work), index_t pitch,
+                     index_t stride, index_t all_rows, ARRAY(const int, position),
+                     ARRAY(real, sums), ARRAY(const uint, flags))
 {
     const index_t matrix = group_id(2), left = global_id(0) * RUN;
-    const int run = min(columns - left, (index_t)RUN);
-    out += out_offset + matrix * rows * columns + left;
+    const int run = min(n - left, (index_t)RUN);
+    out += out_offset + matrix * n * n + left;
     work += work_offset + matrix * stride;
     position += position_offset + matrix * all_rows;
-    const bool has_answer = status[status_offset + matrix * status_step] < SINGULAR;
-    SHARE(rows, first, last);
+    const bool has_answer = !(flags[flags_offset + matrix] & NO_ANSWER);
+    SHARE(n, first, last);
 
     real totals[RUN];
     for (int j = 0; j < RUN; j++) totals[j] = 0;
-    bool all_finite = true;
     for (index_t row = first; row < last; row += AHEAD)
         for (int j = 0; j < run; j++) {
-            const index_t column = is_inverse ? position[left + j] : left + j;
+            const index_t column = position[left + j];
             scalar values[AHEAD];
             EACH_AHEAD(i, row, last) values[i] = work[(row + i) * pitch + column];
             EACH_AHEAD(i, row, last) {
-                out[(row + i) * columns + j] = has_answer ? values[i] : scale(values[i], NAN);
+                out[(row + i) * n + j] = has_answer ? values[i] : no_answer();
                 totals[RUN == 1 ? 0 : j] += magnitude(values[i]);
-                all_finite &= is_finite(values[i]);
             }
         }
-    if (is_inverse) keep_sums(sums + sums_offset, totals, left, columns);
-    if (!all_finite) atomic_or(flags + flags_offset + matrix, OVERFLOWED);
+    keep_sums(sums + sums_offset, totals, left, n);
 }
 
 // Copies a rectangle whose corner is on the diagonal, or with `upper_only` its upper triangle.

@@ -7,6 +7,8 @@
 // apart, which keeps those reads free of bank conflicts.
 //
 // Groups: (tile column, tile row, matrix). All sizes are multiples of 16, and rows are aligned.
+//
+// Defines: SIDE, EACH and DEPTH.
 
 #define TILE (SIDE * EACH)
 #define SLICE_PACKETS (TILE * DEPTH / PACKET)

@@ -6,6 +6,8 @@
 // parts alternate already, and each row of B is packed once as it is and once times i.
 //
 // Groups: (strip, block of rows, matrix).
+//
+// Defines: VECTOR_REALS, HEIGHT, BLOCK_ROWS and DEPTH.
 
 #include "simd.cl"
 

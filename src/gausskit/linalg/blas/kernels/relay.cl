@@ -1,15 +1,15 @@
 // How the groups of one launch pass solved unknowns down a chain, on NVIDIA cards.
 //
-// A chain has a counter, then mail for each row. Groups take their places from the counter as they
+// A chain has a counter, then a packet for each row. Groups take their places from the counter as they
 // start, so a group only ever waits for ones that are running. The counter's high half numbers the
-// launches. Every 8 bytes of mail hold 4 of data and that number, so a reader can tell that they
+// launches. Every 8 bytes of a packet hold 4 of data and that number, so a reader can tell that they
 // have arrived without a fence, and nothing needs clearing after the first launch.
 
 #define WORDS ((int)sizeof(scalar) / 4)
 #define PLACES 0x10000u
 
 typedef struct {
-    volatile GLOBAL u64 *mail;
+    volatile GLOBAL u64 *packets;
     uint place, stamp;
 } Relay;
 
@@ -37,13 +37,13 @@ FUNCTION void send_unknown(const Relay *relay, index_t row, scalar value)
     Unknown unknown;
     unknown.value = value;
     FOR_UNROLLED(int i = 0; i < WORDS; i++)
-        relay->mail[row * WORDS + i] = (u64)relay->stamp << 32 | unknown.words[i];
+        relay->packets[row * WORDS + i] = (u64)relay->stamp << 32 | unknown.words[i];
 }
 
 // Starts a read, which may come too early.
-FUNCTION void look_at_mail(const Relay *relay, index_t row, u64 *seen)
+FUNCTION void poll_unknown(const Relay *relay, index_t row, u64 *seen)
 {
-    FOR_UNROLLED(int i = 0; i < WORDS; i++) seen[i] = relay->mail[row * WORDS + i];
+    FOR_UNROLLED(int i = 0; i < WORDS; i++) seen[i] = relay->packets[row * WORDS + i];
 }
 
 FUNCTION scalar await_unknown(const Relay *relay, index_t row, u64 *seen)
@@ -56,6 +56,6 @@ FUNCTION scalar await_unknown(const Relay *relay, index_t row, u64 *seen)
             arrived &= (uint)(seen[i] >> 32) == relay->stamp;
         }
         if (arrived) return unknown.value;
-        look_at_mail(relay, row, seen);
+        poll_unknown(relay, row, seen);
     }
 }

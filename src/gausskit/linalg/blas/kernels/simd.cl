@@ -2,6 +2,8 @@
 //
 // A vector holds VECTOR_REALS reals, so a complex row is simply twice as many of them. All sizes
 // are multiples of WIDTH.
+//
+// Defines: VECTOR_REALS.
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)

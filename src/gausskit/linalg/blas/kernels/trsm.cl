@@ -12,6 +12,8 @@
 // to find which row arrives there and forwards to find where it leaves to, and all move at once.
 //
 // Groups: (share of the columns, 1, matrix), of 2 * HEIGHT work-items. `x` starts at row `top`.
+//
+// Defines: HEIGHT.
 
 #define COLUMNS 32
 #define STRIP 16

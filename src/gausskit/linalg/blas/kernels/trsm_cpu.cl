@@ -2,6 +2,8 @@
 //
 // A work-item takes WIDTH columns, and keeps the rows that it has solved in a private block.
 // Groups: (share of the columns, 1, matrix).
+//
+// Defines: VECTOR_REALS.
 
 #include "simd.cl"
 

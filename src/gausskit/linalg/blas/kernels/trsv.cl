@@ -9,6 +9,8 @@
 // is upper is read backwards, so rows count from the bottom there and everything looks lower.
 //
 // Groups: (block from `start` on, set of SIDES columns, matrix). `size` is a multiple of RUN.
+//
+// Defines: SIDES and RELAYED.
 
 // Two runs must fit in registers.
 #define RUN (IS_COMPLEX && IS_DOUBLE ? 16 : 32)
@@ -43,7 +45,7 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride, ARRAY(const sc
 #if RELAYED
     SHARED uint ticket;
     const Relay relay = join_relay(chains + chains_offset, size, &ticket);
-    u64 mail[WORDS] = {0};
+    u64 seen[WORDS] = {0};
     start = (index_t)relay.place * GROUP_X;
     const bool is_solving = true;
     const index_t row = start + item, begin = 0;
@@ -76,16 +78,19 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride, ARRAY(const sc
 
     FOR_ROLLED(index_t first = begin; first < end; first += RUN) {
         // Reversed here and not on loading, which would wait for the loads.
-        FOR_UNROLLED(int j = 0; j < RUN; j++)
-            run[j] = is_backwards ? next_run[RUN - 1 - j] : next_run[j];
+        FOR_UNROLLED(int j = 0; j < RUN; j++) {
+            // Both are read first, or AMD's compiler chooses between addresses and spills the run.
+            const scalar forwards = next_run[j], backwards = next_run[RUN - 1 - j];
+            run[j] = is_backwards ? backwards : forwards;
+        }
         if (first + RUN < end && first + RUN <= row)
             load_run(next_run, lu, pitch, size, is_adjoint, is_backwards, stored_row, first + RUN);
         const int slot = (uint)first % RING, place = row - first;
         const bool holds_run = place >= 0 && place < RUN;
 #if RELAYED
         if (first < start && item < RUN) {
-            known[0][slot + item] = await_unknown(&relay, first + item, mail);
-            look_at_mail(&relay, first + RUN + item, mail);
+            known[0][slot + item] = await_unknown(&relay, first + item, seen);
+            poll_unknown(&relay, first + RUN + item, seen);
         }
 #endif
 #if HAS_SHUFFLES

@@ -2,6 +2,8 @@
 //
 // The answers come WIDTH at a time, and each such block is subtracted from all later rows out of a
 // private copy. Groups: (1, set of SIDES columns, matrix).
+//
+// Defines: VECTOR_REALS and SIDES.
 
 #include "simd.cl"
 

@@ -5,6 +5,8 @@
 // trip across the cluster and no cluster barrier. Two inboxes alternate: a block can post column
 // j + 2 only after it has heard from everybody about j + 1, and by then all have finished with j.
 // A chunk's pivot rows take one more trip, each from the block that holds it.
+//
+// Defines: CLUSTER, WIDTH and CHUNK.
 
 #define CLUSTERED __cluster_dims__(CLUSTER, 1, 1)
 #define ROWS_ARRIVAL 2

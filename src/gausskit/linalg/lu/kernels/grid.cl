@@ -7,6 +7,8 @@
 // column is brought up to date first; the rest of the last step's update hides the wait for the
 // pivot and its reciprocal. Local memory never holds more than a panel of a few lines, through which
 // substitution.cl sees the factors.
+//
+// Defines: OPERATION, N, SHUFFLES, COLUMNS and the rest of team.cl's and substitution.cl's; ACROSS.
 
 // Vectors belong to a team. With shuffles each warp is one, and only the first one's work counts.
 #define TEAM (SHUFFLES ? 32 : GROUP_X)
@@ -252,18 +254,18 @@ FUNCTION void store_factors(const Job *job, Problem problem, const Team *team, c
 
 // The pivot row of step i holds row i of the inverse times its pivot, and its entry k belongs in
 // column order[k]. Rows are put in order in the panel, so that the stores are coalesced.
-FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factors *own,
-                             uint trouble, real norm)
+FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factors *own, real norm)
 {
     LOCAL Board *board = own->board;
     EACH_ROW(r) {
         const scalar inverse = inverse_of(board->pivots[step_of_row(own, r)]);
         EACH_COLUMN(c) own->tile[r][c] = multiply(own->tile[r][c], inverse);
     }
-    EACH_SLOT(slot) trouble = max(trouble, pivot_trouble(board->pivots[nearest_entry(team, slot)]));
-    trouble = team_max(team, trouble);
+    uint flags = isfinite(norm) ? 0 : BAD_INPUT;
+    EACH_SLOT(slot) flags |= jordan_flags(board->pivots[nearest_entry(team, slot)], norm);
+    flags = team_union(team, flags);
     const real inverse_norm = tile_norm(team, own);
-    if (local_id(0) == 0) report(job, problem.number, trouble, norm * inverse_norm);
+    if (local_id(0) == 0) report(job, problem.number, flags, norm * inverse_norm);
 
     LOCAL scalar *line = board->panel + own->down * PITCH;
     EACH_ROW(r) {
@@ -274,7 +276,7 @@ FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factor
         EACH_COLUMN(c) {
             const int j = column_number(own, c);
             if (has_row(own, r) && has_column(own, c))
-                out[j] = trouble >= SINGULAR ? no_answer() : line[j];
+                out[j] = flags & NO_ANSWER ? no_answer() : line[j];
         }
         BARRIER();
     }
@@ -300,16 +302,15 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
 #if OPERATION == SUBSTITUTE
     EACH_SLOT(slot) {
         const int i = own.place[slot] = nearest_entry(&team, slot);
-        own.source[slot] = job.order[problem.matrix * job.order_step + i];
+        own.source[slot] = job.order[problem.matrix * N + i];
         own.diagonal[slot] = job.a[problem.matrix * job.a_step + i * (job.a_down + job.a_across)];
     }
-    conclude(&job, problem, &team, &own, OK, 0);
+    conclude(&job, problem, &team, &own, 0);
 #else
     const real norm = tile_norm(&team, &own);
-    const uint trouble = isfinite(norm) ? OK : NOT_FINITE;
     eliminate_all(&own);
 #if OPERATION == INVERT
-    finish_inverse(&job, problem, &team, &own, trouble, norm);
+    finish_inverse(&job, problem, &team, &own, norm);
 #else
     finish_lower(&own);
     EACH_SLOT(slot) {
@@ -317,7 +318,7 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
         own.diagonal[slot] = board.pivots[nearest_entry(&team, slot)];
     }
     if (OPERATION == FACTOR) store_factors(&job, problem, &team, &own);
-    conclude(&job, problem, &team, &own, trouble, norm);
+    conclude(&job, problem, &team, &own, norm);
 #endif
 #endif
 }

@@ -6,6 +6,8 @@
 // strip in registers. An inverse is the solution for the identity.
 //
 // The order is an argument, so that one build serves every size.
+//
+// Defines: OPERATION, WIDTH and COLUMNS.
 
 #include "../../blas/batched/kernels/job.cl"
 #include "../../blas/batched/kernels/vectors.cl"
@@ -18,15 +20,12 @@ typedef struct {
     GLOBAL Number *x;                    // n rows of COLUMNS
     GLOBAL Number *reciprocals, *order;  // of the pivots; each row's original number
     Problem problems[WIDTH];
-    int wanted;                 // how many of them
-    reals trouble;              // a status, held as a real
+    int wanted;  // how many of them
+    mask flags;
     size_t next_input, output;  // addresses for fetch_ahead
 } Block;
 
-FUNCTION void note(Block *block, mask where, uint status)
-{
-    block->trouble = where ? fmax(block->trouble, (real)status) : block->trouble;
-}
+FUNCTION void note(Block *block, mask where, int flag) { block->flags |= where & flag; }
 
 FUNCTION index_t source_row(const Block *block, index_t i, int lane)
 {
@@ -73,7 +72,7 @@ FUNCTION void read_matrices(const Job *job, Block *block)
 #if OPERATION == SUBSTITUTE
         FOR_ROLLED(int lane = 0; lane < WIDTH; lane++)
             set_lane(block->order + i, lane,
-                     from_real(job->order[block->problems[lane].matrix * job->order_step + i]));
+                     from_real(job->order[block->problems[lane].matrix * n + i]));
         block->reciprocals[i] = inverse_of(block->lu[i * block->pitch + i]);
 #else
         block->order[i] = real_number((real)i);
@@ -222,8 +221,8 @@ FUNCTION void factor_strip(Block *block, index_t first, const int width)
         bring_up_pivot_rows(block, k);
         const Number pivot = AT(strip, k, column);
         const mask zero = rough_size(pivot) == 0;
-        note(block, zero, SINGULAR);
-        note(block, !isfinite(rough_size(pivot)), OVERFLOWED);
+        note(block, zero, ZERO_PIVOT);
+        note(block, !isfinite(rough_size(pivot)), OUT_OF_RANGE);
         const reals lift = rough_size(pivot) < REAL_TINY ? (reals)LIFT : (reals)1;
         const Number inverse = either(zero, pivot, inverse_of(scaled(pivot, lift)));
         block->reciprocals[k] = scaled(inverse, lift);
@@ -239,11 +238,18 @@ FUNCTION void factor_strip(Block *block, index_t first, const int width)
     }
 }
 
-FUNCTION void factor(Block *block)
+FUNCTION void factor(Block *block, reals norm)
 {
     index_t first = 0;
     FOR_ROLLED(; first + COLUMNS <= block->n; first += COLUMNS) factor_strip(block, first, COLUMNS);
     FOR_ROLLED(; first < block->n; first++) factor_strip(block, first, 1);
+    if (block->n <= ALWAYS_STABLE_ORDER) return;
+    const reals highest = fmax(norm * (GROWTH_LIMIT / WEIGHT), REAL_TINY);
+    mask grown = 0;
+    FOR_ROLLED(index_t i = 0; i < block->n; i++)
+        FOR_ROLLED(index_t j = i; j < block->n; j++)
+            grown |= largest_part(block->lu[i * block->pitch + j]) > highest;
+    note(block, grown, GROWN);
 }
 
 // Solve with L U, or its transpose, for `width` columns of x.
@@ -272,12 +278,16 @@ FUNCTION void invert(Block *block)
     }
 }
 
-FUNCTION mask not_finite(const Block *block, index_t width)
+// Of a column of x. It is NaN unless they are all finite.
+FUNCTION reals largest_entry(const Block *block, index_t c)
 {
-    reals zero = 0;
-    FOR_ROLLED(index_t c = 0; c < width; c++)
-        FOR_ROLLED(index_t i = 0; i < block->n; i++) zero += times_zero(block->x[i * COLUMNS + c]);
-    return zero != 0;
+    reals zero = 0, largest = 0;
+    FOR_ROLLED(index_t i = 0; i < block->n; i++) {
+        const reals size = largest_part(block->x[i * COLUMNS + c]);
+        zero += times_zero(block->x[i * COLUMNS + c]);
+        largest = size > largest ? size : largest;
+    }
+    return largest + zero;
 }
 
 // The last column of x carries the probe of the condition estimate. Columns to spare cost little,
@@ -306,9 +316,16 @@ FUNCTION void solve_pass(const Job *job, Block *block, index_t first, index_t wi
                 set_lane(block->x + i * COLUMNS + c, lane,
                          b[lane][source_row(block, i, lane) * job->b_down]);
     }
-    note(block, not_finite(block, width), NOT_FINITE);
+    reals sides[COLUMNS];
+    const index_t judged = OPERATION == SOLVE ? width : 0;
+    FOR_ROLLED(index_t c = 0; c < judged; c++) sides[c] = largest_entry(block, c);
     substitute(block, COLUMNS, false);
-    note(block, not_finite(block, width), OVERFLOWED);
+    FOR_ROLLED(index_t c = 0; c < judged; c++) {
+        const reals answer = largest_entry(block, c);
+        const mask underflowed = (sides[c] > 0) & ((sides[c] < REAL_TINY) | (answer < REAL_TINY));
+        note(block, isnan(sides[c]), BAD_INPUT);
+        note(block, isnan(answer) | underflowed, OUT_OF_RANGE);
+    }
     FOR_ROLLED(index_t c = 0; c < width; c++)
         FOR_ROLLED(int lane = 0; lane < block->wanted; lane++) {
             const Problem problem = block->problems[lane];
@@ -345,27 +362,21 @@ FUNCTION reals estimate(const Block *block, reals norm)
 
 FUNCTION void deliver_verdicts(const Job *job, const Block *block, reals weights)
 {
-    real troubles[WIDTH], products[WIDTH];
-    WIDE(vstore, WIDTH)(block->trouble, 0, troubles);
+    real products[WIDTH];
+    integer flags[WIDTH];
+    WIDE(vstore, WIDTH)(block->flags, 0, flags);
     WIDE(vstore, WIDTH)(weights, 0, products);
     FOR_ROLLED(int lane = 0; lane < block->wanted; lane++) {
-        const Problem problem = block->problems[lane];
-#if OPERATION == SUBSTITUTE
-        const uint trouble = job->status[problem.matrix * job->status_step];
-#else
-        const uint trouble = (int)troubles[lane];
-        report(job, problem.number, trouble, products[lane]);
-#endif
-        if (OPERATION == FACTOR || trouble < SINGULAR) continue;
-        FOR_ROLLED(index_t i = 0; i < block->n; i++)
-            FOR_ROLLED(index_t side = problem.share; side < job->sides; side += job->shares)
-                job->out[(problem.matrix * block->n + i) * job->sides + side] = no_answer();
+        const index_t matrix = block->problems[lane].matrix, size = block->n * job->sides;
+        report(job, matrix, flags[lane], products[lane]);
+        if (OPERATION != FACTOR && flags[lane] & NO_ANSWER)
+            FOR_ROLLED(index_t i = 0; i < size; i++) job->out[matrix * size + i] = no_answer();
     }
 }
 
 // The hint says that the kernel is vectorised already, or some compilers try across work-items.
-__attribute__((vec_type_hint(reals))) KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Number, workspace),
-                                                      index_t n, index_t run, index_t estimating)
+__attribute__((vec_type_hint(reals))) KERNEL by_lanes(ARRAY(Number, workspace), JOB_PARAMETERS,
+                                                      index_t n, index_t run)
 {
     const Job job = JOB_ARGUMENTS;
     const index_t sides_each = (sides + shares - 1) / shares;
@@ -383,7 +394,7 @@ __attribute__((vec_type_hint(reals))) KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Numb
     for (index_t first = group_id(0) * run; first < end; first += WIDTH) {
         EACH_LANE(lane) block.problems[lane] = find_problem(&job, first + lane);
         block.wanted = min((index_t)WIDTH, end - first);
-        block.trouble = OK;
+        block.flags = 0;
         block.next_input = (size_t)(job.a + (block.problems[0].matrix + WIDTH) * a_step);
         block.output = (size_t)(job.out + first * n * n);
         read_matrices(&job, &block);
@@ -391,8 +402,8 @@ __attribute__((vec_type_hint(reals))) KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Numb
         reals norm = 0, weights = WEIGHT * WEIGHT;
         if (OPERATION != SUBSTITUTE) {
             norm = norm_of(&block, block.lu);
-            note(&block, isinf(norm), NOT_FINITE);
-            factor(&block);
+            note(&block, isinf(norm), BAD_INPUT);
+            factor(&block, norm);
         }
         if (OPERATION == INVERT) {
             invert(&block);
@@ -407,9 +418,8 @@ __attribute__((vec_type_hint(reals))) KERNEL by_lanes(JOB_PARAMETERS, ARRAY(Numb
             FOR_ROLLED(index_t side = 0; side < sides_each; side += SIDES_IN_PASS)
                 solve_pass(&job, &block, side, min(sides_each - side, (index_t)SIDES_IN_PASS),
                            norm);
-        if (OPERATION == FACTOR && estimating) solve_pass(&job, &block, 0, 0, norm);
-        if (OPERATION == SOLVE || (OPERATION == FACTOR && estimating))
-            weights = estimate(&block, norm);
-        deliver_verdicts(&job, &block, weights);
+        if (OPERATION == FACTOR && job.estimates) solve_pass(&job, &block, 0, 0, norm);
+        if (job.estimates) weights = estimate(&block, norm);
+        if (OPERATION != SUBSTITUTE) deliver_verdicts(&job, &block, weights);
     }
 }

@@ -2,6 +2,8 @@
 // in `head` (WIDTH x WIDTH, packed), store those factors and solve L U = A for each row below.
 //
 // One work-item holds one row in registers. Groups: (share of the rows, 1, matrix).
+//
+// Defines: WIDTH.
 
 #include "pivot.cl"
 

@@ -4,6 +4,8 @@
 // offer. With shuffles a team is a warp, and that barrier is a column's only one. Otherwise the
 // group is one team, and needs two more to find its best row. Two sets of offers take turns, so
 // that a quick team does not overwrite what a slow one is reading.
+//
+// Defines: WIDTH, CHUNK and ROWS.
 
 // The low bits of a key name its holder, so that one integer maximum also finds the winner.
 #define HOLDER_BITS 0xffu

@@ -12,12 +12,14 @@
 // Fully unrolled, the code would run once and wait for the instruction cache.
 //
 // A panel too tall for one group is either spread over a CUDA cluster (cluster.cl), or factored by
-// a tournament (Grigori, Demmel and Xiang's CALU): in a heat each group only nominates the WIDTH
+// a tournament (Grigori, Demmel and Xiang's CALU): in an early round each group only nominates the WIDTH
 // rows that it would pivot on, and the final factors the nominees. multipliers.cl does the rest.
 //
 // Groups: (share of the rows, 1, matrix). Pivots and nominees count rows from the matrix's top.
+//
+// Defines: WIDTH, CHUNK, ROWS, and the blocks in a CLUSTER.
 
-#include "flags.cl"
+#include "../../kernels/status.cl"
 #include "pivot.cl"
 #include "offers.cl"
 #include "whole_rows.cl"
@@ -71,7 +73,7 @@ FUNCTION const LOCAL Offer *find_offer(LOCAL Offers *offers, const Rows *own, co
 }
 
 FUNCTION void eliminate_in_chunk(Rows *own, const LOCAL Offer *pivot, const int c, int column,
-                                 bool is_heat)
+                                 bool only_nominates)
 {
     const int from = pivot->position;
     const real boost = pivot->boost;
@@ -80,7 +82,7 @@ FUNCTION void eliminate_in_chunk(Rows *own, const LOCAL Offer *pivot, const int 
     EACH_ROW(r) {
         const int position = own->position[r];
         if (position == from) own->pivot_of[r] = column;
-        if (!is_heat)
+        if (!only_nominates)
             own->position[r] = position == from ? column : position == column ? from : position;
         // No branch, which would hold back the loads above.
         scalar *values = own->values[r];
@@ -168,10 +170,10 @@ KERNEL CLUSTERED factor_panel(ARRAY(const scalar, panel), index_t pitch, index_t
     SHARED PivotRows pivot_rows;
     const int item = local_id(0);
     const index_t matrix = group_id(2);
-    const bool is_heat = CLUSTER == 1 && out_rows == 0;
+    const bool only_nominates = CLUSTER == 1 && out_rows == 0;
     panel += panel_offset + matrix * stride;
     nominees += nominees_offset + matrix * nominee_stride;
-    chosen += chosen_offset + matrix * chosen_stride + (is_heat ? group_id(0) * WIDTH : 0);
+    chosen += chosen_offset + matrix * chosen_stride + (only_nominates ? group_id(0) * WIDTH : 0);
     out += out_offset + matrix * out_stride;
 #if CLUSTER > 1
     SHARED Post post;
@@ -203,7 +205,7 @@ KERNEL CLUSTERED factor_panel(ARRAY(const scalar, panel), index_t pitch, index_t
 #endif
             if (item == done + c) own_choice = pivot->position;
             met_zero |= (pivot->key & ~HOLDER_BITS) == KEY_OF_ZERO;
-            eliminate_in_chunk(&own, pivot, c, done + c, is_heat);
+            eliminate_in_chunk(&own, pivot, c, done + c, only_nominates);
         }
         if (done + CHUNK < WIDTH) {
             share_pivot_rows(&pivot_rows, &own, done);
@@ -218,8 +220,9 @@ KERNEL CLUSTERED factor_panel(ARRAY(const scalar, panel), index_t pitch, index_t
         EACH_ROW(r) rotate_chunks(own.values[r]);
     }
 
-    if (item < WIDTH && (is_heat || group_id(0) == 0)) chosen[item] = own_choice + (int)top;
-    if (met_zero && !is_heat && global_id(0) == 0) flags[flags_offset + matrix] |= ZERO_PIVOT;
+    if (item < WIDTH && (only_nominates || group_id(0) == 0)) chosen[item] = own_choice + (int)top;
+    if (met_zero && !only_nominates && global_id(0) == 0)
+        flags[flags_offset + matrix] |= ZERO_PIVOT;
 
 #if CLUSTER > 1
     // No block may end while its posts are under way.

@@ -2,9 +2,11 @@
 //
 // Each column takes one pass down the rows, which subtracts the pivot row in whole vectors and
 // searches the next column on the way. Groups: (1, 1, matrix).
+//
+// Defines: VECTOR_REALS.
 
 #include "../../blas/kernels/simd.cl"
-#include "flags.cl"
+#include "../../kernels/status.cl"
 #include "pivot.cl"
 
 KERNEL factor_panel(ARRAY(scalar, panel), index_t pitch, index_t stride, index_t top, index_t rows,

@@ -4,6 +4,8 @@
 // The pivot is found by one integer maximum over keys. A key holds, from the top: a bit that is set
 // until the row retires, the leading bits of the magnitude, and the row's number, counted down so
 // that the first of equals wins. The pivot is thus within one part in 8,000 of the largest.
+//
+// Defines: OPERATION and N.
 
 #include "../../kernels/reciprocal.cl"
 
@@ -57,4 +59,11 @@ FUNCTION Divisor divisor_of(scalar pivot)
 FUNCTION scalar divided(scalar value, Divisor divisor)
 {
     return multiply(OPERATION == FACTOR ? scale(value, divisor.lift) : value, divisor.inverse);
+}
+
+// Gauss-Jordan elimination never holds U, so its growth is read off the pivots. Growth that passes
+// them by is bounded by the condition number, which already tells how far to trust an inverse.
+FUNCTION uint jordan_flags(scalar pivot, real norm)
+{
+    return pivot_flags(pivot) | growth_flags(peak_with(0, pivot), norm, N);
 }

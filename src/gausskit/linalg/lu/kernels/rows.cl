@@ -9,6 +9,9 @@
 // A step writes each updated entry one register to the left, so the pivot column is always the
 // first and the loop needs no unrolling. LU's rows get shorter, so it starts a narrower loop every
 // STAGE steps.
+//
+// Defines: OPERATION, N, TEAM, COLUMNS and the rest of team.cl's and substitution.cl's; STAGE; and
+// PACKED if the matrices lie one after another.
 
 #define LONGEST_MESSAGE (N > COLUMNS + 1 ? N : COLUMNS + 1)
 
@@ -81,7 +84,13 @@ FUNCTION int fetch_pivot_row(Team *team, const Rows *rows, scalar *pivot_row, co
 
 FUNCTION void eliminate(scalar *row, scalar multiplier, const scalar *pivot_row, const int width)
 {
+#if OPERATION == FACTOR && TEAM == 1 && !IS_COMPLEX
+    // A product that is rounded first usually leaves whole numbers whole, and a singular matrix of
+    // them its zero. No compiler fuses this form.
+    EACH_BETWEEN(j, 1, width, N) row[j - 1] = row[j] - fma(multiplier, pivot_row[j], (real)0);
+#else
     EACH_BETWEEN(j, 1, width, N) row[j - 1] = minus_product(row[j], multiplier, pivot_row[j]);
+#endif
 }
 
 #if STAGE == 1
@@ -90,8 +99,9 @@ FUNCTION void eliminate(scalar *row, scalar multiplier, const scalar *pivot_row,
 #define EACH_STEP FOR_ROLLED
 #endif
 
-// Leaves the inverse in the tile, and returns this lane's trouble with pivots.
-FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned char *order)
+// Leaves the inverse in the tile, and returns this lane's flags.
+FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned char *order,
+                     real norm)
 {
     // A pivot row is divided by its pivot only at the end.
     scalar pivots[SLOTS];
@@ -117,16 +127,16 @@ FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned 
     // The pivot row of step i holds row i of the inverse, and its entry k belongs in column order[k].
     int columns[N];
     FOR_UNROLLED(int k = 0; k < N; k++) columns[k] = order[k];
-    uint trouble = OK;
+    uint flags = isfinite(norm) ? 0 : BAD_INPUT;
     EACH_SLOT(slot) {
-        trouble = max(trouble, pivot_trouble(pivots[slot]));
+        if (holds_entry(team, slot)) flags |= jordan_flags(pivots[slot], norm);
         const scalar inverse = inverse_of(pivots[slot]);
         if (holds_entry(team, slot))
             FOR_UNROLLED(int k = 0; k < N; k++)
                 tile[rows->tags[slot] * PITCH + columns[k]] =
                     multiply(rows->entries[slot][k], inverse);
     }
-    return trouble;
+    return flags;
 }
 
 // Leaves each row of L and U in the tile, in the place of the row that it came from.
@@ -195,24 +205,20 @@ TEAM_KERNEL by_rows(JOB_PARAMETERS)
 
 #if OPERATION == SUBSTITUTE
     const real norm = 0;
-    const uint trouble = OK;
 #else
     Rows rows;
     take_rows(&rows, &team, tile);
     const real norm = team_largest(&team, column_norm(&team, tile));
-    uint trouble = isfinite(norm) ? OK : NOT_FINITE;
     TEAM_BARRIER();
 #endif
 
 #if OPERATION == INVERT
-    trouble = max(trouble, invert(&team, &rows, tile, orders[team_number]));
-    trouble = team_max(&team, trouble);
+    const uint flags = team_union(&team, invert(&team, &rows, tile, orders[team_number], norm));
     TEAM_BARRIER();
     const real inverse_norm = team_largest(&team, column_norm(&team, tile));
-    if (problem.wanted && team.lane == 0)
-        report(&job, problem.number, trouble, norm * inverse_norm);
+    if (problem.wanted && team.lane == 0) report(&job, problem.number, flags, norm * inverse_norm);
     TEAM_BARRIER();
-    if (trouble >= SINGULAR)
+    if (flags & NO_ANSWER)
         FOR_ROLLED(int i = team.lane; i < N * PITCH; i += TEAM) tile[i] = no_answer();
     BARRIER();
     write_packed(&job, tiles);
@@ -228,11 +234,10 @@ TEAM_KERNEL by_rows(JOB_PARAMETERS)
         const int i = nearest_entry(&team, slot);
         factors.start[slot] = row_start(&factors, i);
         factors.diagonal[slot] = tile[factors.start[slot] + i];
-        factors.source[slot] = OPERATION == SUBSTITUTE
-                                   ? job.order[problem.matrix * job.order_step + i]
-                                   : factors.order[i];
+        factors.source[slot] =
+            OPERATION == SUBSTITUTE ? job.order[problem.matrix * N + i] : factors.order[i];
     }
-    conclude(&job, problem, &team, &factors, trouble, norm);
+    conclude(&job, problem, &team, &factors, norm);
     if (OPERATION == FACTOR) store_factors(&job, problem, &team, &factors, tiles);
 #endif
 }

@@ -3,6 +3,8 @@
 // Memory moves in sectors of two packets, and a work-item that reads or writes half of one pays for
 // all of it. So with shuffles two neighbouring lanes move each of their rows together, and trade
 // packets. Every work-item must make each call. A negative row is not stored.
+//
+// Defines: WIDTH.
 
 #if HAS_SHUFFLES
 

@@ -1,64 +1,41 @@
-// What rows.cl, grid.cl and interleaved.cl share: their arguments, and the verdict on a matrix.
+// What the kernels for small matrices share: their arguments, norms and the condition estimate.
 //
-// A kernel is built for one OPERATION. Its unit of work is a problem: one matrix, with one of the
-// `shares` into which its right-hand sides are dealt like cards. There is one share unless few
-// matrices have many right-hand sides. Verdicts are written by problem, and only to the summary
-// if `status_step` is zero.
+// A kernel's unit of work is a problem: one matrix, with one of the `shares` into which its
+// right-hand sides are dealt like cards. There is one share unless stored factors of few matrices
+// meet many right-hand sides.
+//
+// Defines: OPERATION, one of the four below.
 
 #include "../../../kernels/status.cl"
-
-#define OVERFLOWED ILL_CONDITIONED
 
 #define INVERT 0
 #define SOLVE 1
 #define FACTOR 2
-#define SUBSTITUTE 3  // solve with stored factors, which arrive as `a`
+#define SUBSTITUTE 3  // solve with stored factors, which arrive as `a`, and report nothing
 
 #define HAS_RIGHT_SIDES (OPERATION == SOLVE || OPERATION == SUBSTITUTE)
 
 // Row i of L U is row order[i] of the matrix. An operation ignores the arrays that it has no use for.
-#define JOB_PARAMETERS                                                                         \
-    ARRAY(const scalar, a), index_t a_step, index_t a_down, index_t a_across,                  \
-        ARRAY(const scalar, b), index_t b_step, index_t b_down, index_t b_across,              \
-        ARRAY(scalar, out), ARRAY(int, order), index_t order_step, ARRAY(signed char, status), \
-        index_t status_step, ARRAY(real, rcond), ARRAY(uint, summary), index_t problems,       \
-        index_t sides, index_t shares
+#define JOB_PARAMETERS                                                                       \
+    ARRAY(const scalar, a), ARRAY(const scalar, b), ARRAY(scalar, out), ARRAY(int, order),   \
+        REPORT_PARAMETERS, index_t a_step, index_t a_down, index_t a_across, index_t b_step, \
+        index_t b_down, index_t b_across, index_t problems, index_t sides, index_t shares,   \
+        index_t estimates
 
-#define JOB_ARGUMENTS          \
-    {a + a_offset,             \
-     a_step,                   \
-     a_down,                   \
-     a_across,                 \
-     b + b_offset,             \
-     b_step,                   \
-     b_down,                   \
-     b_across,                 \
-     out + out_offset,         \
-     order + order_offset,     \
-     order_step,               \
-     status + status_offset,   \
-     status_step,              \
-     rcond + rcond_offset,     \
-     summary + summary_offset, \
-     status_offset,            \
-     problems,                 \
-     sides,                    \
-     shares}
+// clang-format off
+#define JOB_ARGUMENTS                                                                         \
+    {a + a_offset, b + b_offset, out + out_offset, order + order_offset, REPORT_ARGUMENTS,    \
+     a_step, a_down, a_across, b_step, b_down, b_across, problems, sides,                     \
+     OPERATION == SUBSTITUTE ? shares : 1, OPERATION == FACTOR ? estimates : OPERATION == SOLVE}
+// clang-format on
 
 typedef struct {
-    const GLOBAL scalar *a;
-    index_t a_step, a_down, a_across;
-    const GLOBAL scalar *b;
-    index_t b_step, b_down, b_across;
+    const GLOBAL scalar *a, *b;
     GLOBAL scalar *out;
     GLOBAL int *order;
-    index_t order_step;
-    GLOBAL signed char *status;
-    index_t status_step;
-    GLOBAL real *rcond;
-    GLOBAL uint *summary;
-    index_t first;  // of this launch's problems, in the whole batch
-    index_t problems, sides, shares;
+    Report report;
+    index_t a_step, a_down, a_across, b_step, b_down, b_across;
+    index_t problems, sides, shares, estimates;
 } Job;
 
 typedef struct {
@@ -72,7 +49,7 @@ FUNCTION Problem find_problem(const Job *job, index_t number)
     problem.wanted = number < job->problems;
     problem.number = problem.matrix = problem.wanted ? number : job->problems - 1;
     problem.share = 0;
-    if (HAS_RIGHT_SIDES && job->shares > 1) {
+    if (job->shares > 1) {
         problem.matrix = problem.number / job->shares;
         problem.share = problem.number - problem.matrix * job->shares;
     }
@@ -118,22 +95,20 @@ FUNCTION real probe_entry(int i)
 }
 
 // A pivot too large to invert would give zeros, and an answer that looks fine.
-FUNCTION uint pivot_trouble(scalar pivot)
+FUNCTION uint pivot_flags(scalar pivot)
 {
-    return is_zero(pivot) ? SINGULAR : isfinite(rough_magnitude(pivot)) ? OK : OVERFLOWED;
+    return is_zero(pivot) ? ZERO_PIVOT : isfinite(rough_magnitude(pivot)) ? 0 : OUT_OF_RANGE;
+}
+
+FUNCTION uint growth_flags(float peak, real norm, const int n)
+{
+    return n > ALWAYS_STABLE_ORDER && peak > highest_peak(norm / WEIGHT) ? GROWN : 0;
 }
 
 // `weights` is the product of the norms of the matrix and its inverse, both in weights.
-FUNCTION void report(const Job *job, index_t problem, uint trouble, real weights)
+FUNCTION void report(const Job *job, index_t problem, uint flags, real weights)
 {
-    real rcond = trouble == NOT_FINITE ? (real)NAN : 0;
-    if (trouble == OK && weights > 0) rcond = fmin(WEIGHT * WEIGHT / weights, (real)1);
-    const uint status = trouble == OK && rcond < REAL_EPSILON ? ILL_CONDITIONED : trouble;
-    if (job->status_step) {
-        job->status[problem] = status;
-        job->rcond[problem] = rcond;
-    }
-    summarise(job->summary, job->first + problem, status, rcond);
+    judge_matrix(&job->report, problem, flags, weights > 0 ? WEIGHT * WEIGHT / weights : 0);
 }
 
 // A subnormal pivot has no reciprocal. Stored factors must still be right, for the determinant,

@@ -3,7 +3,10 @@
 // A team spreads a vector cyclically: entry i is in lane i % TEAM, slot i / TEAM. Lanes exchange
 // values by shuffles if SHUFFLES is set, and otherwise through a mailbox in local memory, whose two
 // halves take turns so that one barrier per exchange is enough. Every work-item of the group must
-// make each exchange. The including file defines LONGEST_MESSAGE, in scalars.
+// make each exchange.
+//
+// Defines: N, TEAM, SHUFFLES, LONGEST_MESSAGE in scalars, and RESIDENT: how many groups CUDA should
+// leave registers for, or 0.
 
 #define TEAMS (GROUP_X / TEAM)
 #define CEILING(x, step) (((x) + (step) - 1) / (step))
@@ -18,7 +21,7 @@
 #endif
 
 #define USES_MAILBOX (TEAM > 1 && !SHUFFLES)
-// Lanes beyond N hold no entries, so a maximum can do without them.
+// Lanes beyond N hold no entries, so a reduction can do without them.
 #define VOTERS (TEAM < N ? TEAM : N)
 // An odd number of packets keeps neighbouring teams in different banks.
 #define MAILBOX_HALF \
@@ -97,17 +100,17 @@ FUNCTION void team_broadcast(Team *team, scalar *values, const int count, int ow
 }
 
 #if USES_MAILBOX
-#define TEAM_MAXIMUM(type, larger, shuffle)               \
+#define TEAM_REDUCE(type, join, shuffle)                  \
     LOCAL type *votes = (LOCAL type *)next_mailbox(team); \
     if (team->lane < VOTERS) votes[team->lane] = value;   \
     BARRIER();                                            \
-    FOR_UNROLLED(int i = 0; i < VOTERS; i++) value = larger(value, votes[i])
+    FOR_UNROLLED(int i = 0; i < VOTERS; i++) value = join(value, votes[i])
 #elif TEAM > 1
-#define TEAM_MAXIMUM(type, larger, shuffle)                        \
+#define TEAM_REDUCE(type, join, shuffle)                           \
     FOR_UNROLLED(int distance = TEAM / 2; distance; distance /= 2) \
-    value = larger(value, shuffle(value, (team->first + team->lane) ^ distance))
+    value = join(value, shuffle(value, (team->first + team->lane) ^ distance))
 #else
-#define TEAM_MAXIMUM(type, larger, shuffle)
+#define TEAM_REDUCE(type, join, shuffle)
 #endif
 
 FUNCTION uint team_max(Team *team, uint value)
@@ -119,13 +122,21 @@ FUNCTION uint team_max(Team *team, uint value)
     const uint low = lane_max(team->first ? 0 : value), high = lane_max(team->first ? value : 0);
     value = team->first ? high : low;
 #else
-    TEAM_MAXIMUM(uint, max, lane_bits);
+    TEAM_REDUCE(uint, max, lane_bits);
 #endif
     return value;
 }
 
 FUNCTION real team_largest(Team *team, real value)
 {
-    TEAM_MAXIMUM(real, fmax, lane_real);
+    TEAM_REDUCE(real, fmax, lane_real);
+    return value;
+}
+
+#define EITHER(a, b) ((a) | (b))
+
+FUNCTION uint team_union(Team *team, uint value)
+{
+    TEAM_REDUCE(uint, EITHER, lane_bits);
     return value;
 }

@@ -1,4 +1,6 @@
 // How rows.cl keeps matrices in local memory, a tile for each team, and moves them in and out.
+//
+// Defines: those of team.cl, with N and TEAM.
 
 // An odd pitch, and tiles an odd number of teams apart, spread rows and columns over all banks.
 #define PITCH (TEAM == 1 ? N : N | 1)

@@ -1,13 +1,17 @@
 // Arithmetic for interleaved.cl on a Number: one scalar from each of WIDTH matrices, in SIMD vectors.
+//
+// Defines: WIDTH and OPERATION.
 
 #define JOINED(name, width) name##width
 #define WIDE(name, width) JOINED(name, width)
 #if IS_DOUBLE
 typedef WIDE(double, WIDTH) reals;
 typedef WIDE(long, WIDTH) mask;
+typedef long integer;
 #else
 typedef WIDE(float, WIDTH) reals;
 typedef WIDE(int, WIDTH) mask;
+typedef int integer;
 #endif
 
 #define EACH_LANE(lane) FOR_UNROLLED(int lane = 0; lane < WIDTH; lane++)
@@ -27,6 +31,7 @@ FUNCTION Number number(reals re, reals im)
 FUNCTION Number real_number(reals x) { return number(x, 0); }
 FUNCTION Number scaled(Number a, reals x) { return number(a.re * x, a.im * x); }
 FUNCTION reals rough_size(Number a) { return fabs(a.re) + fabs(a.im); }
+FUNCTION reals largest_part(Number a) { return fmax(fabs(a.re), fabs(a.im)); }
 // Zero if the number is finite, and NaN otherwise.
 FUNCTION reals times_zero(Number a) { return a.re * 0 + a.im * 0; }
 
@@ -87,10 +92,16 @@ typedef reals Number;
 FUNCTION Number real_number(reals x) { return x; }
 FUNCTION Number scaled(Number a, reals x) { return a * x; }
 FUNCTION reals rough_size(Number a) { return fabs(a); }
+FUNCTION reals largest_part(Number a) { return fabs(a); }
 FUNCTION reals times_zero(Number a) { return a * 0; }
 FUNCTION Number either(mask first, Number a, Number b) { return first ? a : b; }
 FUNCTION Number product(Number a, Number b) { return a * b; }
-FUNCTION Number less_product(Number c, Number a, Number b) { return c - a * b; }
+FUNCTION Number less_product(Number c, Number a, Number b)
+{
+    // Compilers fuse only within a statement. Stored factors round the product, as in rows.cl.
+    const Number rounded = a * b;
+    return OPERATION == FACTOR ? c - rounded : c - a * b;
+}
 FUNCTION Number inverse_of(Number a) { return 1 / a; }
 FUNCTION reals weight_of(Number a) { return fabs(a) * WEIGHT; }
 FUNCTION Number conjugate_sign(Number a) { return copysign((reals)1, a); }

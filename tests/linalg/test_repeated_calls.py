@@ -1,4 +1,4 @@
-"""Plain calls on packed device arrays take a prepared path, with the general path's results."""
+"""Plans and kept factors serve call after call, and carry nothing over from one to the next."""
 
 import gc
 
@@ -9,7 +9,6 @@ from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
 from gausskit.device.interop.native import native
-from gausskit.linalg import shortcut
 
 
 @pytest.fixture
@@ -21,50 +20,41 @@ def put(device):
     return upload
 
 
-@pytest.fixture
-def taken(monkeypatch):
-    found, find = [], shortcut.find
-    monkeypatch.setattr(shortcut, "find", lambda *call: found.append(find(*call)) or found[-1])
-    return lambda: found[-1] is not None
-
-
 @pytest.mark.parametrize(
-    ("a_shape", "b_shape", "is_taken"),
+    ("a_shape", "b_shape"),
     [
-        ((3, 3), None, True),
-        ((2, 70, 3, 3), None, True),
-        ((3, 3), (3,), True),
-        ((2, 70, 3, 3), (2, 70, 3, 2), True),
-        ((130, 130), None, True),
-        ((130, 130), (130,), True),
-        ((2, 1, 130, 130), (2, 1, 130, 20), True),
-        ((3, 3, 3), (3,), False),
-        ((3, 3, 3), (3, 3), False),
-        ((1, 3, 3), (4, 3, 1), False),
-        ((3, 3), (3, 500), False),
-        ((0, 3, 3), None, False),
+        ((3, 3), None),
+        ((2, 70, 3, 3), None),
+        ((3, 3), (3,)),
+        ((2, 70, 3, 3), (2, 70, 3, 2)),
+        ((130, 130), None),
+        ((130, 130), (130,)),
+        ((2, 1, 130, 130), (2, 1, 130, 20)),
+        ((3, 3, 3), (3,)),
+        ((3, 3, 3), (3, 3)),
+        ((1, 3, 3), (4, 3, 1)),
+        ((3, 3), (3, 500)),
+        ((0, 3, 3), None),
     ],
     ids=str,
 )
-def test_the_answer_is_that_of_the_general_path(device, put, taken, a_shape, b_shape, is_taken):
+def test_plain_and_ex_forms_give_one_answer(device, put, a_shape, b_shape):
     operands = [put(regular(a_shape))] + ([put(noise(b_shape))] if b_shape else [])
     plain, general = (gk.solve, gk.solve_ex) if b_shape else (gk.inv, gk.inv_ex)
     answer = plain(*operands, device=device).get()
-    assert taken() == is_taken
     np.testing.assert_array_equal(
         answer, general(*operands, device=device).value.get(), strict=True
     )
 
 
 @pytest.mark.parametrize("n", [3, 130])
-def test_a_slice_keeps_its_offset(device, put, taken, n):
+def test_a_slice_keeps_its_offset(device, put, n):
     a = regular((9, n, n))
     answer = gk.inv(put(a)[4:7], device=device).get()
-    assert taken()
     np.testing.assert_array_equal(answer, gk.inv(put(a[4:7]), device=device).get())
 
 
-def test_a_larger_bad_matrix_is_named_and_leaves_no_trace(device, put, taken):
+def test_a_larger_bad_matrix_is_named_and_leaves_no_trace(device, put):
     a = regular((2, 130, 130))
     good = put(a)
     a[1, :, 4] *= 1e-30
@@ -74,7 +64,6 @@ def test_a_larger_bad_matrix_is_named_and_leaves_no_trace(device, put, taken):
     with pytest.raises(np.linalg.LinAlgError, match=r"matrix \[1\].*column 5"):
         gk.inv(put(a), device=device)
     assert np.isfinite(gk.inv(good, device=device).get()).all()
-    assert taken()
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (2, 3, 3), (140, 140), (2, 140, 140)], ids=str)
@@ -110,7 +99,7 @@ def test_kept_factors_hold_no_workspace_of_a_wide_solve(device):
     assert before - device.available_bytes() < a.nbytes / 2
 
 
-def test_bad_matrices_are_named_and_leave_no_trace(device, put, taken):
+def test_bad_matrices_are_named_and_leave_no_trace(device, put):
     a = regular((2, 70, 3, 3))
     good = put(a)
     a[1, 3] = np.diag([1, 1, 1e-20])
@@ -123,5 +112,4 @@ def test_bad_matrices_are_named_and_leave_no_trace(device, put, taken):
     b[0, 5, 2] = np.nan
     with pytest.raises(ValueError, match=r"matrix \[0, 5\]"):
         gk.solve(good, put(b), device=device)
-    assert taken()
     assert np.isfinite(gk.inv(good, device=device).get()).all()

@@ -1,28 +1,30 @@
-"""Device arrays of any batch axes, as the engines' stacks with one."""
+"""Views and copies of device arrays, as stacks with one batch axis."""
 
 from itertools import pairwise
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.copying import packed
 from gausskit.device.interop import Operand
+from gausskit.linalg.blas.launching import groups_for
 from gausskit.linalg.shapes import Shape
 
+_GATHER_SOURCE = Path(__file__).parent.with_name("kernels") / "gather.cl"
+_TYPES_BY_SIZE = {1: "char", 2: "short", 4: "uint", 8: "u64", 16: "uint4"}
+# Matrices go along a launch's last axis, which CUDA limits to this.
+_MOST_AT_ONCE = 65535
 
-def on_device(device: Device, operand: Operand, dtype: np.dtype[Any]) -> Array:
-    """Upload a host array as ``dtype``. A device array stays as it is."""
-    if isinstance(operand, Array):
-        return operand
-    nbytes = operand.size * dtype.itemsize
-    device.require(nbytes, f"an input of shape {operand.shape}", largest=nbytes)
-    if operand.ndim == 2 and operand.flags.f_contiguous:
-        # The host is slow at transposing, and the engines take any strides.
-        return device.to_device(operand.T.astype(dtype, copy=False)).transpose(1, 0)
-    return device.to_device(operand.astype(dtype, order="C", copy=False))
+
+def at_once(device: Device, nbytes: int) -> int:
+    """How many large matrices to work on together, if each needs that much workspace."""
+    room = min(device.limits.max_allocation, device.info.memory // 16)
+    return max(min(_MOST_AT_ONCE, room // nbytes), 1)
 
 
 def broadcast(array: Array, shape: Shape) -> Array:
@@ -35,15 +37,12 @@ def broadcast(array: Array, shape: Shape) -> Array:
     return Array(array.buffer, array.dtype, shape, (*leading, *strides), array.offset)
 
 
-def as_stack(device: Device, array: Array, dtype: np.dtype[Any]) -> Array:
-    """(..., rows, columns) as (count, rows, columns)."""
-    if len(array.shape) == 3 and array.dtype == dtype:
-        return array
-    return merged(device, array, (len(array.shape) - 2, 1, 1), dtype)
-
-
 def merged(device: Device, array: Array, groups: Shape, dtype: np.dtype[Any]) -> Array:
     """Join runs of that many axes into one each: a view where strides and type allow, or a copy."""
+    if groups == (0, 1, 1) and array.dtype == dtype:
+        rows, columns = array.shape
+        layout = (1, rows, columns), (rows * columns, *array.strides), array.offset
+        return Array(array.buffer, dtype, *layout)
     shape, strides = [], []
     viewable = array.dtype == dtype
     stop = 0
@@ -57,6 +56,22 @@ def merged(device: Device, array: Array, groups: Shape, dtype: np.dtype[Any]) ->
     if viewable:
         return Array(array.buffer, dtype, tuple(shape), tuple(strides), array.offset)
     return packed(device, array, dtype).reshape(*shape)
+
+
+def diagonals(stack: Array) -> Array:
+    matrix, down, across = stack.strides
+    return Array(stack.buffer, stack.dtype, stack.shape[:2], (matrix, down + across), stack.offset)
+
+
+def gather(
+    device: Device, part: Array, whole: Array, numbers: NDArray[np.intp], *, scatters: bool
+) -> None:
+    """Copy ``whole[numbers]`` to a packed ``part``, or from it."""
+    group, element = min(256, device.limits.max_group), _TYPES_BY_SIZE[part.dtype.itemsize]
+    kernel = device.kernel(_GATHER_SOURCE, "gather", group=group, ELEMENT=element)
+    chosen = device.to_device(numbers.astype(np.int64))
+    groups = groups_for(part.size, group)
+    kernel((groups,), part, whole, *whole.strides, chosen, *part.shape, scatters)
 
 
 def identity(device: Device | None, n: int, dtype: np.dtype[Any]) -> Operand:

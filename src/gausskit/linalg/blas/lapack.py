@@ -31,7 +31,7 @@ def routines(like: NDArray[Any], *names: str) -> list[Any]:
     if gets_signals and like.shape[-1] >= _LONG_FROM_ORDER:
         if "getri" in found:
             found["getri"] = partial(_unlocked_getri, found["getri"].typecode)
-        for name in found.keys() & {"getrf", "getri", "getrs"}:
+        for name in found.keys() & {"getrf", "getri", "getrs", "geqrf", "ormqr", "trtrs"}:
             found[name] = partial(_aside, found[name])
     return list(found.values())
 
@@ -51,18 +51,15 @@ def _unlocked_getri(
     prefix: str, lu: NDArray[Any], pivots: NDArray[Any], room: int, *, overwrite_lu: Literal[True]
 ) -> None:
     """SciPy's wrapper holds the interpreter's lock, so this calls the routine behind it."""
+    from scipy import LowLevelCallable
     from scipy.linalg import cython_lapack
 
-    address, n = _address_in(cython_lapack.__pyx_capi__[f"{prefix}getri"]), len(lu)
+    exported, n = LowLevelCallable.from_cython(cython_lapack, f"{prefix}getri"), len(lu)
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = exported.function, exported.signature.encode()
+    address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(*capsule)
     order, length, info = (np.array(value, np.intc) for value in (n, room, 0))
     from_one, work = (pivots + 1).astype(np.intc), np.empty(room, lu.dtype)
     arrays = order, lu, order, from_one, work, length, info
     routine = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arrays))(address)
     routine(*(array.ctypes.data for array in arrays))
-
-
-def _address_in(capsule: object) -> int:
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    name = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    return int(pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))

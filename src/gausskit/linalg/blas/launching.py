@@ -1,12 +1,13 @@
-"""What the modules that launch the blocked engine's kernels share."""
+"""What the modules that launch kernels share: padded sizes, and arguments."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gausskit.device.array import Array
-from gausskit.device.contract import Device
+from gausskit.device.contract import Device, Kernel
 from gausskit.linalg.shapes import real_type
 
 KERNELS = Path(__file__).with_name("kernels")
@@ -38,3 +39,20 @@ def cpu_vector_bytes(device: Device) -> int:
 
 def cpu_vector_reals(device: Device, dtype: np.dtype[Any]) -> int:
     return cpu_vector_bytes(device) // real_type(dtype).itemsize
+
+
+def repeatable(kernel: Kernel, groups: tuple[int, ...], *numbers: int) -> Callable[..., None]:
+    """A launch that takes the arrays, which come first. It is packed once it proves to recur."""
+    prepared: list[Callable[..., None] | None] = []
+
+    def launch(*arrays: Array) -> None:
+        if not prepared:
+            prepared.append(None)
+            kernel(groups, *arrays, *numbers)
+            return
+        packed = prepared[0] = prepared[0] or kernel.prepare(
+            groups, *[None] * len(arrays), *numbers
+        )
+        packed(*arrays)
+
+    return launch

@@ -1,0 +1,128 @@
+"""Some work at a place, with every decision made. All work reaches a factorisation through here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gausskit.linalg import refine
+from gausskit.linalg.blas import host, stacks
+from gausskit.linalg.factorisation import Factorisation, Factors
+from gausskit.linalg.places import Place
+from gausskit.linalg.report import Progress, Report
+from gausskit.linalg.run.work import Work
+from gausskit.linalg.shapes import single_type
+
+# A100, H100, B200 and B300. Elsewhere three TF32 products cost more than one in float32.
+_ARCHS_WITH_FAST_TF32 = (80, 90, 100, 103)
+
+
+def plan_for(place: Place, work: Work) -> Plan:
+    plan: Plan = place.cached(work, lambda: Plan(place, work))
+    return plan
+
+
+class Plan:
+    """Used in the place's session. The first operand may be factors that were made earlier."""
+
+    def __init__(self, place: Place, work: Work) -> None:
+        self.place, self.work = place, work
+        count, _, sides = work.systems.folded
+        self._engine = engine = _engine_for(place, work)
+        self._is_fused = bool(
+            sides and count and not work.systems.is_shared and engine.fuses(work.goal, count, sides)
+        )
+        # A shared matrix has its right-hand sides copied together, and their answers apart.
+        self._largest = answer = prod(work.systems.shape) * work.dtype.itemsize
+        self._nbytes = work.count * work.output_bytes + 2 * answer * work.systems.is_shared
+        goal = work.goal if self._is_fused else "factor"
+        self._workspace = 0 if work.is_empty else engine.workspace_bytes(goal, count, sides)
+        self._description = f"work on a {work.dtype} array of shape {work.operands[0][0]}"
+
+    def upload(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """The operands at the place. Work that cannot fit is refused before a long upload."""
+        place, dtype, largest = self.place, self.work.dtype, self._largest
+        nbytes = self._nbytes + (0 if isinstance(operands[0], Factors) else self._workspace)
+        uploads = place.device and [x.size for x in operands if isinstance(x, np.ndarray)]
+        if uploads:
+            nbytes += sum(uploads) * dtype.itemsize
+            largest = max(largest, max(uploads) * dtype.itemsize)
+        place.require(nbytes, self._description, largest=largest)
+        return [place.upload(operand, dtype) for operand in operands] if uploads else operands
+
+    def factor(self, a: Any, progress: Progress | None) -> Factors:
+        if isinstance(a, Factors):
+            return a
+        stack, estimate = self.place.stack(a, self.work.dtype), "rcond" in self.work.outputs
+        factors = self._engine.factor(stack, progress, estimate=estimate)
+        factors.shape = a.shape
+        return factors
+
+    def run(self, operands: Sequence[Any], values: Sequence[Any], report: Report) -> Factors | None:
+        """Fill the work's values, in the caller's memory. Returns the factors, if there are any."""
+        place, work, a = self.place, self.work, operands[0]
+        dtype, shape = work.dtype, work.systems.shape
+        if self._is_fused and not isinstance(a, Factors):
+            a = place.stack(a, dtype)
+            if work.goal == "invert":
+                self._engine.invert(a, values[0], report)
+            else:
+                b = (
+                    operands[1]
+                    if operands[1].shape == shape
+                    else place.broadcast(operands[1], shape)
+                )
+                self._engine.solve(a, place.stack(b, dtype), values[0], report)
+            return None
+        factors = self.factor(a, report.progress)
+        if "rcond" not in work.outputs:
+            place.determinants(*factors.pivots(), factors.status, values, report)
+        elif work.goal == "factor":
+            nothing = place.empty((work.count, work.n, 0), dtype)
+            place.judge(nothing, nothing, factors.status, factors.rcond, report)
+        else:
+            b = operands[1] if operands[1:] else stacks.identity(place.device, work.n, dtype)
+            self._substitute(factors, place.broadcast(b, shape), values[0], report)
+        return factors
+
+    def _substitute(self, factors: Factors, b: Any, out: Any, report: Report) -> None:
+        place, systems, dtype = self.place, self.work.systems, self.work.dtype
+        sides = place.stack(b, dtype)
+        x = out.reshape(*sides.shape)
+        verdicts = [factors.status, factors.rcond]
+        if not systems.is_shared:
+            self._solve_columns(factors, sides, x)
+        else:
+            folded = place.merged(b.transpose(*systems.order), systems.groups, dtype)
+            solved = place.empty(systems.folded, dtype)
+            self._solve_columns(factors, folded, solved)
+            solved = solved.reshape(*systems.transposed).transpose(*systems.restoring_order)
+            place.copy(out.reshape(*systems.shape), solved)
+            for index, verdict in enumerate(verdicts):
+                spread = place.broadcast(verdict.reshape(*systems.matrices), systems.batch)
+                verdicts[index] = place.merged(spread, (len(systems.batch),), verdict.dtype)
+        place.judge(x, sides, *verdicts, report, is_warned=factors.is_kept)
+
+    def _solve_columns(self, factors: Factors, b: Any, x: Any) -> None:
+        if not b.size:
+            return
+        # To real factors, a complex column is two real ones.
+        if factors.dtype != b.dtype:
+            b, x = self.place.as_reals(b), self.place.as_reals(x)
+        factors.solve(b, x)
+
+
+def _engine_for(place: Place, work: Work) -> Factorisation:
+    (_, method, precision), n, sides = work.operation[:3], work.n, work.systems.folded[2]
+    arch = place.device.limits.nvidia_arch if place.device else 0
+    tensor = precision == "tensor" and arch in _ARCHS_WITH_FAST_TF32
+    engine = method.at(place, work.dtype, n, tensor=tensor)
+    # Refining an inverse takes products in double that cost more than inverting in double.
+    pays = work.goal == "solve" and refine.pays(n, sides) and (place.device or n > host.SMALL)
+    if precision == "mixed" and sides and (pays or place.single is not place):
+        single = method.at(place.single, single_type(work.dtype), n, tensor=False)
+        return refine.MixedPrecision(engine, single)
+    return engine

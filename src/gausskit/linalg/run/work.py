@@ -1,0 +1,77 @@
+"""What a call asks for, wherever it will run: its operation, shapes and types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from gausskit.linalg.factorisation import Goal, Method
+from gausskit.linalg.shapes import Shape, Systems, order_of, real_type, working_type
+
+Precision = Literal["mixed", "tensor"] | None
+# An array's shape and type.
+Signature = tuple[Shape, np.dtype[Any]]
+
+
+class Operation(NamedTuple):
+    # Checkpoints hold these names.
+    name: Literal["solve", "inv", "det", "slogdet", "factor"]
+    method: Method
+    precision: Precision = None
+
+
+class Work:
+    def __init__(self, operation: Operation, *operands: Signature) -> None:
+        self.operation, self.operands = operation, operands
+        name, a = operation.name, operands[0][0]
+        self.goal: Goal = "solve" if name == "solve" else "invert" if name == "inv" else "factor"
+        self.n = n = order_of(a)
+        # An inverse solves for the identity, and factors alone for no column at all.
+        b = operands[1][0] if name == "solve" else (n, n * (name == "inv"))
+        self.systems = Systems(a, b)
+        self.dtype = working_type(*[dtype for _, dtype in operands])
+        _check_precision(operation.precision, self.dtype)
+        self.has_vector = len(b) == 1
+        self.batch = self.systems.batch
+        self.count, self.matrices = prod(self.batch), prod(a[:-2])
+        self.is_empty = not (n and self.count)
+
+        real, answer = real_type(self.dtype), self.systems.answer_shape[len(self.batch) :]
+        values = {"value": (() if self.goal == "factor" else answer, self.dtype)}
+        if name == "slogdet":
+            values["logabsdet"] = (), real
+        # The axes that follow the batch's, and the type. Checkpoints hold these names too.
+        self.outputs: dict[str, Signature] = {} if name == "factor" else values
+        self.values = len(self.outputs)
+        self.outputs["status"] = (), np.dtype(np.int8)
+        if "det" not in name:
+            self.outputs["rcond"] = (), real
+        self.results = [((*self.batch, *core), dtype) for core, dtype in self.outputs.values()]
+        # Of the outputs, for each system.
+        self.output_bytes = sum(prod(core) * kind.itemsize for core, kind in self.outputs.values())
+
+
+_work = lru_cache(maxsize=1024)(Work)
+
+
+def work_of(operation: Operation, operands: Sequence[Any]) -> Work:
+    return _work(operation, *[(operand.shape, operand.dtype) for operand in operands])
+
+
+def _check_precision(precision: str | None, dtype: np.dtype[Any]) -> None:
+    if precision not in (None, "mixed", "tensor"):
+        raise ValueError(f"precision must be None, 'mixed' or 'tensor', not {precision!r}")
+    if precision == "mixed" and dtype.char not in "dD":
+        raise ValueError(
+            f"precision='mixed' refines to double precision, but the input is {dtype}. Convert it "
+            "to float64 or complex128, or leave precision out."
+        )
+    if precision == "tensor" and dtype != np.float32:
+        raise ValueError(
+            f"precision='tensor' is for float32, but the input is {dtype}. Convert it to float32, "
+            "or leave precision out."
+        )
