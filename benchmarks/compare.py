@@ -1,0 +1,100 @@
+"""Has any of the benchmark's rows become slower than in another checkout?
+
+    git worktree add ../before COMMIT
+    python benchmarks/compare.py ../before/src --devices cuda opencl [--rows 'batch-*']
+
+Each checkout runs in a process of its own. They take turns at every row, so that both meet the
+same load, and each one's time is the median of its turns' medians. Results are verified.
+"""
+
+import argparse
+import multiprocessing
+import secrets
+import sys
+import warnings
+from pathlib import Path
+from statistics import median
+
+ALLOWED = 1.05
+# Calls longer than this vary little, and need few turns.
+LONG_SECONDS = 0.02
+
+
+def serve(source, pipe):
+    sys.path.insert(0, source)
+    from gausskit.bench import clock, contestants, problems, rows, runner
+
+    warnings.simplefilter("ignore")
+    for name, device_name, seed in iter(pipe.recv, None):
+        device = runner.choose_device(device_name)
+        row, ours = rows.parse(name, gpu=device.info.is_gpu), contestants.Gausskit(device)
+        routine = ours.routine(row)
+        if routine is None:
+            pipe.send(None)
+            continue
+        with device.session():
+            problem = problems.make_problem(device, row, seed)
+            inputs = [ours.take(array, row) for array in problem.inputs]
+        pipe.send(ours.measure(routine, problem, 0)[1])
+
+        def call(routine=routine, inputs=inputs, ours=ours):
+            ours.wait(routine(*inputs))
+
+        for budget in iter(pipe.recv, None):
+            pipe.send(clock.wall_time(call, budget, warm_ups=0)[0])
+        del problem, inputs, call
+        ours.tidy()
+
+
+def compare(pipes, name, device, turns):
+    """Both times, or None if the device sits this row out."""
+    seed = secrets.randbits(32)
+    for pipe in pipes:
+        pipe.send((name, device, seed))
+    errors = [pipe.recv() for pipe in pipes]
+    if None in errors:
+        return None
+    if not all(error <= 1 for error in errors):
+        raise SystemExit(f"{name} on {device}: a result is wrong")
+    times = [], []
+    while len(times[0]) < (1 if times[0] and times[0][0] > LONG_SECONDS else turns):
+        for pipe, own in zip(pipes, times, strict=True):
+            pipe.send(0.008)
+            own.append(pipe.recv())
+    for pipe in pipes:
+        pipe.send(None)
+    return [median(own) for own in times]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("before", help="the other checkout's src folder")
+    parser.add_argument("--devices", nargs="+", default=["auto"])
+    parser.add_argument("--rows", nargs="+", default=[])
+    parser.add_argument("--turns", type=int, default=9)
+    arguments = parser.parse_args()
+    from gausskit.bench import rows, runner
+
+    gpu = runner.choose_device(arguments.devices[0]).info.is_gpu
+    context, pipes = multiprocessing.get_context("spawn"), []
+    for source in (arguments.before, Path(__file__).parents[1] / "src"):
+        ours, theirs = context.Pipe()
+        context.Process(target=serve, args=(str(source), theirs), daemon=True).start()
+        theirs.close()
+        pipes.append(ours)
+    print(f"{'ms before, after; ratio':34}", *(f"{device:>26}" for device in arguments.devices))
+    slower = 0
+    for row in rows.select(arguments.rows, gpu=gpu):
+        cells = []
+        for device in arguments.devices:
+            if times := compare(pipes, row.name, device, arguments.turns):
+                before, after = times
+                slower += after > ALLOWED * before
+                mark = "!" if after > ALLOWED * before else " "
+                cells.append(f"{before * 1e3:9.3f}{after * 1e3:9.3f}{after / before:7.3f}{mark}")
+        print(f"{row.name:34}", *cells, flush=True)
+    return f"{slower} are over {ALLOWED - 1:.0%} slower" if slower else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
