@@ -1,6 +1,7 @@
 """PyTorch, JAX and pandas round a call: it is right or refused, and its result is theirs."""
 
 import gc
+import operator
 import os
 
 import numpy as np
@@ -104,6 +105,28 @@ def test_torch_transforms_are_refused(torch, transform, place):
     factors = gk.lu_factor(a)
     with pytest.raises(TypeError, match=r"gausskit.*torch\.linalg"):
         transform(torch, lambda x: factors.solve(x), a)
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+@each_place
+def test_torch_compile_breaks_its_graph_round_a_call(torch, place):
+    factors = gk.lu_factor(torch.tensor(matrix(), device=place))
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append([node.target for node in graph.graph.nodes if node.op == "call_function"])
+        return graph
+
+    for call in (CALLS["inv_ex"], CALLS["evolve"], CALLS["steady"], factors.solve):
+        torch.compiler.reset()
+        compiled = torch.compile(lambda x, call=call: call(x * 2) + x, backend=backend)
+        for seed in range(2):
+            a = torch.tensor(matrix(seed=seed), device=place)
+            torch.testing.assert_close(compiled(a), call(a * 2) + a)
+    assert {target for graph in graphs for target in graph} == {operator.mul, operator.add}
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="gausskit needs fullgraph=False"):
+        torch.compile(lambda x: gk.inv(x), backend=backend, fullgraph=True)(a)
 
 
 def test_symbolic_tracing_is_refused(torch):
