@@ -53,3 +53,12 @@ def test_a_running_device_is_used_sooner():
 gk.inv(np.eye(2), device="{name}")
 assert loop(6, 0.03, 0.002)[::5] == [False, True]
 """)
+
+
+def test_a_day_of_hourly_heat_runs_moves_to_a_running_device():
+    name = next(filter(selection.is_real, gk.devices())).id
+    tell(f"""
+gk.inv(np.eye(2), device="{name}")
+u = np.ones((64, 64), "f")
+assert [gk.heat.evolve(u, steps=600).device for hour in range(24)][12:] == ["{name}"] * 12
+""")

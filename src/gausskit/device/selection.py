@@ -117,7 +117,7 @@ def open_opencl_context(context: Any, handle: Any) -> Device:
 
 def best_device(*, float64: bool = False) -> Device | None:
     """The best real device, a GPU if there is one. Starts the drivers."""
-    if driver_started() and _driver_process != os.getpid():
+    if _driver_process not in (None, os.getpid()):
         return None
     if _cuda_devices():
         return open_device("cuda")
@@ -140,11 +140,6 @@ def running_device(*, float64: bool = False) -> Device | None:
 def is_real(info: DeviceInfo) -> bool:
     """Whether it runs kernels, and is no simulator."""
     return info.backend != "host" and not opencl_discovery.is_simulator(info.name)
-
-
-def driver_started() -> bool:
-    """Whether this process has already paid for starting a driver."""
-    return _driver_process is not None
 
 
 def why_no_cuda() -> str:
