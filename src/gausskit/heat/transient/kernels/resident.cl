@@ -14,8 +14,7 @@
 #define COPY (CAPACITY + 6)
 // A step of few cells is so short that the loop's own branch counts.
 #if NVIDIA_ARCH && CELLS * NDIM <= 8
-#define FOR_PAIRS for \
-    _Pragma("unroll 4")
+#define FOR_PAIRS _Pragma("unroll 4") for
 #else
 #define FOR_PAIRS FOR_ROLLED
 #endif
