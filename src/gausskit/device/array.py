@@ -58,6 +58,8 @@ class Array:
     @property
     def is_packed(self) -> bool:
         """Whether the elements lie in row-major order with no gaps."""
+        if self.strides == packed_strides(self.shape):
+            return True
         step = 1
         for extent, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
             if extent != 1 and stride != step:

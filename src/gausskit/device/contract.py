@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import os
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -41,8 +41,13 @@ URGENT_LANE = 1
 _MOST_KEPT = 8
 _MOST_CACHED = 1024
 
+# Asking for the process's id is a system call, which only a forked child needs.
+_forks: list[None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=partial(_forks.append, None))
 
-class Kernel(ABC):
+
+class Kernel:
     """A compiled kernel of one device."""
 
     max_group: int
@@ -79,7 +84,8 @@ class DeviceSession:
     def __enter__(self) -> None:
         device = self._device
         # Checked before the lock, which a fork may have copied while it was held.
-        refuse_forked_child(device._process)
+        if _forks:
+            refuse_forked_child(device._process)
         device._lock.acquire()
         try:
             if not device._depth:
@@ -94,13 +100,14 @@ class DeviceSession:
         try:
             device._depth -= 1
             if not device._depth:
-                device._end_phase()
+                if device._phase:
+                    device._end_phase()
                 device._end()
         except device._driver_errors as late:
             error = error or late
         finally:
             device._lock.release()
-        if isinstance(error, device._driver_errors):
+        if error is not None and isinstance(error, device._driver_errors):
             raise device._explain(error) from error
 
 
@@ -114,8 +121,8 @@ def refuse_forked_child(driver_process: int) -> None:
         )
 
 
-class Device(ABC):
-    """One OpenCL or CUDA device."""
+class Device:
+    """One OpenCL or CUDA device. Not an ABC, whose ``isinstance`` would show in a small call."""
 
     _driver_errors: tuple[type[Exception], ...]
 
@@ -126,6 +133,7 @@ class Device(ABC):
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._depth = 0
+        self._plain_session = DeviceSession(self, None)
         self._kernels: dict[Hashable, Kernel] = {}
         self._kept: OrderedDict[Hashable, tuple[int, object]] = OrderedDict()
         self._cached: dict[Hashable, Any] = {}
@@ -139,14 +147,14 @@ class Device(ABC):
         ``queue`` is the caller's PyOpenCL queue or CUDA stream handle (an int). The default is the
         device's own queue on OpenCL, and CuPy's current stream on CUDA.
         """
-        return DeviceSession(self, queue)
+        return self._plain_session if queue is None else DeviceSession(self, queue)
 
     # Memory
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """A packed array from the pool."""
         dtype = np.dtype(dtype)
-        nbytes = max(prod(shape), 1) * dtype.itemsize
+        nbytes = (prod(shape) or 1) * dtype.itemsize
         buffer = self._allocate(nbytes) if nbytes <= self.limits.max_allocation else None
         if buffer is None:
             self.require(nbytes, f"a {dtype} array of shape {shape}", largest=nbytes)
@@ -231,7 +239,8 @@ class Device(ABC):
         if _check_transfer(origin, host):
             self._enter_phase("download")
             self._download(host, origin, wait)
-            self._end_phase()
+            if self._phase:
+                self._end_phase()
 
     def to_device(self, host: NDArray[Any]) -> Array:
         array, host = self.empty(host.shape, host.dtype), np.ascontiguousarray(host)

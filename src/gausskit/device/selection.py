@@ -74,12 +74,12 @@ def host_info() -> DeviceInfo:
 
 def requested(choice: DeviceChoice) -> str | Device:
     """What was asked for, GAUSSKIT_DEVICE included: "auto", "host", a name or an open device."""
+    if choice is None and not (choice := os.environ.get("GAUSSKIT_DEVICE")):
+        return "auto"
     if isinstance(choice, Device):
         return choice
     if isinstance(choice, DeviceInfo):
         return choice.id
-    if choice is None:
-        choice = os.environ.get("GAUSSKIT_DEVICE") or "auto"
     if not isinstance(choice, str):
         raise TypeError(f"device must be a name such as 'cuda' or 'opencl:0:1', not {choice!r}")
     name = choice.strip().lower()
@@ -93,10 +93,10 @@ def requested(choice: DeviceChoice) -> str | Device:
 
 def open_device(choice: str | Device) -> Device:
     """The CUDA or OpenCL device of that name, or a refusal. Never another one in its place."""
-    if isinstance(choice, Device):
-        return choice
     if choice in _opened:
         return _opened[choice]
+    if isinstance(choice, Device):
+        return choice
     backend, _, which = choice.partition(":")
     device = _open_cuda(which) if backend == "cuda" else _open_opencl(which)
     _opened[choice] = device

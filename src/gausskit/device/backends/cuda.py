@@ -36,8 +36,6 @@ _HIGHEST_PRIORITY = -100  # The driver clamps this to its own range.
 _PORTABLE_CLUSTER = 8
 _MOST_PARAMETER_BYTES = 4096
 
-_pack_array_into = struct.Struct("Qq").pack_into
-
 
 def count() -> int:
     return int(runtime.getDeviceCount())
@@ -132,18 +130,19 @@ class CudaKernel(Kernel):
         values: list[Any] = []
         for argument in arguments:
             if argument is None:
-                places.append(struct.calcsize(formats + "0Q"))
+                places.append(len(values))
             formats += "Qq" if argument is None else _format_of(argument)
             values += (0, 0) if argument is None else _values_of(argument)
         block = _ParameterBlock(struct.calcsize(formats))
-        struct.pack_into(formats, block.bytes, 0, *values)
+        pack = partial(struct.Struct(formats).pack_into, block.bytes, 0)
         group = self._group or ()
         shape = self._function, *(*groups, 1, 1)[:3], *(*group, 1, 1, 1)[:3], self._dynamic_local
         launch, stream = partial(driver.launchKernel, *shape), self._device.launch_stream
 
         def launch_with(*arrays: Array) -> None:
             for place, array in zip(places, arrays, strict=True):
-                _pack_array_into(block.bytes, place, array.buffer.ptr, array.offset)
+                values[place], values[place + 1] = array.buffer.ptr, array.offset
+            pack(*values)
             launch(stream(), 0, block.address)
 
         return launch_with
@@ -294,7 +293,7 @@ class CudaDevice(Device):
         stream = cupy.cuda.get_current_stream().ptr if queue is None else queue
         # The default stream cannot be captured.
         if stream and runtime.streamIsCapturing(stream):
-            self._restore_ordinal()
+            runtime.setDevice(self._callers_ordinal)
             raise TypeError(
                 "gausskit cannot be captured in a CUDA graph, whose replays would use memory that "
                 "has been freed. Call it outside the capture."
@@ -308,11 +307,8 @@ class CudaDevice(Device):
             if not self._is_idle:
                 runtime.eventRecord(self._last_session.ptr, self._lanes[0])
         finally:
-            self._restore_ordinal()
-
-    def _restore_ordinal(self) -> None:
-        if self._callers_ordinal != self.ordinal:
-            runtime.setDevice(self._callers_ordinal)
+            if self._callers_ordinal != self.ordinal:
+                runtime.setDevice(self._callers_ordinal)
 
     def _allocate(self, nbytes: int) -> Any:
         stream = self._lanes[0]

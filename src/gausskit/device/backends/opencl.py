@@ -16,7 +16,7 @@ import pyopencl as cl
 from numpy.typing import DTypeLike, NDArray
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from gausskit.device import source
+from gausskit.device import source, timing
 from gausskit.device.array import Array, packed_strides
 from gausskit.device.backends import binary_cache, opencl_discovery
 from gausskit.device.contract import Argument, Device, Kernel
@@ -24,6 +24,7 @@ from gausskit.device.info import DeviceInfo, Limits
 from gausskit.errors import DeviceError, DeviceMemoryError
 
 _pack_index = struct.Struct("q").pack
+_NO_OFFSET = _pack_index(0)
 
 
 class OpenCLKernel(Kernel):
@@ -60,7 +61,7 @@ class OpenCLKernel(Kernel):
             offsets: tuple[Any, ...] = ()
             for place, array in zip(places, arrays, strict=True):
                 buffers += (place, array.buffer)
-                offsets += (place + 1, _pack_index(array.offset))
+                offsets += (place + 1, _pack_index(array.offset) if array.offset else _NO_OFFSET)
             self._device._submit(self._enqueue, handle, buffers, offsets, *extent)
 
         return launch_with
@@ -229,8 +230,11 @@ class OpenCLDevice(Device):
         if self._script is not None:
             self._script.append((self._lane, enqueue, arguments))
             return
-        self._enter_phase("kernel")
-        self._note(enqueue(self._lanes[self._lane], *arguments))
+        if timing.current.get():
+            self._enter_phase("kernel")
+        event = enqueue(self._lanes[self._lane], *arguments)
+        if self._timed_events is not None:
+            self._note(event)
 
     def _note(self, event: Any) -> None:
         """While the clock runs, keep the first and the last event of the session's queue."""
@@ -249,6 +253,8 @@ class OpenCLDevice(Device):
         previous = self._lanes[0]
         if queue is None:
             queue = self.default_queue
+        elif queue is previous:
+            return
         elif queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             self._unordered_queue, queue = queue, self.default_queue
             _order(self._unordered_queue, queue)
@@ -272,7 +278,8 @@ class OpenCLDevice(Device):
             if nbytes > self.available_bytes():
                 return None
         try:
-            if pool.alloc_size(pool.bin_number(nbytes)) > self.limits.max_allocation:
+            # The pool rounds a size up, by less than an eighth.
+            if nbytes + nbytes // 8 > self.limits.max_allocation:
                 return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
             return pool.allocate(nbytes)
         except (cl.MemoryError, cl.RuntimeError):

@@ -57,9 +57,9 @@ def _finder(kind: Any) -> Callable[[Any], Home] | None:
 
         return OpenCLHome
     if is_a("cupy", "ndarray"):
-        from gausskit.device.interop.cupy import cupy_home
+        from gausskit.device.interop.cupy import CuPyHome
 
-        return cupy_home
+        return CuPyHome
     if is_a("torch", "Tensor"):
         from gausskit.device.interop.torch import torch_home
 

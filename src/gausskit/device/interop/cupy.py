@@ -1,4 +1,4 @@
-"""CuPy's arrays, through which JAX's also come in on a GPU."""
+"""CuPy's arrays."""
 
 from typing import Any
 
@@ -6,43 +6,28 @@ import cupy
 
 from gausskit.device import selection
 from gausskit.device.array import Array
-from gausskit.device.contract import Device
-from gausskit.device.interop.home import ALIGNMENT, Home, in_elements
+from gausskit.device.interop.home import ALIGNMENT, Home, Operand, in_elements
 
 
 class CuPyHome(Home):
     """Work goes to CuPy's current stream, as CuPy's own does."""
 
-    kind, _arrays = "CuPy", cupy.ndarray
+    kind = "CuPy"
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
+    def __init__(self, array: Any) -> None:
+        self.device = selection.open_device(f"cuda:{array.data.device_id}")
 
-    def _view(self, value: Any) -> Array:
-        return from_cupy(value)
+    def view(self, value: Any) -> Operand:
+        if not isinstance(value, cupy.ndarray):
+            return super().view(value)
+        pointer = value.data
+        if excess := pointer.ptr % ALIGNMENT:
+            pointer = cupy.cuda.MemoryPointer(pointer.mem, pointer.ptr - pointer.mem.ptr - excess)
+        layout = in_elements(value.strides, excess, value.itemsize)
+        return Array(pointer, value.dtype, value.shape, *layout)
 
     def _wrap(self, result: Any, device: Any) -> Any:
         return to_cupy(result)
-
-
-def cupy_home(value: Any) -> Home:
-    device = selection.open_device(f"cuda:{value.data.device_id}")
-    return device.cached(CuPyHome, lambda: CuPyHome(device))
-
-
-def from_cupy(value: Any) -> Array:
-    pointer = value.data
-    excess = pointer.ptr % ALIGNMENT
-    if excess:
-        pointer = cupy.cuda.MemoryPointer(pointer.mem, pointer.ptr - pointer.mem.ptr - excess)
-    layout = in_elements(value.strides, excess, value.itemsize)
-    return Array(pointer, value.dtype, value.shape, *layout)
-
-
-def from_dlpack(value: Any, ordinal: int) -> Array:
-    """The producer orders its pending work before CuPy's current stream."""
-    with cupy.cuda.Device(ordinal):
-        return from_cupy(cupy.from_dlpack(value))
 
 
 def to_cupy(array: Array) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device import selection
-from gausskit.device.array import Array, packed_strides
+from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.copying import copy, packed
 from gausskit.labels import split_labels
@@ -26,18 +26,15 @@ class Home:
 
     kind = "NumPy"
     device: Device | None = None
-    # The library's type of array.
-    _arrays: Any = ()
-
-    @property
-    def queue(self) -> Any:
-        """The caller's queue or stream, as ``Device.session`` takes it."""
-        return None
+    # The caller's queue or stream, as ``Device.session`` takes it. Read afresh for each session.
+    queue: Any = None
 
     def choose(self, choice: selection.DeviceChoice) -> str | Device:
         """Where to compute. "auto" and "host" come back only for arrays in host memory."""
-        wanted = selection.requested(choice)
         own = self.device
+        if own is not None and choice is own:
+            return own
+        wanted = selection.requested(choice)
         if own is None:
             return wanted if wanted in ("auto", "host") else selection.open_device(wanted)
         if wanted in ("auto", own.info.backend, own.info.id):
@@ -57,8 +54,6 @@ class Home:
         """The same memory, to be read only. Needs no session."""
         if type(value) is np.ndarray:
             return value
-        if isinstance(value, self._arrays):
-            return self._view(value)
         if isinstance(value, np.ndarray) and np.ma.is_masked(value):
             raise ValueError("the array has masked entries. Give them values with .filled().")
         if type(value).__module__.startswith("scipy.sparse"):
@@ -84,9 +79,6 @@ class Home:
             return self._wrap(result, device)
         assert device is not None
         return self._wrap(device.to_device(result), device)
-
-    def _view(self, value: Any) -> Operand:
-        raise NotImplementedError
 
     def _wrap(self, result: Any, device: Any) -> Any:
         """``result`` is packed, and lies where the caller's arrays do."""
@@ -124,11 +116,10 @@ class FrameworkHome(Home):
         assert device is not None
         if isinstance(result, Array) and type(result.buffer) is ResultMemory and not result.offset:
             owner, shape = result.buffer.owner, result.shape
-            if result.strides == packed_strides(shape) or result.is_packed:
-                if owner.shape == shape:
-                    return self._wrap(owner, device)
-                if prod(owner.shape) == result.size:
-                    return self._wrap(owner, device).reshape(shape)
+            if result.is_packed and owner.shape == shape:
+                return self._wrap(owner, device)
+            if result.is_packed and prod(owner.shape) == result.size:
+                return self._wrap(owner, device).reshape(shape)
         own = self.empty(device, result.shape, result.dtype)
         if isinstance(result, Array):
             copy(device, own, result)

@@ -15,13 +15,10 @@ _DLPACK_CUDA = 2
 
 
 class JaxCpuHome(Home):
-    kind, _arrays = "JAX", jax.Array
+    kind = "JAX"
 
     def __init__(self, place: Any) -> None:
         self._place = place
-
-    def _view(self, value: Any) -> Operand:
-        return np.asarray(value)
 
     def _wrap(self, result: Any, device: Any) -> Any:
         _refuse_narrowing(result.dtype)
@@ -32,7 +29,7 @@ class JaxCpuHome(Home):
 class JaxCudaHome(FrameworkHome):
     """JAX keeps its streams to itself, so a call ends by waiting for its own work."""
 
-    kind, _arrays = "JAX", jax.Array
+    kind = "JAX"
 
     def __init__(self, device: Device, place: Any) -> None:
         self.device, self._place = device, place
@@ -55,12 +52,20 @@ class JaxCudaHome(FrameworkHome):
         zeros = jax.jit(lambda: jax.numpy.zeros(shape, dtype), out_shardings=sharding)
         return zeros.lower().compile()
 
-    def _view(self, value: Any) -> Operand:
+    def view(self, value: Any) -> Operand:
+        if not isinstance(value, jax.Array):
+            return super().view(value)
         if not value.size:
             return np.empty(value.shape, value.dtype)
-        from gausskit.device.interop.cupy import from_dlpack
+        import cupy
 
-        return from_dlpack(value, self._place.local_hardware_id)
+        from gausskit.device.interop.cupy import CuPyHome
+
+        assert self.device is not None
+        # JAX orders its pending work before CuPy's current stream, which is the session's.
+        with self.device.session():
+            shared = cupy.from_dlpack(value)
+        return CuPyHome(shared).view(shared)
 
     def _wrap(self, result: Any, device: Any) -> Any:
         # Once the caller has this, JAX may read it, and reuse the inputs, on a stream of its own.

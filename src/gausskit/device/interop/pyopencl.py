@@ -8,7 +8,7 @@ import pyopencl.array
 
 from gausskit.device import selection
 from gausskit.device.array import Array
-from gausskit.device.interop.home import Home, in_elements
+from gausskit.device.interop.home import Home, Operand, in_elements
 
 _MOST_BORROWERS = 8
 _COMPLETE = cl.command_execution_status.COMPLETE
@@ -17,29 +17,29 @@ _COMPLETE = cl.command_execution_status.COMPLETE
 class OpenCLHome(Home):
     """Work goes to the first array's queue, after the events and queues of them all."""
 
-    kind, _arrays = "PyOpenCL", pyopencl.array.Array
+    kind = "PyOpenCL"
     device: Any
 
     def __init__(self, array: Any) -> None:
         self._callers_queue = queue = array.queue
-        self._other_queues: list[Any] = []
         self._context = context = array.context
-        handle = context.devices[0] if queue is None else queue.device
-        self.device = selection.open_opencl_context(context, handle)
+        self._other_queues: list[Any] = []
         # OpenCL cannot say when a caller has done with a context. So only the caller's own objects
         # hold its device, which goes with the last of them.
-        (context if queue is None else queue)._gausskit_device = self.device
+        holder = context if queue is None else queue
+        try:
+            self.device = holder._gausskit_device
+        except AttributeError:
+            handle = context.devices[0] if queue is None else queue.device
+            self.device = holder._gausskit_device = selection.open_opencl_context(context, handle)
+        self._queue = self.device.default_queue if queue is None else queue
 
     @property
     def queue(self) -> Any:
-        queue = self._queue
         for borrower in self.device.borrowers:
-            self._follow(borrower)
-        return queue
-
-    @property
-    def _queue(self) -> Any:
-        return self.device.default_queue if self._callers_queue is None else self._callers_queue
+            if borrower is not self._queue:
+                self._follow(borrower)
+        return self._queue
 
     def _follow(self, other: Any) -> bool:
         """Come after what another queue holds, if it is another."""
@@ -59,14 +59,15 @@ class OpenCLHome(Home):
                 return bool(queue != self._queue)
         return True
 
-    def _view(self, value: Any) -> Array:
-        if self._follow(value.queue):
+    def view(self, value: Any) -> Operand:
+        if not isinstance(value, pyopencl.array.Array):
+            return super().view(value)
+        if value.queue is not self._queue and self._follow(value.queue):
             self._other_queues.append(value.queue)
-        pending = [event for event in value.events if event.command_execution_status != _COMPLETE]
-        # The order of a queue covers its own events, and skipping them saves a command.
-        foreign = [event for event in pending if self._is_foreign(event)]
-        if foreign:
-            cl.enqueue_barrier(self._queue, foreign)
+        for event in value.events:
+            # The order of a queue covers its own events, and skipping them saves a command.
+            if event.command_execution_status != _COMPLETE and self._is_foreign(event):
+                cl.enqueue_barrier(self._queue, [event])
         layout = in_elements(value.strides, value.offset, value.dtype.itemsize)
         return Array(value.base_data, value.dtype, value.shape, *layout)
 

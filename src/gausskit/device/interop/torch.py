@@ -28,9 +28,11 @@ _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
 
 class TorchCpuHome(Home):
-    kind, _arrays = "PyTorch", torch.Tensor
+    kind = "PyTorch"
 
-    def _view(self, value: Any) -> Operand:
+    def view(self, value: Any) -> Operand:
+        if not isinstance(value, torch.Tensor):
+            return super().view(value)
         return np.asarray(_plain(value).detach().numpy())
 
     def _wrap(self, result: Any, device: Any) -> Any:
@@ -40,7 +42,7 @@ class TorchCpuHome(Home):
 class TorchCudaHome(FrameworkHome):
     """Work goes to PyTorch's current stream, so its allocator needs no telling."""
 
-    kind, _arrays = "PyTorch", torch.Tensor
+    kind = "PyTorch"
 
     def __init__(self, device: Device, place: Any) -> None:
         self.device, self._place, self._index = device, place, place.index
@@ -63,7 +65,9 @@ class TorchCudaHome(FrameworkHome):
                 raise device.too_large("the result", prod(shape) * dtype.itemsize) from error
         return Array(ResultMemory(tensor.data_ptr(), tensor), dtype, shape, packed_strides(shape))
 
-    def _view(self, value: Any) -> Operand:
+    def view(self, value: Any) -> Operand:
+        if not isinstance(value, torch.Tensor):
+            return super().view(value)
         value = _plain(value)
         address, dtype = value.data_ptr(), _TYPES[value.dtype]
         excess = address % ALIGNMENT
