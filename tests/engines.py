@@ -73,7 +73,7 @@ def check_message(plain, status, rcond):
 def factor(device, a, b=None):
     """The factors and the determinant, and with ``b`` the solution from those factors."""
     with poisoned(device):
-        kept = gk.LUFactors(put(device, a), LU(), Options(False, device))
+        kept = gk.LUFactors(put(device, a), LU, Options(False, device))
         sign, logarithm = (array.get() for array in kept.slogdet())
         value = None if b is None else kept.solve(put(device, b)).get()
     inner = kept._factors

@@ -57,6 +57,7 @@ def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
 
 
 def test_long_work_is_split_into_launches(device, monkeypatch):
+    gk.release_memory()
     monkeypatch.setattr(batched, "_LAUNCH_WORK", 20_000)
     monkeypatch.setattr(batched, "_CPU_LAUNCH_WORK", 20_000)
     harness.check_everything(device, FLOAT32, 11, 15)

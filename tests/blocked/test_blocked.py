@@ -10,6 +10,7 @@ from engines import call, factor
 import gausskit as gk
 from gausskit.linalg.blas import copies
 from gausskit.linalg.blas.recording import Recording
+from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.lu import LU
 from gausskit.linalg.places import place_of
 
@@ -42,7 +43,7 @@ def factors_of(device, a):
 
 
 def workspace_bytes(device, dtype, n):
-    return LU().at(place_of(device), dtype, n, tensor=False).workspace_bytes("invert", 1, n)
+    return LU.at(place_of(device), dtype, n, Operation("inv", LU)).workspace_bytes("invert", 1, n)
 
 
 def inverse_ratio(a, inverse):

@@ -13,9 +13,10 @@ import gausskit as gk
 from gausskit.device import auto, selection
 from gausskit.device.info import Limits
 from gausskit.errors import DeviceMemoryError
+from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.lu import LU
 from gausskit.linalg.run import cost
-from gausskit.linalg.run.work import Operation, Work
+from gausskit.linalg.run.work import Work
 
 DOUBLE = np.dtype(np.float64)
 
@@ -57,7 +58,7 @@ def moves_to(monkeypatch, count, n, *, is_gpu, arch=0, cores=4, name="inv"):
     monkeypatch.setattr(auto, "_BUILD_SECONDS", 0)
     monkeypatch.setattr(cost.os, "cpu_count", lambda: cores)
     shapes = [(count, n, n), (n,)][: 1 + (name == "solve")]
-    work = Work(Operation(name, LU()), *[(shape, DOUBLE) for shape in shapes])
+    work = Work(Operation(name, LU), *[(shape, DOUBLE) for shape in shapes])
     return cost.choose("auto", work, from_host=True).name == "pretended"
 
 

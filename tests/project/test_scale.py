@@ -132,6 +132,7 @@ def test_a_long_batch_is_cut_into_short_launches(driven, monkeypatch):
     for name in ("_LAUNCH_WORK", "_CPU_LAUNCH_WORK"):
         monkeypatch.setattr(batched, name, LONGEST)
     monkeypatch.setattr(batched, "launch", spy)
+    gk.release_memory()
     a = regular((10_000, 4, 4))
     assert_close(gk.inv(a, device=driven), np.linalg.inv(a))
     assert sum(counts[1:]) == len(a)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gausskit.device.interop import uncompiled
 from gausskit.device.selection import DeviceChoice
 from gausskit.labels import split_labels
+from gausskit.linalg.factorisation import Operation, Precision
 from gausskit.linalg.factors import LUFactors
 from gausskit.linalg.frontends import in_order_of, is_lazy, needs_frontend
 from gausskit.linalg.lu import LU
@@ -17,10 +18,7 @@ from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result, SlogdetResult
 from gausskit.linalg.run import call
 from gausskit.linalg.run.call import Options
-from gausskit.linalg.run.work import Operation, Precision
 from gausskit.resume import Checkpointer
-
-_LU = LU()
 
 
 @uncompiled
@@ -84,7 +82,7 @@ def solve(
     array([-3.,  2.])
     """
     options = Options(True, device, out, progress, checkpoint)
-    return _run(Operation("solve", _LU, precision), (a, b), options)[0][0]
+    return _run(Operation("solve", LU, precision), (a, b), options)[0][0]
 
 
 @uncompiled
@@ -113,7 +111,7 @@ def solve_ex(
     array([False,  True])
     """
     options = Options(False, device, out, progress, checkpoint)
-    return _result(Operation("solve", _LU, precision), (a, b), options)
+    return _result(Operation("solve", LU, precision), (a, b), options)
 
 
 @uncompiled
@@ -138,7 +136,7 @@ def inv(
            [0.  , 0.25]])
     """
     options = Options(True, device, out, progress, checkpoint)
-    return _run(Operation("inv", _LU, precision), (a,), options)[0][0]
+    return _run(Operation("inv", LU, precision), (a,), options)[0][0]
 
 
 @uncompiled
@@ -161,7 +159,7 @@ def inv_ex(
     array([0.5, 0. ])
     """
     options = Options(False, device, out, progress, checkpoint)
-    return _result(Operation("inv", _LU, precision), (a,), options)
+    return _result(Operation("inv", LU, precision), (a,), options)
 
 
 @uncompiled
@@ -179,7 +177,7 @@ def lu_factor(
     >>> lu.solve([10, 6])
     array([-3.,  2.])
     """
-    return LUFactors(a, _LU, Options(True, device, progress=progress))
+    return LUFactors(a, LU, Options(True, device, progress=progress))
 
 
 @uncompiled
@@ -202,7 +200,7 @@ def slogdet(
     (-1.0, 0.0)
     """
     options = Options(True, device, progress=progress, checkpoint=checkpoint)
-    return SlogdetResult(*_run(Operation("slogdet", _LU), (a,), options)[0])
+    return SlogdetResult(*_run(Operation("slogdet", LU), (a,), options)[0])
 
 
 @uncompiled
@@ -224,18 +222,18 @@ def det(
     -1.0
     """
     options = Options(True, device, progress=progress, checkpoint=checkpoint)
-    return _run(Operation("det", _LU), (a,), options)[0][0]
+    return _run(Operation("det", LU), (a,), options)[0][0]
 
 
 def stable_result(name: Any, *values: Any, precision: Precision = None, **options: Any) -> Result:
     """``solve_ex`` or ``inv_ex``, with nothing left UNSTABLE. For the commands, and not public."""
     stable = Options(False, stabilises=True, **options)
-    return _result(Operation(name, _LU, precision), values, stable)
+    return _result(Operation(name, LU, precision), values, stable)
 
 
 def stable_determinants(a: Any, **options: Any) -> Result:
     """The signs, logarithms and determinants as the value, with the verdicts. For the commands."""
-    kept = LUFactors(a, _LU, Options(False, stabilises=True, **options))
+    kept = LUFactors(a, LU, Options(False, stabilises=True, **options))
     return Result((*kept.slogdet(), kept.det()), kept._status, kept.rcond, kept.device)
 
 

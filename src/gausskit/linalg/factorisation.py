@@ -9,7 +9,8 @@ shape of the right size.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from gausskit.linalg.report import Progress, Report
 from gausskit.linalg.shapes import Shape, real_type
 
 Goal = Literal["solve", "invert", "factor"]
+Precision = Literal["mixed", "tensor"] | None
 
 
 class Factors:
@@ -52,8 +54,8 @@ class Factors:
 class Factorisation(ABC):
     """One way to factor matrices of one type and order, at one place."""
 
-    def __init__(self, place: Place, dtype: np.dtype[Any], n: int) -> None:
-        self.place, self.dtype, self.n = place, dtype, n
+    def __init__(self, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> None:
+        self.place, self.dtype, self.n, self.operation = place, dtype, n, operation
 
     @abstractmethod
     def factor(self, a: Any, progress: Progress | None, *, estimate: bool = True) -> Factors:
@@ -64,23 +66,29 @@ class Factorisation(ABC):
         return count * self.n**2 * self.dtype.itemsize
 
     def fuses(self, goal: Goal, count: int, sides: int) -> bool:
-        """Whether ``solve`` or ``invert`` does this better than factors would."""
+        """Whether ``solve`` does this better than factors would."""
         return False
 
-    def solve(self, a: Any, b: Any, out: Any, report: Report) -> None:
-        """With the verdict on each system, and NaN for one that has no answer."""
-        raise NotImplementedError
-
-    def invert(self, a: Any, out: Any, report: Report) -> None:
+    def solve(self, operands: Sequence[Any], out: Any, report: Report) -> None:
+        """Solve with a and b, or invert a alone, with verdicts. What has no answer gets NaN."""
         raise NotImplementedError
 
 
-class Method(ABC):
-    """A factorisation by name, with its options. Equal ones share their plans."""
+class Operation(NamedTuple):
+    """What a call asks for, apart from its arrays. Equal ones share their plans."""
+
+    # Checkpoints hold these names.
+    name: Literal["solve", "inv", "det", "slogdet", "factor"]
+    method: type[Method]
+    precision: Precision = None
+
+
+class Method(Protocol):
+    """A way to factor. The class itself stands for it."""
 
     # The operations that it takes, in units of n³.
-    flops: float
+    flops: ClassVar[float]
 
-    @abstractmethod
-    def at(self, place: Place, dtype: np.dtype[Any], n: int, *, tensor: bool) -> Factorisation:
+    @staticmethod
+    def at(place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
         """The form that suits."""

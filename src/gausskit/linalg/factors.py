@@ -8,13 +8,13 @@ import numpy as np
 
 from gausskit.device.interop import NUMPY, Home, home_of, uncompiled
 from gausskit.labels import split_labels
-from gausskit.linalg.factorisation import Method
+from gausskit.linalg.factorisation import Method, Operation
 from gausskit.linalg.frontends import in_order_of, is_lazy
 from gausskit.linalg.results import SlogdetResult
 from gausskit.linalg.run import call
 from gausskit.linalg.run.call import Options
 from gausskit.linalg.run.plan import plan_for
-from gausskit.linalg.run.work import Operation, work_of
+from gausskit.linalg.run.work import work_of
 from gausskit.linalg.shapes import Shape
 
 
@@ -39,7 +39,7 @@ class LUFactors:
     rcond: Any
     device: str
 
-    def __init__(self, a: Any, method: Method, options: Options) -> None:
+    def __init__(self, a: Any, method: type[Method], options: Options) -> None:
         if is_lazy(a):
             raise TypeError("factors cannot be kept for a Dask array. Use solve, or .compute() it.")
         self._home, self._rows = home_of(a), split_labels(a)[1]

@@ -36,7 +36,7 @@ def pays(n: int, k: int) -> bool:
 
 class MixedPrecision(Factorisation):
     def __init__(self, double: Factorisation, single: Factorisation) -> None:
-        super().__init__(double.place, double.dtype, double.n)
+        super().__init__(double.place, double.dtype, double.n, double.operation)
         self._double, self._single = double, single
 
     def factor(self, a: Any, progress: Progress | None, *, estimate: bool = True) -> Factors:

@@ -16,11 +16,12 @@ from gausskit.device.interop import NUMPY
 from gausskit.device.interop.native import native
 from gausskit.errors import CheckpointError
 from gausskit.linalg.api import stable_result
+from gausskit.linalg.factorisation import Operation, Precision
 from gausskit.linalg.lu import LU
 from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result, Status
 from gausskit.linalg.run import cost
-from gausskit.linalg.run.work import Operation, Precision, work_of
+from gausskit.linalg.run.work import work_of
 from gausskit.linalg.shapes import real_type, working_type
 from gausskit.resume import Checkpointer, open_session
 
@@ -88,7 +89,7 @@ def tuned_inverter(
     a: NDArray[Any], count: int, choice: selection.DeviceChoice, precision: Precision = None
 ) -> Inverter:
     """The fastest way to invert `a` `count` times. The device is chosen once for all of them."""
-    work = work_of(Operation("inv", LU(), precision), [a])
+    work = work_of(Operation("inv", LU, precision), [a])
     wanted = NUMPY.choose(choice)
     place = cost.choose(wanted, work, from_host=True, repeats=count)
     device, where = place.device, place.single.device or "host"

@@ -25,6 +25,8 @@ _SPLIT_SOURCE = KERNELS / "split.cl"
 # core or in a consumer card's float64: inside a desktop's watchdog, and Ctrl-C's second.
 _LONGEST_PER_UNIT = 1 << 30
 
+# A100, H100, B200 and B300. Elsewhere three TF32 products cost more than one in float32.
+ARCHS_WITH_FAST_TF32 = (80, 90, 100, 103)
 TENSOR_DEPTH = 1024
 # Below this many rows or columns, splitting the operands costs more than it saves.
 _SMALLEST_TENSOR_SIDE = 512

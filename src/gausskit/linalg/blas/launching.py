@@ -43,16 +43,16 @@ def cpu_vector_reals(device: Device, dtype: np.dtype[Any]) -> int:
 
 def repeatable(kernel: Kernel, groups: tuple[int, ...], *numbers: int) -> Callable[..., None]:
     """A launch that takes the arrays, which come first. It is packed once it proves to recur."""
-    prepared: list[Callable[..., None] | None] = []
+    packed: Callable[..., None] | None = None
+    has_run = False
 
     def launch(*arrays: Array) -> None:
-        if not prepared:
-            prepared.append(None)
-            kernel(groups, *arrays, *numbers)
-            return
-        packed = prepared[0] = prepared[0] or kernel.prepare(
-            groups, *[None] * len(arrays), *numbers
-        )
-        packed(*arrays)
+        nonlocal packed, has_run
+        if packed is None:
+            if not has_run:
+                has_run = True
+                return kernel(groups, *arrays, *numbers)
+            packed = kernel.prepare(groups, *[None] * len(arrays), *numbers)
+        return packed(*arrays)
 
     return launch

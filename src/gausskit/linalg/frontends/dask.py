@@ -15,10 +15,11 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from gausskit.device import selection
+from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.frontends import is_lazy
 from gausskit.linalg.run import call
 from gausskit.linalg.run.call import Options
-from gausskit.linalg.run.work import Operation, work_of
+from gausskit.linalg.run.work import work_of
 
 
 def run(operation: Operation, values: Sequence[Any], options: Options) -> tuple[list[Any], str]:

@@ -1,5 +1,6 @@
 """LU of matrices that stay on chip: each is read once, and its verdict comes in the same launch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gausskit.device.array import Array
@@ -27,11 +28,10 @@ class BatchedLU(Factorisation):
         mapped = choose(device, self.dtype, n, Variant(Job.SUBSTITUTE, several_sides=True))
         return goal == "invert" or batched.shares_of(device, mapped, count, n, sides) == 1
 
-    def solve(self, a: Array, b: Array, out: Array, report: Report) -> None:
-        batched.launch(self.place.device, choose, Job.SOLVE, (a, b, out, a), report)
-
-    def invert(self, a: Array, out: Array, report: Report) -> None:
-        batched.launch(self.place.device, choose, Job.INVERT, (a, a, out, a), report)
+    def solve(self, operands: Sequence[Array], out: Array, report: Report) -> None:
+        a, b = operands[0], operands[-1]
+        job = Job.SOLVE if operands[1:] else Job.INVERT
+        batched.launch(self.place.device, choose, job, (a, b, out, a), report)
 
 
 class _BatchedFactors(Factors):

@@ -1,6 +1,6 @@
 """LU of matrices of any size, blocked, wholly on the device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from gausskit.device.array import WHOLE, Array
 from gausskit.linalg.blas import stacks
+from gausskit.linalg.blas.gemm import ARCHS_WITH_FAST_TF32
 from gausskit.linalg.blas.substitution import Substitution
 from gausskit.linalg.determinants import Swaps
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal
@@ -27,13 +28,9 @@ _extent = lru_cache(maxsize=256)(Extent)
 class BlockedLU(Factorisation):
     place: OnDevice
 
-    def __init__(self, place: OnDevice, dtype: np.dtype[Any], n: int, tensor: bool) -> None:
-        super().__init__(place, dtype, n)
-        self._device, self._tensor = place.device, tensor
-
     def factor(self, a: Array, progress: Progress | None, *, estimate: bool = True) -> Factors:
-        device = self._device
-        whole = _extent("factor", self.dtype, a.shape[0], self.n, 0, estimate, self._tensor)
+        device = self.place.device
+        whole = self._whole("factor", a.shape[0], 0, estimate)
         factors = _BlockedFactors(self.place, whole)
         report = Report.of_each(factors.status, factors.rcond, progress)
         for part, extent, own in self._parts(whole, report):
@@ -54,22 +51,22 @@ class BlockedLU(Factorisation):
     def fuses(self, goal: Goal, count: int, sides: int) -> bool:
         return True
 
-    def solve(self, a: Array, b: Array, out: Array, report: Report) -> None:
-        out = out.reshape(*b.shape)
-        for part, extent, own in self._parts(self._whole("solve", *b.shape[::2]), report):
-            self._kept(extent).run(a[part], b[part], out[part], own)
+    def solve(self, operands: Sequence[Array], out: Array, report: Report) -> None:
+        a, b, (count, _, sides) = operands[0], operands[1:], operands[-1].shape
+        whole, out = (
+            self._whole("solve" if b else "invert", count, sides),
+            out.reshape(count, self.n, sides),
+        )
+        for part, extent, own in self._parts(whole, report):
+            self._kept(extent).run(a[part], b[0][part] if b else None, out[part], own)
 
-    def invert(self, a: Array, out: Array, report: Report) -> None:
-        out = out.reshape(*a.shape)
-        for part, extent, own in self._parts(self._whole("invert", a.shape[0], 0), report):
-            self._kept(extent).run(a[part], None, out[part], own)
-
-    def _whole(self, goal: Goal, count: int, sides: int) -> Extent:
-        sides *= goal == "solve"
-        return _extent(goal, self.dtype, count, self.n, sides, goal != "invert", self._tensor)
+    def _whole(self, goal: Goal, count: int, sides: int, estimate: bool = True) -> Extent:
+        arch, probed = self.place.device.limits.nvidia_arch, estimate and goal != "invert"
+        tensor = self.operation.precision == "tensor" and arch in ARCHS_WITH_FAST_TF32
+        return _extent(goal, self.dtype, count, self.n, sides * (goal == "solve"), probed, tensor)
 
     def _at_once(self, whole: Extent) -> int:
-        return stacks.at_once(self._device, replace(whole, count=1).nbytes)
+        return stacks.at_once(self.place.device, replace(whole, count=1).nbytes)
 
     def _parts(self, whole: Extent, report: Report) -> Iterator[tuple[slice, Extent, Report]]:
         """A batch in as few parts as the device's limits allow."""
@@ -84,7 +81,7 @@ class BlockedLU(Factorisation):
             yield slice(start, stop), extent, report.part(start, stop, count)
 
     def _kept(self, extent: Extent) -> Workspace:
-        device = self._device
+        device = self.place.device
         key = extent, device.tuning.revision
         return device.keep(key, extent.nbytes, lambda: Workspace(device, extent))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ class HostLU(Factorisation):
     def fuses(self, goal: Goal, count: int, sides: int) -> bool:
         return goal == "invert"
 
-    def invert(self, a: Stack, out: Stack, report: Report) -> None:
+    def solve(self, operands: Sequence[Stack], out: Stack, report: Report) -> None:
+        (a,) = operands
         factors, inverse = self.factor(a, None, estimate=False), out.reshape(a.shape)
         status, rcond = report.status.reshape(-1), report.rcond.reshape(-1)
         with np.errstate(all="ignore"):

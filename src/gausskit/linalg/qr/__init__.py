@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gausskit.linalg.blas import host, lapack
 from gausskit.linalg.blas.host import Stack
-from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Method
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Operation
 from gausskit.linalg.places import Place
 from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Status
@@ -18,15 +18,13 @@ from gausskit.linalg.results import Status
 _BLOCK = 96
 
 
-@dataclass(frozen=True)
-class QR(Method):
-    flops = 4 / 3
+class QR(Factorisation):
+    flops: ClassVar[float] = 4 / 3
 
-    def at(self, place: Place, dtype: np.dtype[Any], n: int, *, tensor: bool) -> Factorisation:
-        return HostQR(place, dtype, n)
+    @staticmethod
+    def at(place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
+        return QR(place, dtype, n, operation)
 
-
-class HostQR(Factorisation):
     def factor(self, a: Stack, progress: Progress | None, *, estimate: bool = True) -> Factors:
         with np.errstate(all="ignore"):
             return _Reflections(self.place, a, estimate)

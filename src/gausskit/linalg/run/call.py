@@ -14,7 +14,7 @@ from gausskit.device.selection import DeviceChoice
 from gausskit.errors import DeviceMemoryError
 from gausskit.linalg import verdicts
 from gausskit.linalg.blas.stacks import as_columns
-from gausskit.linalg.factorisation import Factors
+from gausskit.linalg.factorisation import Factors, Operation
 from gausskit.linalg.places import HOST, Place
 from gausskit.linalg.report import (
     EACH,
@@ -23,14 +23,13 @@ from gausskit.linalg.report import (
     Progress,
     Report,
     Trouble,
-    summaries_of,
     trouble_in,
 )
 from gausskit.linalg.results import Status
 from gausskit.linalg.run import cost, streaming
 from gausskit.linalg.run.plan import Plan, plan_for
 from gausskit.linalg.run.stabilise import fetch, stabilise
-from gausskit.linalg.run.work import Operation, Work, work_of
+from gausskit.linalg.run.work import Work, work_of, work_with
 from gausskit.linalg.shapes import Shape
 from gausskit.resume import Checkpointer
 
@@ -56,19 +55,27 @@ Answer = tuple[list[Any], Plan, Factors | None]
 def run(operation: Operation, values: Sequence[Any], options: Options) -> Answer:
     home = home_of(*values)
     operands = [*map(home.view, values)]
-    work = work_of(operation, operands)
+    wanted, from_host = home.choose(options.device), home.device is None
+    signature: Any = operation, *[(operand.shape, operand.dtype) for operand in operands]
+
+    def find_plan() -> Plan:
+        work = work_with(*signature)
+        return plan_for(cost.choose(wanted, work, from_host=from_host), work)
+
+    # Where the place is given, one look-up is enough.
+    plan = (
+        find_plan() if isinstance(wanted, str) else wanted.cached((signature, from_host), find_plan)
+    )
     if options.out is not None:
-        _check_out(options.out, home, work, operands)
-    if options.checkpoint is not None and home.device is not None:
+        _check_out(options.out, home, plan.work, operands)
+    if options.checkpoint is not None and not from_host:
         raise TypeError(f"checkpoint= is for NumPy input, but this is {home.kind}'s, on a device")
-    wanted = home.choose(options.device)
-    plan = plan_for(cost.choose(wanted, work, from_host=home.device is None), work)
     try:
         return run_plan(plan, home, operands, options)
     except DeviceMemoryError:
         if plan.place is HOST or wanted != "auto" or operation.precision == "tensor":
             raise
-    return run_plan(plan_for(HOST, work), home, operands, options)
+    return run_plan(plan_for(HOST, plan.work), home, operands, options)
 
 
 def run_plan(plan: Plan, home: Home, operands: list[Any], options: Options) -> Answer:
@@ -104,15 +111,14 @@ def _run_whole(
     if options.strict and device and work.count <= LARGEST_SUMMARISED:
         # Only a summary of the verdicts is read, and only kept factors need any more written.
         outputs = [empty(device, *result) for result in work.results[: work.values or None]]
-        summaries = summaries_of(device)
-        summary = summaries.take()
+        summary = plan.summaries.take()
         report = Report(summary, summary, summary, 0, SUMMARY, progress)
         if not work.values:
             report = Report(outputs[0], outputs[1], summary, 0, SUMMARY | EACH, progress)
         factors = plan.run(arrays, outputs, report)
         # Done before the wait below, so that it passes while the device works.
         given = [home.give(device, output) for output in outputs]
-        trouble = summaries.trouble(summary, work.dtype)
+        trouble = plan.summaries.trouble(summary, work.dtype)
         if trouble is None:
             return given, factors
         if trouble.status != Status.UNSTABLE:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -12,12 +13,11 @@ from gausskit.linalg import refine
 from gausskit.linalg.blas import host, stacks
 from gausskit.linalg.factorisation import Factorisation, Factors
 from gausskit.linalg.places import Place
-from gausskit.linalg.report import Progress, Report
+from gausskit.linalg.report import Progress, Report, Summaries, summaries_of
 from gausskit.linalg.run.work import Work
 from gausskit.linalg.shapes import single_type
 
-# A100, H100, B200 and B300. Elsewhere three TF32 products cost more than one in float32.
-_ARCHS_WITH_FAST_TF32 = (80, 90, 100, 103)
+_LIGHT_BYTES = 1 << 30
 
 
 def plan_for(place: Place, work: Work) -> Plan:
@@ -41,9 +41,20 @@ class Plan:
         goal = work.goal if self._is_fused else "factor"
         self._workspace = 0 if work.is_empty else engine.workspace_bytes(goal, count, sides)
         self._description = f"work on a {work.dtype} array of shape {work.operands[0][0]}"
+        # Allocations of this size report for themselves.
+        self._is_light = self._nbytes + self._workspace < _LIGHT_BYTES
+        stacked = [((count, work.n, k), work.dtype) for k in (work.n, sides)]
+        self._takes_stacks = list(work.operands) == stacked[: len(work.operands)]
+
+    @cached_property
+    def summaries(self) -> Summaries:
+        assert self.place.device
+        return summaries_of(self.place.device)
 
     def upload(self, operands: Sequence[Any]) -> Sequence[Any]:
         """The operands at the place. Work that cannot fit is refused before a long upload."""
+        if self._is_light and np.ndarray not in map(type, operands):
+            return operands
         place, dtype, largest = self.place, self.work.dtype, self._largest
         nbytes = self._nbytes + (0 if isinstance(operands[0], Factors) else self._workspace)
         uploads = place.device and [x.size for x in operands if isinstance(x, np.ndarray)]
@@ -66,16 +77,10 @@ class Plan:
         place, work, a = self.place, self.work, operands[0]
         dtype, shape = work.dtype, work.systems.shape
         if self._is_fused and not isinstance(a, Factors):
-            a = place.stack(a, dtype)
-            if work.goal == "invert":
-                self._engine.invert(a, values[0], report)
-            else:
-                b = (
-                    operands[1]
-                    if operands[1].shape == shape
-                    else place.broadcast(operands[1], shape)
-                )
-                self._engine.solve(a, place.stack(b, dtype), values[0], report)
+            if not self._takes_stacks:
+                sides = [place.stack(place.broadcast(b, shape), dtype) for b in operands[1:]]
+                operands = place.stack(a, dtype), *sides
+            self._engine.solve(operands, values[0], report)
             return None
         factors = self.factor(a, report.progress)
         if "rcond" not in work.outputs:
@@ -116,13 +121,11 @@ class Plan:
 
 
 def _engine_for(place: Place, work: Work) -> Factorisation:
-    (_, method, precision), n, sides = work.operation[:3], work.n, work.systems.folded[2]
-    arch = place.device.limits.nvidia_arch if place.device else 0
-    tensor = precision == "tensor" and arch in _ARCHS_WITH_FAST_TF32
-    engine = method.at(place, work.dtype, n, tensor=tensor)
+    operation, n, sides = work.operation, work.n, work.systems.folded[2]
+    engine = operation.method.at(place, work.dtype, n, operation)
     # Refining an inverse takes products in double that cost more than inverting in double.
     pays = work.goal == "solve" and refine.pays(n, sides) and (place.device or n > host.SMALL)
-    if precision == "mixed" and sides and (pays or place.single is not place):
-        single = method.at(place.single, single_type(work.dtype), n, tensor=False)
+    if operation.precision == "mixed" and sides and (pays or place.single is not place):
+        single = operation.method.at(place.single, single_type(work.dtype), n, operation)
         return refine.MixedPrecision(engine, single)
     return engine

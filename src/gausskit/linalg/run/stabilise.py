@@ -21,7 +21,7 @@ _BYTES_AT_ONCE = 1 << 26
 def stabilise(place: Place, work: Work, operands: Sequence[Any], outputs: Sequence[Any]) -> Numbers:
     """Mend all the outputs, verdicts included. Returns the numbers of those systems."""
     unstable = np.flatnonzero(place.download(outputs[work.values]) == Status.UNSTABLE)
-    operation = work.operation._replace(method=QR(), precision=None)
+    operation = work.operation._replace(method=QR, precision=None)
     for systems, matrices in _groups(work, unstable):
         parts = [fetch(place, operands[0], matrices)]
         parts += [fetch(place, b, _numbers_in(b.shape, work, systems)) for b in operands[1:]]

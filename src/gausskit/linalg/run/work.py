@@ -5,23 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gausskit.linalg.factorisation import Goal, Method
+from gausskit.linalg.factorisation import Goal, Operation
 from gausskit.linalg.shapes import Shape, Systems, order_of, real_type, working_type
 
-Precision = Literal["mixed", "tensor"] | None
 # An array's shape and type.
 Signature = tuple[Shape, np.dtype[Any]]
-
-
-class Operation(NamedTuple):
-    # Checkpoints hold these names.
-    name: Literal["solve", "inv", "det", "slogdet", "factor"]
-    method: Method
-    precision: Precision = None
 
 
 class Work:
@@ -55,11 +47,11 @@ class Work:
         self.output_bytes = sum(prod(core) * kind.itemsize for core, kind in self.outputs.values())
 
 
-_work = lru_cache(maxsize=1024)(Work)
+work_with = lru_cache(maxsize=1024)(Work)
 
 
 def work_of(operation: Operation, operands: Sequence[Any]) -> Work:
-    return _work(operation, *[(operand.shape, operand.dtype) for operand in operands])
+    return work_with(operation, *[(operand.shape, operand.dtype) for operand in operands])
 
 
 def _check_precision(precision: str | None, dtype: np.dtype[Any]) -> None:

@@ -69,21 +69,23 @@ def launch(
     estimate: bool = True,
 ) -> None:
     """``arrays`` are a, b, out and order. A job with no right-hand sides is given a for b."""
-    a, b, out, order = arrays
-    count, n, sides = b.shape
-    budget = _CPU_LAUNCH_WORK if device.limits.cpu_kernels else _LAUNCH_WORK
-    at_once = budget // (n * n * (n + sides) + _PROBLEM_WORK) or 1
-    if count <= at_once:
-        key = choose, job, a.dtype, b.shape, a.strides, b.strides, report[3:5], estimate
-        prepared = device.cached(key, lambda: _prepare(device, *key))
-        prepared(a, b, out, order, *report[:3])
+    a, b = arrays[:2]
+    key = choose, job, a.dtype, b.shape, a.strides, b.strides, report[3:5], estimate
+    if prepared := device.cached(key, lambda: _prepare(device, *key)):
+        prepared(*arrays, *report[:3])
         return
-    out = out.reshape(count, n, sides)
+    count, n, sides = b.shape
+    at_once, out = _at_once(device, n, sides), arrays[2].reshape(count, n, sides)
     for start in range(0, count, at_once):
         part = slice(start, min(start + at_once, count))
-        rows = order if order is a else order[part]
         own = report.part(part.start, part.stop, count)
-        launch(device, choose, job, (a[part], b[part], out[part], rows), own, estimate=estimate)
+        parts = a[part], b[part], out[part], arrays[3][part]
+        launch(device, choose, job, parts, own, estimate=estimate)
+
+
+def _at_once(device: Device, n: int, sides: int) -> int:
+    budget = _CPU_LAUNCH_WORK if device.limits.cpu_kernels else _LAUNCH_WORK
+    return budget // (n * n * (n + sides) + _PROBLEM_WORK) or 1
 
 
 def shares_of(device: Device, mapped: Mapped, count: int, n: int, sides: int) -> int:
@@ -106,8 +108,11 @@ def _prepare(
     b_strides: tuple[int, ...],
     reported: tuple[int, int],
     estimate: bool,
-) -> Callable[..., None]:
+) -> Callable[..., None] | None:
+    """None for work that is too long for one launch."""
     count, n, sides = shape
+    if count > _at_once(device, n, sides):
+        return None
     packed = Array(None, dtype, (count, n, n), a_strides).is_packed
     variant = Variant(job, packed, sides > 1 and job in (Job.SOLVE, Job.SUBSTITUTE))
     mapped = choose(device, dtype, n, variant)
