@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from math import prod
 from typing import Any
@@ -20,113 +19,81 @@ from gausskit.linalg import determinants, judge
 from gausskit.linalg.blas import stacks
 from gausskit.linalg.shapes import Shape, real_type
 
+Call = Callable[..., Any]
 Numbers = NDArray[np.intp]
 
 _MOST_PLANS = 256
 _REMEDY = "Use a smaller type, or a machine with more memory."
 
 
-class Place(ABC):
-    # As ``device=`` would name it.
-    name: str
+class Place:
+    """This base class is the host. ``helper`` is a device with no float64, which can only help."""
+
     # The device that holds the arrays, if one does.
-    device: Device | None
-    session: Callable[[Any], AbstractContextManager[None]]
-    # These are as a device has them.
-    cached: Callable[[Hashable, Callable[[], Any]], Any]
-    require: Callable[..., None]
-    empty: Callable[[Shape, np.dtype[Any]], Any]
-    copy: Callable[[Any, Any], None]
-    broadcast: Callable[[Any, Shape], Any]
-    # As described in judge.py and determinants.py.
-    judge: Callable[..., None]
-    determinants: Callable[..., None]
+    device: Device | None = None
+
+    def __init__(self, helper: Device | None = None) -> None:
+        self._helper = helper
+        self._plans: dict[Hashable, Any] = {}
+        # As ``device=`` would name it.
+        self.name = helper.info.id if helper else "host"
+        self.session: Call = helper.session if helper else nullcontext
+        self.cached: Call = self._cached
+        self.require: Call = lambda nbytes, what, largest: require_host_memory(
+            nbytes, what, _REMEDY
+        )
+        self.empty: Call = np.empty
+        self.copy: Call = np.copyto
+        self.broadcast: Call = np.broadcast_to
+        self.judge: Call = judge.on_host
+        self.determinants: Call = determinants.on_host
 
     @property
     def single(self) -> Place:
         """Where mixed precision does its single-precision work."""
-        return self
+        return place_of(self._helper) if self._helper else self
 
-    @abstractmethod
     def upload(self, operand: Any, dtype: np.dtype[Any]) -> Any:
         """The operand at this place. It gets that type if it has to be copied."""
+        return operand
 
-    @abstractmethod
-    def download(self, array: Any) -> NDArray[Any]: ...
+    def download(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array)
 
-    @abstractmethod
     def merged(self, array: Any, groups: Shape, dtype: np.dtype[Any]) -> Any:
         """Join runs of that many axes into one each: a view where it can be, or else a copy."""
+        axes = iter(array.shape)
+        shape = [prod(next(axes) for _ in range(length)) for length in groups]
+        return array.astype(dtype, copy=False).reshape(shape)
 
     def stack(self, array: Any, dtype: np.dtype[Any]) -> Any:
         """(..., rows, columns) as (count, rows, columns)."""
-        if len(array.shape) == 3 and array.dtype == dtype:
-            return array
         return self.merged(array, (len(array.shape) - 2, 1, 1), dtype)
 
-    @abstractmethod
     def as_reals(self, stack: Any) -> Any:
         """A complex stack with two real columns for each of its own: a view, if it is packed."""
+        return np.ascontiguousarray(stack).view(real_type(stack.dtype))
 
-    @abstractmethod
     def gather(self, array: Any, numbers: Numbers) -> Any:
         """A stack of some of the matrices, which are numbered through the flattened batch."""
+        return array[None][np.unravel_index(numbers, (1, *array.shape[:-2]))]
 
-    @abstractmethod
     def scatter(self, array: Any, numbers: Numbers, part: Any) -> None:
         """Put ``part`` in those places of a packed array, whose items have the size of its own."""
-
-
-class Host(Place):
-    """NumPy's arrays. ``helper`` is a device with no float64, which can only help the host."""
-
-    device = None
-
-    def __init__(self, helper: Device | None = None) -> None:
-        self._helper = helper
-        self.name = helper.info.id if helper else "host"
-        self.session = helper.session if helper else nullcontext
-        self._plans: dict[Hashable, Any] = {}
-        self.cached = self._cached
-        self.require = lambda nbytes, what, largest: require_host_memory(nbytes, what, _REMEDY)
-        self.empty, self.copy, self.broadcast = np.empty, np.copyto, np.broadcast_to
-        self.judge, self.determinants = judge.on_host, determinants.on_host
-
-    @property
-    def single(self) -> Place:
-        return place_of(self._helper) if self._helper else self
+        rows = part.reshape(len(numbers), -1)
+        array.reshape(-1, rows.shape[1])[numbers] = rows
 
     def _cached(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if len(self._plans) > _MOST_PLANS:
             self._plans = {}
         return self._plans.get(key) or self._plans.setdefault(key, make())
 
-    def upload(self, operand: Any, dtype: np.dtype[Any]) -> Any:
-        return operand
-
-    def download(self, array: NDArray[Any]) -> NDArray[Any]:
-        return array
-
-    def merged(self, array: Any, groups: Shape, dtype: np.dtype[Any]) -> Any:
-        axes = iter(array.shape)
-        shape = [prod(next(axes) for _ in range(length)) for length in groups]
-        return array.astype(dtype, copy=False).reshape(shape)
-
-    def as_reals(self, stack: Any) -> Any:
-        return np.ascontiguousarray(stack).view(real_type(stack.dtype))
-
-    def gather(self, array: Any, numbers: Numbers) -> Any:
-        return array[None][np.unravel_index(numbers, (1, *array.shape[:-2]))]
-
-    def scatter(self, array: Any, numbers: Numbers, part: Any) -> None:
-        rows = part.reshape(len(numbers), -1)
-        array.reshape(-1, rows.shape[1])[numbers] = rows
-
 
 class OnDevice(Place):
     device: Device
 
     def __init__(self, device: Device) -> None:
+        super().__init__()
         self.device, self.name = device, device.info.id
         self.session, self.empty, self.broadcast = device.session, device.empty, stacks.broadcast
         self.cached, self.require = device.cached, device.require
@@ -164,7 +131,7 @@ class OnDevice(Place):
         stacks.gather(self.device, part, whole, numbers, scatters=True)
 
 
-HOST = Host()
+HOST = Place()
 
 
 def place_of(device: Device | None) -> Place:

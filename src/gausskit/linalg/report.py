@@ -20,8 +20,6 @@ Progress = Callable[[float], None]
 
 # What a report wants.
 EACH, SUMMARY = 1, 2
-# A summary counts and names matrices in 32 bits.
-LARGEST_SUMMARISED = 2**32 - 1
 
 _NAMED = 5
 _UNSTABLE, _RCOND, _TALLIES = 0, 1, 2

@@ -39,6 +39,8 @@ def broadcast(array: Array, shape: Shape) -> Array:
 
 def merged(device: Device, array: Array, groups: Shape, dtype: np.dtype[Any]) -> Array:
     """Join runs of that many axes into one each: a view where strides and type allow, or a copy."""
+    if groups == (1, 1, 1) and array.dtype == dtype:
+        return array
     if groups == (0, 1, 1) and array.dtype == dtype:
         rows, columns = array.shape
         layout = (1, rows, columns), (rows * columns, *array.strides), array.offset

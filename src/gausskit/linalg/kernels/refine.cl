@@ -8,33 +8,16 @@
 //
 // Defines: TEAM, and COLUMNS of the residual for each pass over the matrix.
 
+#include "reduce.cl"
+
 #define CONVERGED (-1)
 #define PENDING 0
 #define FAILED 1
 
 #define team_id() (TEAM > 1 ? group_id(0) : global_id(0))
 #define member() (TEAM > 1 ? local_id(0) : 0)
-
-// Unlike fmax, this keeps NaN, which must fail the stopping rule.
-FUNCTION real larger(real a, real b) { return a > b || isnan(a) ? a : b; }
-
-FUNCTION real team_reduce(real value, bool maximum, LOCAL real *scratch)
-{
-#if TEAM > 1
-    GLOBAL_BARRIER();
-    scratch[member()] = value;
-    for (int width = TEAM / 2; width > 0; width /= 2) {
-        BARRIER();
-        if (member() < width) {
-            const real own = scratch[member()], other = scratch[member() + width];
-            scratch[member()] = maximum ? larger(own, other) : own + other;
-        }
-    }
-    BARRIER();
-    value = scratch[0];
-#endif
-    return value;
-}
+#define team_sum(value) (TEAM > 1 ? over_group(value, true, scratch) : (value))
+#define team_max(value) (TEAM > 1 ? over_group(value, false, scratch) : (value))
 
 // x += step, where `step` holds single-precision numbers. One work-item per part of an element.
 KERNEL advance(ARRAY(scalar, x), ARRAY(const float, step), ARRAY(const signed char, state),
@@ -79,14 +62,14 @@ KERNEL residual(ARRAY(scalar, r), ARRAY(real, row_sums), ARRAY(const scalar, a),
                 sums[column] = minus_product(sums[column], entry, x[j * k + column]);
     }
     FOR_UNROLLED(int column = 0; column < COLUMNS; column++) {
-        scalar sum = from_real(team_reduce(real_part(sums[column]), false, scratch));
+        scalar sum = from_real(team_sum(real_part(sums[column])));
 #if IS_COMPLEX
-        sum.y = team_reduce(sums[column].y, false, scratch);
+        sum.y = team_sum(sums[column].y);
 #endif
         if (member() == 0 && first + column < k)
             r[line * k + first + column] = add(b[column * b_column], sum);
     }
-    row_sum = team_reduce(row_sum, false, scratch);
+    row_sum = team_sum(row_sum);
     if (member() == 0 && want_sums) row_sums[line] = row_sum;
 }
 
@@ -110,7 +93,7 @@ KERNEL assess(ARRAY(const scalar, r), ARRAY(const real, row_sums), ARRAY(const s
     real norm = 0;
     for (index_t row = member(); row < n; row += TEAM)
         norm = larger(norm, row_sums[matrix * n + row]);
-    const real allowed = team_reduce(norm, true, scratch) * sqrt((real)n) * (REAL_EPSILON / 2);
+    const real allowed = team_max(norm) * sqrt((real)n) * (REAL_EPSILON / 2);
 
     bool converged = true, finite = true;
     for (index_t column = 0; column < k; column++) {
@@ -120,11 +103,13 @@ KERNEL assess(ARRAY(const scalar, r), ARRAY(const real, row_sums), ARRAY(const s
             r_norm = larger(r_norm, rough_magnitude(r[element]));
             x_norm = larger(x_norm, rough_magnitude(x[element]));
         }
-        r_norm = team_reduce(r_norm, true, scratch);
-        x_norm = team_reduce(x_norm, true, scratch);
+        r_norm = team_max(r_norm);
+        x_norm = team_max(x_norm);
         converged = converged && r_norm <= allowed * x_norm;
         finite = finite && isfinite(x_norm);
     }
+    // The others have read the state by now.
+    if (TEAM > 1) GLOBAL_BARRIER();
     if (member() == 0) {
         const int next = !finite ? FAILED : converged ? CONVERGED : PENDING;
         state[matrix] = next;

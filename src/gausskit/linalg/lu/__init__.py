@@ -1,6 +1,5 @@
 """LU with partial pivoting: on the host, on chip for small matrices, and blocked for large ones."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from gausskit.linalg.lu.batched import BatchedLU
 from gausskit.linalg.lu.blocked import BlockedLU
 from gausskit.linalg.lu.host import HostLU
 from gausskit.linalg.lu.layout import fits_on_chip
-from gausskit.linalg.places import OnDevice, Place
+from gausskit.linalg.places import Place
 
 
 class LU(Method):

@@ -16,15 +16,7 @@ from gausskit.linalg import verdicts
 from gausskit.linalg.blas.stacks import as_columns
 from gausskit.linalg.factorisation import Factors, Operation
 from gausskit.linalg.places import HOST, Place
-from gausskit.linalg.report import (
-    EACH,
-    LARGEST_SUMMARISED,
-    SUMMARY,
-    Progress,
-    Report,
-    Trouble,
-    trouble_in,
-)
+from gausskit.linalg.report import EACH, SUMMARY, Progress, Report, Trouble, trouble_in
 from gausskit.linalg.results import Status
 from gausskit.linalg.run import cost, streaming
 from gausskit.linalg.run.plan import Plan, plan_for
@@ -108,7 +100,7 @@ def _run_whole(
     place, work, progress, device = plan.place, plan.work, options.progress, plan.place.device
     arrays = plan.upload(operands)
     empty: Any = home.empty if device else lambda _, *result: np.empty(*result)
-    if options.strict and device and work.count <= LARGEST_SUMMARISED:
+    if options.strict and device and plan.summaries:
         # Only a summary of the verdicts is read, and only kept factors need any more written.
         outputs = [empty(device, *result) for result in work.results[: work.values or None]]
         summary = plan.summaries.take()

@@ -11,7 +11,7 @@ from gausskit.device import auto
 from gausskit.device.contract import Device
 from gausskit.device.selection import open_device
 from gausskit.errors import DeviceError
-from gausskit.linalg.places import Host, Place, place_of
+from gausskit.linalg.places import Place, place_of
 from gausskit.linalg.run.work import Work
 
 _HOST_FLOPS_PER_CORE = 30e9
@@ -41,7 +41,7 @@ def choose(wanted: str | Device, work: Work, *, from_host: bool, repeats: int = 
     if device is None or device.info.float64 or not is_double:
         return place_of(device)
     if precision == "mixed" and from_host:
-        return Host(helper=device)
+        return Place(helper=device)
     raise DeviceError(
         f"{device} has no float64, which this {work.dtype} work needs. Convert to single "
         "precision, choose another device, or give solve or inv NumPy arrays and precision='mixed'."

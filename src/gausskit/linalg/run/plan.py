@@ -47,9 +47,10 @@ class Plan:
         self._takes_stacks = list(work.operands) == stacked[: len(work.operands)]
 
     @cached_property
-    def summaries(self) -> Summaries:
-        assert self.place.device
-        return summaries_of(self.place.device)
+    def summaries(self) -> Summaries | None:
+        """A summary counts and names matrices in 32 bits."""
+        device = self.place.device
+        return summaries_of(device) if device and self.work.count < 2**32 else None
 
     def upload(self, operands: Sequence[Any]) -> Sequence[Any]:
         """The operands at the place. Work that cannot fit is refused before a long upload."""

@@ -5,56 +5,13 @@
 // adjoint(inverse(A)) sign(x) are lower bounds on it. The second is nearly exact whenever the
 // matrix is close to singular, and the first, from a unit vector, covers the well-conditioned ones.
 //
-// One group takes one matrix, along the first axis. GROUP_X is a power of two.
+// One group takes one matrix, along the first axis.
 
 #include "../../kernels/status.cl"
 #include "../../kernels/exponents.cl"
+#include "../../kernels/reduce.cl"
 
 #define PROBES 4
-
-// The larger, with NaN larger than everything.
-FUNCTION real larger(real a, real b) { return a > b || isnan(a) ? a : b; }
-
-#if HAS_SHUFFLES
-
-FUNCTION real over_lanes(real value, bool is_sum, const int lanes)
-{
-    FOR_UNROLLED(int distance = 1; distance < lanes; distance *= 2) {
-        const real other = lane_real(value, local_id(0) % LANES ^ distance);
-        value = is_sum ? value + other : larger(value, other);
-    }
-    return value;
-}
-
-FUNCTION real over_group(real value, bool is_sum, LOCAL real *slots)
-{
-    const int item = local_id(0), warps = GROUP_X / LANES;
-    value = over_lanes(value, is_sum, LANES);
-    BARRIER();
-    if (item % LANES == 0) slots[item / LANES] = value;
-    BARRIER();
-    return over_lanes(slots[item % warps], is_sum, warps);
-}
-
-#else
-
-FUNCTION real over_group(real value, bool is_sum, LOCAL real *slots)
-{
-    const int item = local_id(0);
-    BARRIER();
-    slots[item] = value;
-    FOR_ROLLED(int width = GROUP_X / 2; width; width /= 2) {
-        BARRIER();
-        if (item < width) {
-            const real other = slots[item + width];
-            slots[item] = value = is_sum ? value + other : larger(value, other);
-        }
-    }
-    BARRIER();
-    return slots[0];
-}
-
-#endif
 
 FUNCTION real one_norm(const GLOBAL real *sums, index_t shares, index_t n, LOCAL real *slots)
 {
