@@ -21,6 +21,7 @@ class WithoutEstimate(Workspace):
     def _launch(self):
         self._elimination.forward()
         self._elimination.triangles.solve_sides(self._square, self._sides, 1, upper=True)
+        self._conclude(self._own)
 
 
 def seconds_of(kind, device, problem):

@@ -13,9 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gausskit.linalg.report import Trouble, trouble_in
 from gausskit.linalg.results import Status
-from gausskit.linalg.shapes import real_type
-
-Index = tuple[int, ...]
+from gausskit.linalg.shapes import Shape, real_type
 
 
 class Subject:
@@ -24,7 +22,7 @@ class Subject:
     ``origin`` is the index of this batch's first matrix in a larger one.
     """
 
-    def __init__(self, trouble: Trouble, batch: Index, origin: Index = ()) -> None:
+    def __init__(self, trouble: Trouble, batch: Shape, origin: Shape = ()) -> None:
         self.trouble = trouble
         self._origin = origin
         self.total = prod(batch)
@@ -61,7 +59,7 @@ def announce(
     dtype: np.dtype[Any],
     *,
     with_b: bool,
-    breakdown: Callable[[Index], int] | None = None,
+    breakdown: Callable[[Shape], int] | None = None,
 ) -> None:
     """Raise or warn. ``breakdown`` finds the 1-based column for a singular matrix."""
     worst = subject.trouble.status
@@ -75,11 +73,7 @@ def announce(
             f"pivot{column}. Look for rows or columns that are zero or that depend on "
             f"others.{carry_on}"
         )
-    _warn_of_conditioning(subject, real_type(dtype))
-
-
-def _warn_of_conditioning(subject: Subject, real: np.dtype[Any]) -> None:
-    lowest = subject.trouble.lowest_rcond
+    lowest, real = subject.trouble.lowest_rcond, real_type(dtype)
     category, epsilon = _ill_conditioned(real)
     if lowest == 0:
         cause = f"{real} overflowed or underflowed in the answer or the condition number"
@@ -93,7 +87,7 @@ def _warn_of_conditioning(subject: Subject, real: np.dtype[Any]) -> None:
     )
 
 
-def warn_of_growth(numbers: NDArray[np.intp], batch: Index) -> None:
+def warn_of_growth(numbers: NDArray[np.intp], batch: Shape) -> None:
     """For the matrices of kept factors that are UNSTABLE."""
     subject = Subject(Trouble(Status.UNSTABLE, len(numbers), numbers[:5].tolist(), 0), batch)
     _warn(
@@ -122,7 +116,7 @@ def _ill_conditioned(real: np.dtype[Any]) -> tuple[type[Warning], str]:
     return LinAlgWarning, f"{real}'s epsilon of {np.finfo(real).eps:.3g}"
 
 
-def _unravel(places: list[int], shape: Index) -> list[list[int]]:
+def _unravel(places: list[int], shape: Shape) -> list[list[int]]:
     if len(shape) == 1:
         return [[place] for place in places]
     return [list(map(int, np.unravel_index(place, shape))) for place in places]

@@ -29,10 +29,6 @@ def inner_type(dtype: np.dtype[Any], n: int) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float64) if n <= SMALL else dtype
 
 
-def interleaved(stack: Stack, dtype: np.dtype[Any]) -> Stack:
-    return np.array(stack.transpose(1, 2, 0), dtype, order="C")
-
-
 def interleaved_norms(work: Stack) -> Stack:
     """Row by row, since a second array of that size would cost as much again in page faults."""
     norms: Stack = sum(map(np.abs, work[1:]), np.abs(work[0])).max(axis=0)

@@ -126,7 +126,7 @@ class _Looped(_HostFactors):
         sizes = np.abs(self._diagonal())
         wrong = ((sizes > 0) & (sizes < np.finfo(dtype).tiny)).any(axis=1) & (self.norm < np.inf)
         if wrong.any():
-            again = host.interleaved(a[wrong], dtype)
+            again = np.array(a[wrong].transpose(1, 2, 0), dtype, order="C")
             self.swaps[wrong] = _eliminate_interleaved(again).T
             lu[wrong] = again.transpose(2, 0, 1)
 
