@@ -25,10 +25,19 @@ def locked(path: Path, *, posix: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
-        # Deleted while still held, so that it is never somebody else's lock that goes.
-        with suppress(OSError):
-            path.unlink()
+        # Deleted while still held, so that it is never somebody else's lock that goes. Windows
+        # deletes no open file, which also makes it safe there to delete afterwards.
+        is_deleted = _delete(path)
         os.close(descriptor)
+        if not is_deleted:
+            _delete(path)
+
+
+def _delete(path: Path) -> bool:
+    with suppress(OSError):
+        path.unlink(missing_ok=True)
+        return True
+    return False
 
 
 def _acquire(path: Path, posix: bool) -> int:

@@ -46,6 +46,8 @@ class ConstantJob(dict[str, Any]):
     A batch that ends before its first save then never reads itself twice.
     """
 
+    device: str | None = None  # Where it runs, which is no part of its fingerprint.
+
 
 class Ranks(Protocol):
     """The processes that share one run; an mpi4py communicator is one."""
@@ -120,11 +122,16 @@ class _Unsaved:
 
 
 def open_session(
-    checkpoint: Checkpointer | None, job: Job, *, ranks: Ranks | None = None
+    checkpoint: Checkpointer | None,
+    job: Job,
+    *,
+    ranks: Ranks | None = None,
+    device: str | None = None,
 ) -> AbstractContextManager[Session]:
     """Open `checkpoint` for `job`, whose arrays must not change meanwhile.
 
-    For None, the session restores and saves nothing.
+    For None, the session restores and saves nothing. A run that resumes on another `device` than
+    the one that saved says so.
     """
     if checkpoint is None:
         return nullcontext(_Unsaved())
@@ -133,4 +140,6 @@ def open_session(
             f"checkpoint must be a gausskit.Checkpoint, not {type(checkpoint).__name__}; "
             "write checkpoint=gausskit.Checkpoint(path)"
         )
-    return checkpoint.open(ConstantJob(job), ranks=ranks)
+    constant = ConstantJob(job)
+    constant.device = device
+    return checkpoint.open(constant, ranks=ranks)

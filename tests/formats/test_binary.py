@@ -5,6 +5,7 @@ import gzip
 import pickle
 import random
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,6 +84,59 @@ def test_matrix_market_agrees_with_scipy(tmp_path, sparse, field, symmetry):
     else:
         scipy.io.mmwrite(path, matrix, symmetry=symmetry)
     np.testing.assert_array_equal(gk.load(path), matrix)
+
+
+def test_a_size_over_one_value_to_a_line_is_a_vector_unless_a_name_is_given(tmp_path):
+    (tmp_path / "a.txt").write_text("2\n1.5\n2\n3\n4\n")
+    assert gk.load(tmp_path / "a.txt").tolist() == [2, 1.5, 2, 3, 4]
+    np.testing.assert_array_equal(gk.load(f"{tmp_path}/a.txt:A"), A)
+
+
+@pytest.mark.parametrize("dtype", [float, int])
+def test_harwell_boeing(tmp_path, dtype):
+    path, rng = tmp_path / "a.rua", np.random.default_rng(5)
+    matrix = (rng.normal(scale=50, size=(30, 20)) * (rng.random((30, 20)) < 0.3)).astype(dtype)
+    scipy.io.hb_write(path, scipy.sparse.csc_array(matrix))
+    lines = path.read_text().splitlines()
+    for edit in (str, str.rstrip, lambda line: line.ljust(80) + "\r"):
+        path.write_bytes("".join(edit(line) + "\n" for line in lines).encode())
+        np.testing.assert_array_equal(gk.load(path), matrix.astype(float), strict=True)
+
+
+SPRING = (Path(__file__).with_name("inputs") / "spring.rua").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        *((SPRING.replace("RUA", kind), kind) for kind in ("RSA", "CUA", "PUA", "RUE")),
+        (SPRING.replace("E", "D"), "RUA"),
+        (SPRING.replace("             3\n", "             3             1\n"), "RUA"),
+        (SPRING.replace(" 3 2 3\n", " 3 2 9\n"), "RUA"),
+        *((SPRING[:-cut], "RUA") for cut in (2, 9, 26, 27)),
+    ],
+    ids=lambda text: str(len(text)),
+)
+def test_harwell_boeing_that_scipy_cannot_read_is_refused_by_name(tmp_path, text, kind):
+    (tmp_path / "a").write_text(text)
+    with pytest.raises(gk.FormatError, match=f"Harwell-Boeing file of type {kind}.*Matrix Market"):
+        gk.load(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        (b"PAR1\x15\x04\x15", "Parquet.*CSV"),
+        (b"ARROW1\0\0", "Feather.*CSV"),
+        (b"CDF\x01\0\0\0\0", "classic NetCDF.*NetCDF-4"),
+        (gzip.compress(b"RDX3\nX\n\0\0\0\3", mtime=0), "R's own.*write.csv"),
+        (b"%PDF-1.7\n1 0 obj\n", "PDF"),
+    ],
+)
+def test_other_formats_are_refused_by_name(tmp_path, start, message):
+    (tmp_path / "a").write_bytes(start)
+    with pytest.raises(gk.FormatError, match=message):
+        gk.load(tmp_path / "a")
 
 
 def test_rodinia(tmp_path):

@@ -60,8 +60,8 @@ def test_labels_round_trip(tmp_path, extension):
     path = tmp_path / f"matrix.{extension}"
 
     def labels(count):
-        words = ("".join(rng.choice(LABEL_PIECES, rng.integers(1, 4))) for _ in range(count))
-        return tuple(word.strip() or "b" for word in words) if rng.random() < 0.7 else None
+        words = ("".join(rng.choice(LABEL_PIECES, rng.integers(4))) for _ in range(count))
+        return tuple(word.strip() for word in words) if rng.random() < 0.7 else None
 
     for _ in range(25 if extension == "xlsx" else 80):
         matrix = random_matrix(rng, "float64")
@@ -148,7 +148,7 @@ def mutate(rng, content, pieces):
 
 
 PIECES = [
-    *(bytes([code]) for code in b'\n\n\r\t ,,;;""\'.#%+-eDij019()\0\xff'),
+    *(bytes([code]) for code in b'\n\n\r\t ,,;;""\'.#%+-eDij019()[]{}\0\xff'),
     *(
         piece.encode()
         for piece in ["\u00a0", "\u2212", "\ufeff", "²", "ınf", "nan", "1e999", "9" * 30]
@@ -168,6 +168,11 @@ SEEDS = [
     b"%%MatrixMarket matrix coordinate complex hermitian\n%\n2 2 2\n1 1 1 0\n2 1 2.5D0 1\n",
     b"%%MatrixMarket matrix array real skew-symmetric\n3 3\n1\n2\n3\n",
     b"%%MatrixMarket vector coordinate pattern general\n3 2\n1\n3\n",
+    b"A = [1 2.5 ...\n 3; 4, 5 6i]; % note\nb = {{1, 2 I}, {3, 4}}",
+    b"array([[1. +2.j, 3.5-1.j],\n [0.+0.j, 1.+0.j]], dtype=complex64)",
+    b'{"A": [[1, 2], [3, 4.5]], "note": [{"b": null}]}',
+    b"Title\n%14d%14d%14d%14d\nRUA%25d%14d%14d\n(3I2) (2I2) (2E10.2)\n 1 2 3\n 1 2\n%10.2E%10.2E\n"
+    % (3, 1, 1, 1, 2, 2, 2, 4, 5),
 ]
 OPTIONS = [
     *[{}] * 6,
@@ -178,6 +183,8 @@ OPTIONS = [
     {"empty_as_zero": True},
     {"empty_as_zero": True, "header": True},
     {"first_line": 2, "last_line": 3},
+    {"first_column": 2},
+    {"last_column": 2},
 ]
 
 

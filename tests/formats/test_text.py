@@ -3,6 +3,7 @@
 import gzip
 import io
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -124,6 +125,8 @@ def test_labels(load, content, rows, columns):
         ("1+2i,-3.5j\n(1e1-2e-1j),4\n", [[1 + 2j, -3.5j], [10 - 0.2j, 4]]),
         ("1.0 + 2.0i   3.0 - 4.0i\n", [[1 + 2j, 3 - 4j]]),
         ("1+i,-i\n", [[1 + 1j, -1j]]),
+        ('"1 + 2*I","3 - I"\n"-0.5*I",4\n', [[1 + 2j, 3 - 1j], [-0.5j, 4]]),
+        ("O2,I.1\n1,2\n", [[1, 2]]),
         ("1,2,3\n" + "0.5,1.5,2.5\n" * 3, [[0.5, 1.5, 2.5]] * 3),
         ("1,5+2,5i;2\n", [[1.5 + 2.5j, 2]]),
         ("0.1234-100 0.5000+101\n", [[0.1234e-100, 0.5e101]]),
@@ -188,6 +191,8 @@ def test_values(load, content, expected):
         ("Row 1 1 2\nRow 2 3 4\n", "--label-columns 2", {"label_columns": 2}, [[1, 2], [3, 4]]),
         ("n,k,a,b,c\nx,1,1,0,0\ny,2,0,1,0\nz,3,0,0,1\n", "columns 2", {"label_columns": 2}, EYE),
         ("1.1,x,1,2\n1.2,y,3,4\n", "--label-columns 2", {"label_columns": 2}, [[1, 2], [3, 4]]),
+        ("2O.5\n21.5\n22.5\n", "line 1, column 1: '2O.5'", {"header": True}, [21.5, 22.5]),
+        (",,b\n,1.5,2.5\ny,3,4\n", "line 2.*--no-header", {"header": False}, [[1.5, 2.5], [3, 4]]),
         ("Run 7\n1 2\n3 4\n", "line 1.*--first-line 2", {"first_line": 2}, [[1, 2], [3, 4]]),
     ],
     ids=repr,
@@ -214,7 +219,22 @@ def test_a_bad_cell_is_an_error_wherever_it_is(load, bad, delimiter, header):
 
 @pytest.mark.parametrize(
     "cell",
-    ["$ 1,200.00", "($5.00)", "CHF 1.50", "'1", "2*0.5", "1+j2", "1,23,456", "1.5×10^3", "-1.#IND"],
+    [
+        "$ 1,200.00",
+        "($5.00)",
+        "CHF 1.50",
+        "'1",
+        "2*0.5",
+        "1+j2",
+        "1,23,456",
+        "1.5×10^3",
+        "-1.#IND",
+        "2O.5",
+        "l.5",
+        "1O0",
+        "1/2 + I/3",
+        "1.5*^-3 + 2*I",
+    ],
 )
 def test_numbers_in_other_spellings_never_pass_for_labels(load, cell):
     for content in (f"{cell};1\n{cell};2\n", f"{cell};{cell}\n1;2\n"):
@@ -356,6 +376,35 @@ def test_regions_by_sectors_as_pandas_writes_them(tmp_path, writer, sectors, nam
     assert rows == columns == tuple(f"{region} {sector}" for region, sector in index)
 
 
+def test_a_block_of_a_wider_table(load, tmp_path):
+    content = (
+        "Buyer,Farms,Mills,Note,Output\nFarms,10,30,n/a,100\nMills,20,50,,200\nWages,70,120,x,0"
+    )
+    pandas = pytest.importorskip("pandas")
+    pandas.DataFrame(line.split(",") for line in content.split("\n")).to_excel(
+        tmp_path / "table.xlsx", header=False, index=False
+    )
+    readers = [
+        *(partial(load, content.replace(",", mark)) for mark in ",;\t"),
+        partial(gk.load_table, tmp_path / "table.xlsx"),
+    ]
+    for read in readers:
+        values, rows, columns = read(last_line=3, last_column=3)
+        assert (values.tolist(), rows, columns) == ([[10, 30], [20, 50]], *[("Farms", "Mills")] * 2)
+        values, rows, columns = read(last_line=3, first_column=5)
+        assert (values.tolist(), rows, columns) == ([100, 200], None, ("Output",))
+        with pytest.raises(gk.FormatError, match=r"(line 2, column 4|cell D2).*'n/a'"):
+            read(first_column=3)
+
+
+def test_columns_that_cannot_be_counted(load, tmp_path):
+    with pytest.raises(gk.FormatError, match=r"line 1 has one cell fewer.*--first-line 2"):
+        load("a b c\nx 1 2 3\ny 4 5 6\n", last_column=3)
+    gk.save(tmp_path / "a.npy", A)
+    with pytest.raises(gk.FormatError, match="only from a table"):
+        gk.load(tmp_path / "a.npy", last_column=1)
+
+
 def test_standard_input(monkeypatch):
     piped = io.TextIOWrapper(io.BytesIO(gzip.compress(b"1;2,5\n")))
     monkeypatch.setattr(sys, "stdin", piped)
@@ -370,8 +419,10 @@ def test_standard_input(monkeypatch):
         {"first_line": 0},
         {"first_line": 2, "last_line": 1},
         {"label_columns": -1},
+        {"last_column": 0},
+        {"first_column": 2, "last_column": 1},
     ],
 )
 def test_bad_options(load, options):
-    with pytest.raises(ValueError, match=r"must be|cannot be|no line"):
+    with pytest.raises(ValueError, match=r"must be|cannot be|no line|no column"):
         load("1\n", **options)

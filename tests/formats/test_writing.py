@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import itertools
 import os
 import stat
 import threading
@@ -40,6 +41,14 @@ def test_labels_never_become_formulas(tmp_path):
     sheet = openpyxl.load_workbook(tmp_path / "a.xlsx").active
     assert [sheet[cell].data_type for cell in ("A2", "A3", "B1", "C1", "B2")] == [*"ssssn"]
     assert sheet["A2"].value == "=1+1"
+
+
+@pytest.mark.parametrize("extension", ["csv", "txt", "xlsx"])
+def test_empty_labels_read_back_whole(tmp_path, extension):
+    for labels in itertools.product([("", "y"), ("x", ""), ("", "")], repeat=2):
+        gk.save(tmp_path / f"a.{extension}", A, rows=labels[0], columns=labels[1])
+        values, *found = gk.load_table(tmp_path / f"a.{extension}")
+        assert (values.tolist(), tuple(found)) == (A.tolist(), labels)
 
 
 @pytest.mark.parametrize("extension", ["csv", "xlsx"])

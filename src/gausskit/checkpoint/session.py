@@ -21,6 +21,9 @@ from gausskit.resume import Job, Ranks, Restored, Rows, Session
 DEFAULT_PERIOD = 60.0
 # By default a run works at least this many times as long as its last save took.
 _WORK_PER_SAVE = 100
+_OTHER_DEVICE = (
+    "it was saved on %s and resumes on another device, %s, so the last digits may differ"
+)
 
 log = logging.getLogger("gausskit.checkpoint")
 
@@ -84,6 +87,8 @@ class Checkpoint:
             restored = store.restore(self._discard_damaged)
             if restored and ranks.rank == 0:
                 log.info("resuming from %s at %s", restored.path, restored.note)
+                if restored.device and store.device not in (None, restored.device):
+                    log.info(_OTHER_DEVICE, restored.device, store.device)
             # Until here there is nothing to save, so Ctrl-C need not wait.
             signals = stack.enter_context(HeldSignals())
             session = _FileSession(store, restored, self.every, ranks, signals)

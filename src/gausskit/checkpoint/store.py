@@ -37,6 +37,7 @@ class SavedState:
     note: str
     values: Mapping[str, Any]
     arrays: list[StoredRows]
+    device: str | None
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         pieces = sorted((p for p in self.arrays if p.name == name), key=lambda p: p.start)
@@ -64,6 +65,7 @@ class Store:
             _beside(path, end) for end in ("previous", "new", "lock", "parts")
         )
         self._job = job
+        self.device: str | None = getattr(job, "device", None)
         self._ranks = ranks
         self._rank_count = len(ranks.allgather(None))
         self._parts: dict[str, int] = {}  # those of the latest sound state, with their checksums
@@ -142,7 +144,8 @@ class Store:
         mine = list(parts.items())[self._ranks.rank :: self._rank_count]
         shares = on_each(self._ranks, lambda: [a for p in mine for a in self._verify_part(*p)])
         self._parts = parts
-        return SavedState(path, note, values, head.arrays + [a for share in shares for a in share])
+        arrays = head.arrays + [array for share in shares for array in share]
+        return SavedState(path, note, values, arrays, head.header.get("device"))
 
     def _verify_part(self, name: str, checksum: int) -> list[StoredRows]:
         path = self._folder / Path(name).name
@@ -170,7 +173,13 @@ class Store:
         if self._rank_count == 1 and not append:  # one file is easier to copy than a folder
             rows, whole = {}, whole | rows
         parts = dict(self._parts) if append else {}
-        header = {"job": self._fingerprint, "note": note, "values": dict(values), "parts": parts}
+        header: dict[str, Any] = {
+            "job": self._fingerprint,
+            "note": note,
+            "values": dict(values),
+            "parts": parts,
+        }
+        header["device"] = self.device
         for written in on_each(self._ranks, lambda: self._write_part(rows)):
             parts.update(written)
 

@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import Any
 
+from gausskit.formats.guard import printable
+
 _LIBRARY_LOG = logging.getLogger("gausskit")
 
 
 def note(message: str) -> None:
     """Print one message on standard error."""
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def report(fields: Mapping[str, object], *, quiet: bool = False) -> None:
@@ -38,7 +40,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, left: i
             cell.ljust(width) if index < left else cell.rjust(width)
             for index, (cell, width) in enumerate(zip(row, widths, strict=True))
         ]
-        print("  ".join(cells).rstrip())
+        print(printable("  ".join(cells).rstrip()))
 
 
 def print_json(document: object) -> None:

@@ -17,6 +17,8 @@ _OPTIONS = {
     "label_columns": Option(metavar="N", min=0, help="How many columns hold row labels."),
     "first_line": Option(metavar="N", min=1, help="Ignore the lines above this one."),
     "last_line": Option(metavar="N", min=1, help="Ignore the lines below this one."),
+    "first_column": Option(metavar="N", min=1, help="Ignore the columns left of this one."),
+    "last_column": Option(metavar="N", min=1, help="Ignore the columns right of this one."),
     "empty_as_zero": Option("--empty-as-zero", help="Read an empty cell as 0."),
 }
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO, cast
 
-from gausskit.errors import format_bytes
 from gausskit.formats.encoding import find_encoding
 from gausskit.formats.messages import damage_as_error
 from gausskit.formats.table import FormatError
 
 LINES_IN_A_CELL = 20
 _LONGEST_LINE = 1 << 26
+_MOST_CELLS = 1 << 22
 _BLOCK = 1 << 17
 _PROBE_BYTES = 1 << 26
 _PROBE_COMPRESSED_BYTES = 1 << 18
@@ -27,8 +27,8 @@ _PROBE_COMPRESSED_BYTES = 1 << 18
 class Source:
     """A file that can be read several times, and the name of the array wanted from it."""
 
-    def __init__(self, path: Path, shown: str, name: str | None) -> None:
-        self.path, self.shown, self.name = path, shown, name
+    def __init__(self, path: Path, shown: str, name: str | None, is_copy: bool = False) -> None:
+        self.path, self.shown, self.name, self.is_copy = path, shown, name, is_copy
         with path.open("rb") as stream:
             self.gzipped = stream.read(2) == b"\x1f\x8b"
         with self.open() as stream:
@@ -64,6 +64,11 @@ class Source:
             blocks = (_read_characters(stream, _BLOCK) for _ in range(_PROBE_BYTES // _BLOCK))
             return find_encoding(self.head + next((b for b in blocks if not b.isascii()), b""))
 
+    @cached_property
+    def opening(self) -> str:
+        """The head as text."""
+        return io.TextIOWrapper(io.BytesIO(self.head), self.encoding, "replace").read()
+
     def blocks(self, first: int = 1, last: int | None = None) -> Iterator[tuple[int, str]]:
         """Yield whole lines of text, many at a time, each lot with the number of its first line.
 
@@ -85,10 +90,10 @@ class Source:
         text = stream.read(_BLOCK)
         for _ in range(LINES_IN_A_CELL):
             rest = stream.readline(_LONGEST_LINE)
-            if len(rest) == _LONGEST_LINE:
+            if len(rest) == _LONGEST_LINE or (len(rest) > _MOST_CELLS and _is_crowded(rest)):
                 raise FormatError(
-                    f"its {format_bytes(self.expanded_size())} have a line longer than the "
-                    f"limit of {_LONGEST_LINE:,} characters; write a long vector as a column"
+                    f"it has a line beyond the limit of {_LONGEST_LINE:,} characters or "
+                    f"{_MOST_CELLS:,} values; write a long vector as a column, or as .npy"
                 )
             text += rest
             # A quoted label may hold line breaks, and must not be cut between two blocks.
@@ -100,6 +105,12 @@ class Source:
             )
         text = text.removesuffix("\x1a")  # the end-of-file mark of DOS programs
         return text if not text or text.endswith("\n") else text + "\n"
+
+
+def _is_crowded(line: str) -> bool:
+    """Each cell of a line becomes a Python object, of many times its size."""
+    marks = max(map(line.count, ",;\t|:."))
+    return marks > _MOST_CELLS or len(line.split(maxsplit=_MOST_CELLS)) > _MOST_CELLS
 
 
 def _read_characters(stream: BinaryIO, size: int) -> bytes:
@@ -135,7 +146,7 @@ def open_source(spec: str | os.PathLike[str]) -> Iterator[Source]:
             with stored.open("wb") as copy:
                 shutil.copyfileobj(pipe, copy)
         try:
-            yield Source(stored, path, name)
+            yield Source(stored, path, name, is_copy=stored != Path(path))
         except FormatError as error:
             error.args = (f"{'standard input' if path == '-' else path}: {error}",)
             raise

@@ -1,39 +1,57 @@
-"""Read the square matrices and linear systems that the commands work on."""
+"""Read the matrices, linear systems and fields that the commands work on, and say what was read."""
 
 import logging
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gausskit.formats.messages import option, spell_shape
+from gausskit.formats.arrays import rodinia
+from gausskit.formats.messages import option, quote, spell_shape
 from gausskit.formats.reading import read_source
 from gausskit.formats.source import Source, open_source, split_name
 from gausskit.formats.table import Contents, FormatError, Hints, Table
+from gausskit.formats.tables.builder import is_total
 from gausskit.labels import row_order
 
 _LOG = logging.getLogger("gausskit.formats")
 _Read = TypeVar("_Read")
 
 
+class System(NamedTuple):
+    a: Table
+    b: Table  # a vector or with as many axes as a matrix, and with its rows in A's order
+    solution: NDArray[Any] | None = None  # as the file states it
+
+
 def read_square(path: str, hints: Hints) -> Table:
     """A square matrix, or a stack of them. A .npy file is mapped, not read."""
     with open_source(path) as source:
-        return _read_square(source, hints).table
+        return _announce(path, _read_square(source, hints)).table
 
 
-def read_system(a_path: str, b_path: str | None, hints: Hints) -> tuple[Table, Table]:
-    """A and b, where b is a vector or has as many axes as a matrix, with its rows in A's order."""
+def read_field(path: str | os.PathLike[str], hints: Hints, shape: Sequence[int] | None) -> Table:
+    """A value for each cell of a grid, whose `shape` settles doubts if it is known."""
+    hints = replace(hints, doubt_zero=True, doubt_commas=shape is None or len(shape) == 1)
+    if shape is not None:
+        hints = replace(hints, fits=lambda *found: found == (*shape, 1)[:2])
+    with open_source(path) as source:
+        return _announce(os.fspath(path), read_source(source, hints)).table
+
+
+def read_system(a_path: str, b_path: str | None, hints: Hints) -> System:
     if b_path is None:
         with open_source(a_path) as source:
             return _read_single_file(source, hints)
     if split_name(a_path)[0] == split_name(b_path)[0] == "-":
         raise FormatError("standard input can supply A or B, but not both; pipe in [A | b] instead")
     # Options are given once for both files, so those that do not suit one are for the other.
-    plain = Hints(empty_as_zero=hints.empty_as_zero)
+    plain = Hints(empty_as_zero=hints.empty_as_zero, output=hints.output)
     attempts = list(dict.fromkeys([hints, replace(plain, decimal=hints.decimal), plain]))
     with open_source(a_path) as source:
         used, a = _first_success(attempts, partial(_read_square, source))
@@ -42,9 +60,23 @@ def read_system(a_path: str, b_path: str | None, hints: Hints) -> tuple[Table, T
         b_used, b = _first_success(b_attempts, partial(_read_right_side, source, a))
     if used is not b_used:
         _LOG.info("the reading options suit only %s", a_path if used is hints else b_path)
-    if order := row_order(a.rows, b.rows):
-        b = Table(b.values[order], a.rows, b.columns)
-    return a.table, b
+    table, right = _announce(a_path, a).table, _announce(b_path, b).table
+    if order := row_order(table.rows, right.rows):
+        right = Table(right.values[order], table.rows, right.columns)
+    return System(table, right)
+
+
+def _announce(path: str, contents: Contents) -> Contents:
+    """Say what was set aside, so that a spoilt value which passed for a name is noticed."""
+    notes = [f"below line {contents.below_line}"] if contents.below_line else []
+    for kind, names in (("column", contents.columns), ("row", contents.rows)):
+        if names:
+            shown = ", ".join([*map(quote, names[:3]), *["..."] * (len(names) > 3)])
+            notes.append(f"{kind} label{'s' * (len(names) > 1)} {shown}")
+    if notes:
+        shown, shape = "standard input" if path == "-" else path, contents.values.shape
+        _LOG.info("read %s as %s values: %s", shown, spell_shape(shape), "; ".join(notes))
+    return contents
 
 
 def _first_success(attempts: list[Hints], read: Callable[[Hints], _Read]) -> tuple[Hints, _Read]:
@@ -71,6 +103,10 @@ def _read_matrix(source: Source, hints: Hints) -> Contents:
         )
     if contents.values.size == 1 and len(shape) < 2:
         return replace(contents, values=contents.values.reshape(1, 1))
+    is_column = len(shape) == 1 and contents.delimiter and not (contents.rows or contents.columns)
+    if is_column and (system := rodinia.from_column(contents.values)):
+        _LOG.info("reading %s as the size, and then the matrix by rows", source.shown)
+        return system
     return contents
 
 
@@ -82,17 +118,21 @@ def _require_square(contents: Contents) -> Contents:
             advice = f"if its first row is a header, pass {option('header', True)}"
         elif len(shape) == 2 and shape[0] + 1 == shape[1] and contents.rows is None:
             advice = f"if its first column holds labels, pass {option('label_columns', 1)}"
+        elif len(shape) == 2 and shape[0] < shape[1] and contents.last_column:
+            last = option("last_column", contents.last_column - shape[1] + shape[0])
+            advice = f"if it is the first block of a wider table, pass {last}"
         what = f"a vector of {shape[0]}" if len(shape) == 1 else spell_shape(shape)
         raise FormatError(f"the matrix must be square, but it is {what}; {advice}")
     return contents
 
 
-def _read_single_file(source: Source, hints: Hints) -> tuple[Table, Table]:
+def _read_single_file(source: Source, hints: Hints) -> System:
     contents = _read_matrix(source, replace(hints, fits=lambda rows, columns: columns == rows + 1))
     values, names = contents.values, contents.columns
     if contents.right_side is not None:
         _require_square(contents)
-        return Table(values), _as_right_side(Contents(contents.right_side), values.shape)
+        right = _as_right_side(Contents(contents.right_side), values.shape)
+        return System(Table(values), right.table, contents.solution)
     if values.ndim < 2 or values.shape[-1] <= values.shape[-2]:
         _require_square(contents)
         raise FormatError(
@@ -100,14 +140,21 @@ def _read_single_file(source: Source, hints: Hints) -> tuple[Table, Table]:
             "file that holds b after it, or add b as a last column"
         )
     n, k = values.shape[-2], values.shape[-1] - values.shape[-2]
+    if names and contents.last_column and not hints.last_column and is_total(names[-1], values.T):
+        raise FormatError(
+            f"its last column, {quote(names[-1])}, adds up the others, so it may be no right-hand "
+            f"side; pass {option('last_column', contents.last_column)} if it is one, or else "
+            f"{option('last_column', contents.last_column - 1)} to leave it out"
+        )
+    _announce(source.shown, contents)
     last = f"{k} columns" if k > 1 else "column"
     _LOG.info("reading %s as [A | b], with b in its last %s", source.shown, last)
     b = values[..., n] if values.shape == (n, n + 1) else values[..., n:]
     a = Table(values[..., :n], contents.rows, names and names[:n])
-    return a, Table(b, None, names and names[n:])
+    return System(a, Table(b, None, names and names[n:]))
 
 
-def _read_right_side(source: Source, a: Contents, hints: Hints) -> Table:
+def _read_right_side(source: Source, a: Contents, hints: Hints) -> Contents:
     """One column of decimal commas has no semicolon to give it away, so A's spelling is asked."""
     n = a.values.shape[-1]
     hints = replace(
@@ -138,12 +185,12 @@ def _read_right_side(source: Source, a: Contents, hints: Hints) -> Table:
     return b
 
 
-def _as_right_side(contents: Contents, a_shape: tuple[int, ...]) -> Table:
+def _as_right_side(contents: Contents, a_shape: tuple[int, ...]) -> Contents:
     *batch, _, n = a_shape
-    b = Table(np.atleast_1d(contents.values), contents.rows, contents.columns)
+    b = replace(contents, values=np.atleast_1d(contents.values))
     shape = b.values.shape
     if shape == (1, n) and n != 1:
-        return Table(b.values[0], b.columns, b.rows)
+        return replace(b, values=b.values[0], rows=b.columns, columns=b.rows)
     if batch and shape == (*batch, n):
         if shape[-2] == n and n > 1:
             raise FormatError(
@@ -151,7 +198,7 @@ def _as_right_side(contents: Contents, a_shape: tuple[int, ...]) -> Table:
                 f"vector for each or one matrix for all; save it as {spell_shape((*shape, 1))} or "
                 f"{spell_shape((1, *shape))}"
             )
-        return Table(b.values[..., np.newaxis])
+        return Contents(b.values[..., np.newaxis])
     if shape[-2:][0] != n:
         advice = "transpose it" if shape[-1] == n else "check that they belong together"
         raise FormatError(

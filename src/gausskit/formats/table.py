@@ -42,10 +42,16 @@ class Hints:
     last_line: int | None = None
     empty_as_zero: bool = False
     mmap: bool = False
+    first_column: int | None = None
+    last_column: int | None = None
+    # The file that a command will replace, which therefore cannot stay mapped.
+    output: str | None = None
     # The shapes that a command can use, which tell a header of 0, 1, 2 from a row of values.
     fits: Callable[[int, int], bool] | None = None
     # Whether lines such as "1,5" may be one column. For a right-hand side, both readings fit.
     doubt_commas: bool = False
+    # Whether a 0 above one column may be pandas' header. For a field, both readings fit.
+    doubt_zero: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -57,11 +63,23 @@ class Hints:
             )
         if self.label_columns is not None and self.label_columns < 0:
             raise ValueError(f"the number of label columns cannot be {self.label_columns}")
-        for line in (self.first_line, self.last_line):
-            if line is not None and line < 1:
-                raise ValueError(f"lines count from 1, so there is no line {line}")
-        if self.first_line and self.last_line and self.first_line > self.last_line:
-            raise ValueError(f"the first line cannot be below the last, line {self.last_line}")
+        lines, columns = (self.first_line, self.last_line), (self.first_column, self.last_column)
+        for unit, (first, last) in (("line", lines), ("column", columns)):
+            for number in (first, last):
+                if number is not None and number < 1:
+                    raise ValueError(f"{unit}s count from 1, so there is no {unit} {number}")
+            if first and last and first > last:
+                raise ValueError(f"the first {unit} cannot be after the last, {unit} {last}")
+
+    @property
+    def window(self) -> slice | None:
+        """The cells of each line that belong to the table, unless they all do."""
+        is_given = self.first_column or self.last_column
+        return slice(self.skipped_columns, self.last_column) if is_given else None
+
+    @property
+    def skipped_columns(self) -> int:
+        return (self.first_column or 1) - 1
 
     @property
     def separator(self) -> str | None:
@@ -77,9 +95,12 @@ class Contents:
     rows: Labels = None
     columns: Labels = None
     right_side: NDArray[Any] | None = None
+    solution: NDArray[Any] | None = None
     delimiter: str | None = None
     decimal: str | None = None
     from_matlab: bool = False
+    below_line: int | None = None  # the last line of a title or header above the values
+    last_column: int | None = None  # of the values, as the options count it
 
     @property
     def table(self) -> Table:

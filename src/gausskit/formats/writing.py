@@ -1,12 +1,14 @@
 """Write an array in the format that the file's extension names."""
 
 import errno
+import gc
 import gzip
 import io
 import math
 import os
 import re
 import shutil
+import traceback
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,9 +21,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from gausskit.atomic import atomic_output, atomic_path, check_writable
 from gausskit.errors import format_bytes
+from gausskit.formats.guard import printable
 from gausskit.formats.messages import import_extra
 from gausskit.formats.table import NUMERIC_KINDS, FormatError, Labels, Table
-from gausskit.formats.tables import spreadsheet, text
+from gausskit.formats.tables import spreadsheet
+from gausskit.formats.tables.writing import Progress, write_delimited, write_workbook
 from gausskit.labels import split_labels
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": " ", ".dat": " ", ".out": " ", "": " "}
@@ -105,7 +109,7 @@ def check_output(path: str | os.PathLike[str], ndim: int | None = None) -> None:
     check_writable(file)
 
 
-def write(path: str | os.PathLike[str], table: Table, progress: text.Progress = None) -> None:
+def write(path: str | os.PathLike[str], table: Table, progress: Progress = None) -> None:
     check_output(path, table.values.ndim)
     file, name, extension, gzipped = _parse(path)
     if extension in _TWO_DIMENSIONAL:
@@ -120,9 +124,9 @@ def write(path: str | os.PathLike[str], table: Table, progress: text.Progress = 
             labels = "".join((*(table.rows or ()), *(table.columns or ())))
             encoding = "utf-8-sig" if extension == ".csv" and not labels.isascii() else "utf-8"
             lines = stack.enter_context(io.TextIOWrapper(stream, encoding, newline="\n"))
-            text.write(lines, table, _DELIMITERS[extension], progress)
+            write_delimited(lines, table, _DELIMITERS[extension], progress)
         elif extension == ".xlsx":
-            spreadsheet.write(stream, table)
+            write_workbook(stream, table)
         else:
             _write_array(stream, extension, name, table.values)
 
@@ -132,7 +136,8 @@ def write_text(
 ) -> None:
     """Print an array with spaces between its values, and a blank line between its matrices."""
     if array.ndim <= 2:
-        text.write(stream, Table(_as_matrix(array), rows, columns))
+        rows, columns = (names and tuple(map(printable, names)) for names in (rows, columns))
+        write_delimited(stream, Table(_as_matrix(array), rows, columns))
         return
     for at, part in enumerate(array):
         stream.write("\n" * (at > 0))
@@ -142,17 +147,28 @@ def write_text(
 @contextmanager
 def mapped_output(
     path: str | os.PathLike[str], shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> Iterator[NDArray[Any]]:
-    """Yield an array on disk to fill, which becomes the .npy file `path` on success."""
+) -> Iterator[list[NDArray[Any]]]:
+    """Yield a list of one array on disk to fill, which becomes the .npy file `path` on success.
+
+    Windows neither renames nor deletes a mapped file, and a map goes only with its last view. So
+    the list is emptied at the end, and the block must keep no other reference.
+    """
     with atomic_path(path) as scratch:
         # A full disk under a memory map kills the process instead of raising.
         size, free = math.prod(shape) * dtype.itemsize, shutil.disk_usage(scratch.parent).free
         if size > free:
             problem = f"It needs {format_bytes(size)}, but the disk has {format_bytes(free)} free"
             raise OSError(errno.ENOSPC, problem, os.fspath(path))
-        array = np.lib.format.open_memmap(scratch, "w+", dtype, shape)
-        yield array
-        array.flush()
+        mapped: list[Any] = [np.lib.format.open_memmap(scratch, "w+", dtype, shape)]
+        try:
+            yield mapped
+            mapped[0].flush()
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)
+            raise
+        finally:
+            mapped.clear()
+            gc.collect()
 
 
 def is_plain_npy(path: str | os.PathLike[str]) -> bool:

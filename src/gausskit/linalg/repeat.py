@@ -147,7 +147,7 @@ def repeat(
     done, matrix = start or (0, a)
     record = _Tally(done, np.zeros(prod(batch), np.int8), np.ones(prod(batch), real_type(a.dtype)))
     job = {"kind": "repeated inversion", "a": a, "method": method}
-    with open_session(checkpoint, job) as session:
+    with open_session(checkpoint, job, device=inverter.device_name) as session:
         if restored := session.restored:
             matrix = restored.read("matrix")
             record = _Tally(restored.values["done"], *map(restored.read, ("status", "rcond")))

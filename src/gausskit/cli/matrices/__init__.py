@@ -1,7 +1,7 @@
 """What the commands solve, inv and det share. This module, which holds their options, is light."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -79,7 +79,8 @@ class Request:
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """Pick them out of a command's arguments."""
         names = {field.name for field in fields(cls)}
-        return cls(**{name: value for name, value in arguments.items() if name in names})
+        given = {name: value for name, value in arguments.items() if name in names}
+        return cls(**{**given, "hints": replace(given["hints"], output=given["output"])})
 
     @property
     def file(self) -> str | None:

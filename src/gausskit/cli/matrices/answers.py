@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,9 @@ from gausskit.linalg.results import Result, Status
 from gausskit.linalg.shapes import Systems
 from gausskit.linalg.verdicts import announce_worst
 
+# A file gives its solution to a few digits.
+_STATED_TOLERANCE = 1e-2
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Computation:
@@ -39,6 +42,7 @@ class _Computation:
     shape: tuple[int, ...]
     rows: Labels
     columns: Labels
+    stated: NDArray[Any] | None = None  # the answer according to the input file
     with_b: bool = False
     takes_out: bool = True
 
@@ -47,7 +51,7 @@ def solve(a_path: str, b_path: str | None, request: Request) -> None:
     check_request(request, a_path, b_path)
     clock = reports.Clock()
     with clock.phase("read"):
-        a_table, b_table = systems.read_system(a_path, b_path, request.hints)
+        a_table, b_table, stated = systems.read_system(a_path, b_path, request.hints)
         dtype = operands.choose_type(request.dtype, a_table.values, b_table.values)
         a = operands.prepare(a_path, a_table.values, dtype)
         b = operands.prepare(b_path or f"{a_path} (its right-hand side)", b_table.values, dtype)
@@ -60,6 +64,7 @@ def solve(a_path: str, b_path: str | None, request: Request) -> None:
         check=partial(residuals.of_solution, a, b),
         operations=2 / 3 * n**3 + 2 * n * unknowns_per_matrix,
         shape=shape,
+        stated=stated,
         with_b=True,
         rows=a_table.columns if len(shape) == b.ndim <= 2 else None,
         columns=b_table.columns if len(shape) == b.ndim <= 2 else None,
@@ -116,26 +121,45 @@ def _run(job: _Computation, request: Request, clock: reports.Clock) -> None:
         clock.operations = reports.count_operations(job.operations, job.a)
 
     with _unwinding_on_sigterm(), ExitStack() as stack:
+        mapped: list[NDArray[Any]] = []
         if request.file is not None:
             writing.check_output(request.file, len(job.shape))
             is_large = math.prod(job.shape) * job.a.itemsize > operands.LARGE_BYTES
             if is_large and job.takes_out and job.a.ndim > 2 and writing.is_plain_npy(request.file):
-                output = writing.mapped_output(request.file, job.shape, job.a.dtype)
-                options["out"] = stack.enter_context(output)
-        with progress_bar(job.verb, quiet=request.quiet) as progress, clock.computing(request):
-            result = job.compute(progress=progress, **options)
-        _judge(job, result, request.keep_going)
-        residual = None
-        if result.value.size and (request.as_json or not request.quiet):
-            answered = np.asarray(result.status) <= Status.ILL_CONDITIONED
-            residual = job.check(result.value, answered) if answered.any() else None
+                mapped = stack.enter_context(
+                    writing.mapped_output(request.file, job.shape, job.a.dtype)
+                )
+        result, residual = _compute(job, request, clock, options, mapped)
         with clock.phase("write"):
-            if "out" in options:
+            if mapped:
+                result = replace(result, value=None)
                 stack.close()
             else:
                 deliver(Table(result.value, job.rows, job.columns), request)
     inline = {"rows": job.rows, "columns": job.columns, "value": result.value}
     reports.conclude(request, job.a, result, residual, clock, {} if request.file else inline)
+
+
+def _compute(
+    job: _Computation,
+    request: Request,
+    clock: reports.Clock,
+    options: dict[str, Any],
+    mapped: list[NDArray[Any]],
+) -> tuple[Result, residuals.Residual | None]:
+    out = {"out": mapped[0]} if mapped else {}
+    with progress_bar(job.verb, quiet=request.quiet) as progress, clock.computing(request):
+        result = job.compute(progress=progress, **options, **out)
+    _judge(job, result, request.keep_going)
+    if job.stated is not None:
+        difference = np.abs(result.value - job.stated).max()
+        if not difference <= _STATED_TOLERANCE * np.abs(result.value).max():
+            message = "the solution stored in the file differs from this one"
+            warnings.warn(f"{message} by up to {difference:.3g}", stacklevel=1)
+    answered = np.asarray(result.status) <= Status.ILL_CONDITIONED
+    if result.value.size and answered.any() and (request.as_json or not request.quiet):
+        return result, job.check(result.value, answered)
+    return result, None
 
 
 @contextmanager

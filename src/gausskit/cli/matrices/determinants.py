@@ -11,7 +11,7 @@ from gausskit.cli.console import progress_bar
 from gausskit.cli.matrices import Request, answers, operands, reports
 from gausskit.formats import systems
 from gausskit.formats.table import Table
-from gausskit.formats.tables.text import spell_number
+from gausskit.formats.tables.writing import spell_number
 from gausskit.linalg.api import stable_determinants
 from gausskit.linalg.report import share_of
 from gausskit.linalg.results import Result, Status

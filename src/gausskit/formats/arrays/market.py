@@ -4,6 +4,7 @@
 extra fields, and doubles a symmetric file that lists both triangles.
 """
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _MIRRORS = {
     "skew-symmetric": np.negative,
     "hermitian": np.conjugate,
 }
+_ABAQUS_ENTRY = re.compile(r"(?: *-?\d+ *,){4} *[-+.\d][^,]*")
 _BANNER = (("matrix", "vector"), ("array", "coordinate"), tuple(_FIELDS), tuple(_MIRRORS))
 
 
@@ -36,7 +38,7 @@ class _Header(NamedTuple):
 
 
 def recognise(source: Source) -> bool:
-    start = source.head.decode(source.encoding, "replace").lstrip()
+    start = source.opening.lstrip()
     return start.startswith("%") and start.lstrip("% ").lower().startswith("matrixmarket")
 
 
@@ -54,6 +56,11 @@ def _read_header(source: Source) -> _Header:
     lines = (line for first, block in source.blocks() for line in numbered_lines(first, block))
     number, banner = next(lines, (1, ""))
     words = banner.lower().lstrip("% ").split()[1:]
+    if _ABAQUS_ENTRY.fullmatch(banner):
+        raise FormatError(
+            "it is a matrix as Abaqus writes it, by nodes and degrees of freedom; write it with "
+            "*MATRIX OUTPUT, FORMAT=COORDINATE, and put Matrix Market's banner and sizes above that"
+        )
     if not banner.lstrip().startswith("%") or len(words) < 4:
         raise FormatError(
             f"line {number} must be a banner such as '%%MatrixMarket matrix array real general'"

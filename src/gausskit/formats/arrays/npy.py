@@ -1,7 +1,10 @@
 """NumPy's .npy and .npz files. Nothing is ever unpickled."""
 
 import math
+import shutil
 import zipfile
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any
 
 import numpy as np
@@ -30,10 +33,18 @@ def read(source: Source, hints: Hints) -> Contents:
                 f"its header promises {size:,} bytes for the shape {shape}, but {stored:,} follow; "
                 "it is cut short, so fetch or save it again"
             )
-        if mapped:
-            return Contents(np.load(source.path, mmap_mode="r"))
-        stream.seek(0)
-        return Contents(npy_format.read_array(stream, allow_pickle=False))
+        if not mapped:
+            stream.seek(0)
+            return Contents(npy_format.read_array(stream, allow_pickle=False))
+        array = np.load(source.path, mmap_mode="r")
+    if source.is_copy or (hints.output and Path(hints.output).resolve() == source.path.resolve()):
+        # Windows can neither delete nor replace a mapped file, unless it was opened as temporary.
+        with TemporaryFile(dir=source.path.parent) as copy, source.open() as stream:
+            shutil.copyfileobj(stream, copy)
+            copy.flush()
+            order: Any = "F" if np.isfortran(array) else "C"
+            array = np.memmap(copy, dtype, "r", array.offset, shape, order)
+    return Contents(array)
 
 
 def read_archive(source: Source, hints: Hints) -> Contents:

@@ -1,6 +1,8 @@
 """The systems of the Rodinia benchmark: n, then A by rows, then b, then perhaps the solution x."""
 
+import math
 import os
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,20 +19,36 @@ from gausskit.formats.tables.text import Sample
 Floats = NDArray[np.float64]
 
 
-def recognise(sample: Sample) -> bool:
-    """Whether a file starts with a size alone, over a row of numbers that is not ``[A | b]``."""
+def recognise(sample: Sample, name: str | None) -> bool:
+    """Whether a file starts with a size alone, over a row of numbers that is not ``[A | b]``.
+
+    With one number to a line it is a vector, unless an array is asked for by `name`.
+    """
     rows = sample.rows if sample.split.delimiter in " \t" else []
     if len(rows) < 2 or filled_width(rows[0].cells) != 1 or not is_integer(rows[0].cells[0]):
         return False
     size, width = int(rows[0].cells[0]), filled_width(rows[1].cells)
-    return size > 1 and 1 < width != size + 1 and is_number(rows[1].cells[0])
+    is_table = not width or (width in (1, size + 1) and name is None)
+    return size > 1 and not is_table and is_number(rows[1].cells[0])
 
 
 def read(source: Source, first: int, last: int | None) -> Contents:
     arrays = _read_arrays(source, first, last)
     shapes = {name: array.shape for name, array in arrays.items()}
     name = choose(source.shown, source.name or "A", shapes)
-    return Contents(arrays[name], right_side=arrays.get("b") if name == "A" else None)
+    return _as_system(arrays) if name == "A" else Contents(arrays[name])
+
+
+def from_column(values: NDArray[Any]) -> Contents | None:
+    """The system in a column of numbers, if the first is the size that the others call for."""
+    size = int(values[0]) if values[0] in range(2, math.isqrt(len(values)) + 1) else 0
+    if not size or len(values) - 1 not in (size * size, size * (size + 1), size * (size + 2)):
+        return None
+    return _as_system(_split(values[1:], size))
+
+
+def _as_system(arrays: dict[str, Floats]) -> Contents:
+    return Contents(arrays["A"], right_side=arrays.get("b"), solution=arrays.get("x"))
 
 
 def read_system(path: str | os.PathLike[str]) -> tuple[Floats, Floats, Floats | None]:
@@ -63,5 +81,9 @@ def _read_arrays(source: Source, first: int, last: int | None) -> dict[str, Floa
             f"{size} of b and perhaps {size} of x, but {count} follow; check that the file is "
             f"whole, or pass {option('first_line', first + 1)} if that line is a title"
         )
-    rows = numbers[:count].reshape(-1, size)
+    return _split(numbers[:count], size)
+
+
+def _split(numbers: Floats, size: int) -> dict[str, Floats]:
+    rows = numbers.reshape(-1, size)
     return {"A": rows[:size], **dict(zip("bx", rows[size:], strict=False))}

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.formats.guard import unguard
 from gausskit.formats.memory import require_array, require_memory
 from gausskit.formats.messages import option, quote
 from gausskit.formats.table import Contents, FormatError, Hints
 from gausskit.formats.tables.counters import has_counting_header, has_counting_labels
-from gausskit.formats.tables.guard import unguard
 from gausskit.formats.tables.layout import (
     TableLayout,
     all_differ,
@@ -69,7 +69,7 @@ class TableBuilder:
             self._lines = [self._lines[1], row.line]
         self._store(converted)
 
-    def finish(self) -> Contents:
+    def finish(self, sample: Sequence[Record]) -> Contents:
         layout, hints = self.layout, self.hints
         values = self._values
         values.resize((self._count, self.width), refcheck=False)
@@ -88,19 +88,24 @@ class TableBuilder:
                 f"{option('first_line', layout.rows[0].line)} to leave it out"
             )
         self._refuse_totals(values)
+        width = values.shape[1]
+        above = [row.line for row in sample if row.line < layout.rows[0].line and any(row.cells)]
+        below_line = max(above, default=0)
         if has_counting_header(layout, values.shape, hints):
+            below_line = layout.rows[0].line
             columns, values, rows = _spell(values[0]), values[1:], rows and rows[1:]
         elif has_counting_labels(layout, values.shape, hints):
             rows, values, columns = _spell(values[:, 0]), values[:, 1:], columns and columns[1:]
         if values.shape[1] == 1 and len(values) > 1:
             values = values[:, 0]
-        plain = str if self.delimiter is None else unguard
         return Contents(
             np.ascontiguousarray(values),
-            None if rows is None else tuple(map(plain, rows)),
-            None if columns is None else tuple(map(plain, columns)),
+            None if rows is None else tuple(map(self._plain, rows)),
+            None if columns is None else tuple(map(self._plain, columns)),
             delimiter=self.delimiter,
             decimal=self.decimal,
+            below_line=below_line or None,
+            last_column=hints.skipped_columns + layout.start + width,
         )
 
     def _row_labels(self) -> list[str]:
@@ -109,6 +114,10 @@ class TableBuilder:
             return self._labels
         *groups, names = zip(*self._label_parts, strict=True)
         return [*map(join_labels, zip(*map(carry_on, groups), names, strict=True))]
+
+    def _plain(self, label: str) -> str:
+        """A worksheet's cells have types, so only an empty label needs a guard there."""
+        return unguard(label) if self.delimiter or not label.strip("'") else str(label)
 
     def _take_empty_rows(self) -> list[list[float | complex]]:
         """Rows of bare separators are zeros only when values follow them."""
@@ -170,11 +179,12 @@ class TableBuilder:
 
     def _bad_cell(self, row: Record, column: int) -> FormatError:
         layout, cell = self.layout, row.cells[column]
-        place = f"line {row.line}, column {column + 1}"
+        number = self.hints.skipped_columns + column + 1
+        place = f"line {row.line}, column {number}"
         if self.delimiter is None:
             from openpyxl.utils import get_column_letter
 
-            place = f"cell {get_column_letter(column + 1)}{row.line}"
+            place = f"cell {get_column_letter(number)}{row.line}"
         if layout.header and (name := layout.header[column - layout.margin :][:1]):
             place += f" ({quote(name[0])})"
         if is_number(cell):
@@ -215,16 +225,21 @@ class TableBuilder:
         return None
 
     def _refuse_totals(self, values: NDArray[Any]) -> None:
-        if self.hints.last_line or len(self._labels) < 3 or not _TOTAL.search(self._labels[-1]):
-            return
-        above, last = self._lines
-        with np.errstate(all="ignore"):
-            if np.allclose(values[:-1].sum(0), values[-1], rtol=0.01, atol=0):
-                raise FormatError(
-                    f"line {last}, {quote(self._labels[-1])}, adds up the rows above it; pass "
-                    f"{option('last_line', above)} to leave it out, or "
-                    f"{option('last_line', last)} to keep it"
-                )
+        if not self.hints.last_line and self._labels and is_total(self._labels[-1], values):
+            above, last = self._lines
+            raise FormatError(
+                f"line {last}, {quote(self._labels[-1])}, adds up the rows above it; pass "
+                f"{option('last_line', above)} to leave it out, or "
+                f"{option('last_line', last)} to keep it"
+            )
+
+
+def is_total(label: str, rows: NDArray[Any]) -> bool:
+    """Whether the last row, which has this label, adds up the others."""
+    if len(rows) < 3 or not _TOTAL.search(label):
+        return False
+    with np.errstate(all="ignore"):
+        return np.allclose(rows[:-1].sum(0), rows[-1], rtol=0.01, atol=0)
 
 
 def _spell(counts: NDArray[Any]) -> list[str]:

@@ -6,10 +6,11 @@ this waits until the table's shape is known.
 """
 
 import re
+import warnings
 from dataclasses import dataclass
 from itertools import chain
 
-from gausskit.formats.messages import ask
+from gausskit.formats.messages import ask, option
 from gausskit.formats.table import Hints
 from gausskit.formats.tables.layout import TableLayout, all_differ, counts_from
 from gausskit.formats.tables.numerals import Quoted, is_integer
@@ -31,8 +32,15 @@ def has_counting_header(layout: TableLayout, shape: tuple[int, ...], hints: Hint
     numbered = shape[0] - 1 == shape[1] > 2 and edge.beside_fractions
     counts = counts_from(first, int(first[0]) if years else int(numbered and first[0] == "1"))
     verdict = edge.are_labels(shape[1]) if counts else edge.are_codes(layout.label_columns > 0)
+    doubt = f"line {layout.rows[0].line}, which starts {edge}, may be a header or values"
+    is_settled = verdict or (hints.fits and hints.fits(*shape))
+    if hints.doubt_zero and first == ["0"] and ["0"] not in rest and not is_settled:
+        if edge.beside_fractions:
+            verdict = None
+        else:  # This is also how anybody would type a rod whose end is at 0.
+            advice = f"it was read as values; pass {option('header', True)} if pandas wrote it"
+            warnings.warn(f"{doubt}; {advice}", stacklevel=1)
     if verdict is None:
-        doubt = f"line {layout.rows[0].line}, which starts {edge}, may be a header or values"
         raise ask(doubt, "header", True, False)
     return verdict
 

@@ -122,6 +122,8 @@ class _LayoutFinder:
         if size is not None:
             top += 1
         elif self._is_header_of_numbers(top, names):
+            if top and not names and self.hints.header is None:
+                self._refuse_values_as_names(top)
             names.append(self._align(top))
             top += 1
         if len(names) > 1 and self._names_index(top):
@@ -350,6 +352,14 @@ class _LayoutFinder:
             raise ask(doubt, "header", True, False)
         counted = counts_from(labels, 0) or (counts_from(labels, 1) and counts_from(names, 1))
         return _same_codes(names, labels) or counted or (len(names) > 1 and counts_from(names, 0))
+
+    def _refuse_values_as_names(self, at: int) -> None:
+        """Fractions below a header with a gap may be a row whose label is empty."""
+        above, names = self.rows[at - 1].cells, self.rows[at].cells[self.start :]
+        is_header = self._adjoins(at - 1) and len(above) == self.stop and not above[self.margin]
+        if is_header and Kind.WORD not in self.kinds[at] and not any(map(is_integer, names)):
+            doubt = f"line {self.lines[at]} may be a header or values without a label"
+            raise ask(doubt, "header", True, False)
 
     def _names_labels(self, header: list[str], top: int) -> bool:
         """Whether the header shows that the first column holds labels, though they are numbers."""

@@ -34,7 +34,8 @@ def _style(point: str, group: str) -> tuple[re.Pattern[str], dict[int, int | Non
     whole = rf"(?:[1-9]\d{{0,2}}(?:(?:[{group}]\d{{3}})++|(?:[{_SPACES}]\d{{3}})++)|\d++)"
     mantissa = rf"(?:{whole}(?:[{point}]\d*+)?|[{point}]\d++)"
     real = rf"(?:{mantissa}(?:[edq][+-]?\d++)?|inf(?:inity)?|nan)"
-    both = rf"(?:(?P<real>[+-]?{real}) *+(?=[+-]))?(?P<imag>(?:\+?-|\+)? *+{real}|[+-])(?:im|[ij])"
+    imag = rf"(?P<imag>(?:\+?-|\+)? *+{real}(?=\*?[ij])|[+-] *+(?=[ij]))\*?(?:im|[ij])"
+    both = rf"(?:(?P<real>[+-]?{real}) *+(?=[+-]))?{imag}"
     # Fortran leaves the E out of an exponent of three digits.
     bare = rf"(?P<mantissa>[+-]?\d?[{point}]\d{{3,}}+)(?P<exponent>[+-][1-3]\d\d)"
     number = rf"(?P<alone>[+-]?{real})|(?P<open>\( *+)?{both}(?(open) *+\))|{bare}"
@@ -55,10 +56,13 @@ _SPOILT = re.compile(
     rf"(?-i:{SPREADSHEET_ERROR})|n/?a|n\.a\.|<na>|null|none|missing|true|false|[-—?.*]++"
     rf"|(?:[-+('<>~≈=]\s*+|{_CURRENCY}\s*+){{1,3}}{_AMOUNT}\)?"
     rf"|{_AMOUNT}\s?(?:[-%*]|{_CURRENCY})|{_AMOUNT}/\d++"
-    # Other programs' numbers: Fortran's 2*0.5, 1+j2, 1+2*I, 1,23,456, 1.5×10^3 and 1.#INF.
-    rf"|\d++\*{_AMOUNT}|{_AMOUNT}[-+](?:[ij]\*?{_AMOUNT}|{_AMOUNT}\*[ij])"
+    # Other programs' numbers: Fortran's 2*0.5, 1+j2, 1/2 + I/3, 1,23,456, 1.5×10^3 and 1.#INF.
+    rf"|\d++\*{_AMOUNT}|{_AMOUNT}[-+][ij]\*?{_AMOUNT}"
+    r"|(?-i:(?=.*[*/])[-+(]*+\d[-+*/^(). \d]*+I[-+*/^(). \d]*+)"
     rf"|-?\d\d?(?:,\d\d)+,\d{{3}}(?:\.\d++)?|{_AMOUNT} ?(?:[×x*] ?10|\*)\^{_AMOUNT}"
-    r"|-?1\.#\w++|Err:\d{3}",
+    r"|-?1\.#\w++|Err:\d{3}"
+    # A letter typed or scanned for a digit, as in 2O.5. O2 and I.1 are names.
+    r"|(?-i:[-+]?(?:\d[\dOoIl]*+|[Ol](?=[.,]\d))(?:[.,][\dOoIl]*+)?)",
     re.IGNORECASE,
 )
 _INTEGER = re.compile(r"-?[0-9]{1,18}")

@@ -61,8 +61,13 @@ class Splitter:
     delimiter: str
     field_width: int | None = None
     pairs: bool = False  # complex numbers are (real, imaginary), as Fortran and Octave write them
+    window: slice | None = None  # the cells to keep
 
     def __call__(self, line: str) -> list[str]:
+        cells = self._all_cells(line)
+        return cells[self.window] if self.window else cells
+
+    def _all_cells(self, line: str) -> list[str]:
         if self.pairs:
             line = _PAIR.sub(lambda pair: f" ({pair[1]}{pair[2] or '+'}{pair[3]}j) ", line)
         if ("#" in line or "!" in line) and '"' not in line:

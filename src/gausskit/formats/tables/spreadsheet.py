@@ -1,23 +1,20 @@
 """Excel workbooks (.xlsx). A worksheet is laid out by the same rules as a text table."""
 
-import math
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any, BinaryIO
+from typing import Any
 
 from gausskit.formats.memory import require_memory
 from gausskit.formats.messages import choose, import_extra
 from gausskit.formats.source import Source
-from gausskit.formats.table import Contents, FormatError, Hints, Table
+from gausskit.formats.table import Contents, FormatError, Hints
 from gausskit.formats.tables.builder import TableBuilder
-from gausskit.formats.tables.guard import label_cells
 from gausskit.formats.tables.layout import filled_width, find_layout
 from gausskit.formats.tables.numerals import Quoted, Stored, find_decimal, is_number
 from gausskit.formats.tables.splitting import Record
-from gausskit.formats.tables.text import spell_number
 
 LARGEST_SHEET = (1_048_576, 16_384)
 # Cells in Python take about this many times the room of their XML.
@@ -56,7 +53,7 @@ def read(source: Source, hints: Hints) -> Contents:
         decimal = hints.decimal or find_decimal(layout.value_cells(layout.rows), None)
         table = TableBuilder(layout, hints, decimal, None, len(layout.rows))
         table.add_rows(layout.rows)
-        return table.finish()
+        return table.finish(rows)
     except FormatError as error:
         raise FormatError(f"sheet {title!r}: {error}") from None
 
@@ -82,7 +79,7 @@ def _read_rows(sheet: Any, hints: Hints) -> list[Record]:
         count += len(values)
         if line % 1024 == 0:
             require_memory(8 * count, f"sheet {sheet.title!r} up to row {line}")
-        cells = [*map(_as_cell, values)]
+        cells = [*map(_as_cell, values[hints.window or slice(None)])]
         rows.append(Record(line, cells[: filled_width(cells)]))
     return rows
 
@@ -105,35 +102,10 @@ def _refuse_uncomputed(source: Source, sheets: dict[str, list[Record]], hints: H
     with _open_workbook(source, formulas=True) as book:
         for title, rows in sheets.items():
             for row, typed in zip(rows, _read_rows(book[title], hints), strict=False):
-                for column, cell in enumerate(typed.cells):
-                    if cell.startswith("=") and not any(row.cells[column : column + 1]):
+                for at, cell in enumerate(typed.cells):
+                    if cell.startswith("=") and not any(row.cells[at : at + 1]):
+                        column = hints.skipped_columns + at + 1
                         raise FormatError(
-                            f"sheet {title!r}: the formula in row {row.line}, column {column + 1} "
+                            f"sheet {title!r}: the formula in row {row.line}, column {column} "
                             "has no saved value; open the workbook in a spreadsheet and save it"
                         )
-
-
-def write(stream: BinaryIO, table: Table) -> None:
-    openpyxl = import_extra("openpyxl", "Spreadsheets")
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("Sheet1")
-
-    def typed(content: str, data_type: str) -> Any:
-        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", content))
-        cell.data_type = data_type  # openpyxl would make "=..." a formula
-        return cell
-
-    def number(value: float | complex) -> Any:
-        # Spelled here because openpyxl rounds to 16 digits. Excel has no other kinds of number.
-        is_real = isinstance(value, float) and math.isfinite(value)
-        return typed(spell_number(value), "n" if is_real else "s")
-
-    header, labels = label_cells(table)
-    if header is not None:
-        sheet.append([typed(name, "s") if name else None for name in header])
-    for at, row in enumerate(table.values):
-        values = row.astype(complex if row.dtype.kind == "c" else float).tolist()
-        sheet.append(([] if labels is None else [typed(labels[at], "s")]) + [*map(number, values)])
-    book.save(stream)

@@ -1,18 +1,16 @@
 """Tables in plain text: CSV and its relatives."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TextIO
-
-import numpy as np
+from typing import NamedTuple
 
 from gausskit.formats.memory import require_memory
 from gausskit.formats.messages import option, quote
 from gausskit.formats.source import Source
-from gausskit.formats.table import Contents, FormatError, Hints, Table
+from gausskit.formats.table import Contents, FormatError, Hints
 from gausskit.formats.tables.builder import TableBuilder
-from gausskit.formats.tables.guard import guard, label_cells
 from gausskit.formats.tables.layout import TableLayout, filled_width, find_layout
 from gausskit.formats.tables.numerals import Quoted, find_decimal, is_number
 from gausskit.formats.tables.plain import parse_block
@@ -23,8 +21,6 @@ from gausskit.formats.tables.splitting import (
     is_comment,
     numbered_lines,
 )
-
-Progress = Callable[[float], None] | None
 
 # The layout is judged from this much of the file: enough rows of a narrow table to get past a
 # long title, and few enough of a wide one to cost nothing.
@@ -39,7 +35,6 @@ _DISPLAY_NOTE = re.compile(
 _CUT_NUMBER = re.compile(r"-?\d+,0\d+(\.\d+)?|-0,\d+|-?[1-9]\d{0,2}([.\s']\d{3})+,\d+")
 _COMMA_NUMBER = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 _LEADING_LABEL = r'(?: *"([^"\n]*)"|([^"#%!/`\s{0}][^"{0}\n]*)){0}'
-_VALUES_PER_WRITE = 1 << 16
 
 
 class Sample(NamedTuple):
@@ -54,7 +49,22 @@ def take_sample(source: Source, hints: Hints) -> Sample:
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0][1], re.IGNORECASE)):
         delimiter, lines = delimiter or declared[1], lines[1:]
     split = find_splitter([line for _, line in lines], delimiter, hints.decimal)
-    return Sample([Record(number, split(line)) for number, line in lines], whole, split)
+    rows = [Record(number, split(line)) for number, line in lines]
+    if hints.window:
+        _refuse_shifted_header(rows)
+        rows = [Record(line, cells[hints.window]) for line, cells in rows]
+    return Sample(rows, whole, replace(split, window=hints.window))
+
+
+def _refuse_shifted_header(rows: list[Record]) -> None:
+    """R and pandas may leave out the corner, and then the names stand over the wrong columns."""
+    width = len(rows[-1].cells) if rows else 0
+    top = next((at for at, row in enumerate(rows) if len(row.cells) >= width), 0)
+    if top and len(rows[top - 1].cells) == width - 1 > 1:
+        raise FormatError(
+            f"line {rows[top - 1].line} has one cell fewer than the rows below, so its columns "
+            f"cannot be counted; pass {option('first_line', rows[top].line)} to leave it out"
+        )
 
 
 def read(source: Source, hints: Hints, start: Sample) -> Contents:
@@ -64,7 +74,7 @@ def read(source: Source, hints: Hints, start: Sample) -> Contents:
 
     layout = find_layout(sample, hints, spaced=split.delimiter == " ", whole=whole)
     expected_rows = len(layout.rows) if whole else _estimate_rows(source, hints, layout)
-    if split.delimiter == "," and hints.separator is None and hints.decimal is None:
+    if split.delimiter == "," and not (hints.separator or hints.decimal or hints.window):
         _refuse_cut_numbers(sample, layout, hints)
     marked = layout.value_cells(_rows_with_marks(source, hints, layout, split))
     decimal = hints.decimal or find_decimal(marked, split.delimiter)
@@ -74,7 +84,7 @@ def read(source: Source, hints: Hints, start: Sample) -> Contents:
     for first, text in source.blocks(layout.rows[0].line, hints.last_line):
         if not _add_plain_block(table, first, text, split):
             table.add_rows(_rows(first, text, split, layout))
-    return table.finish()
+    return table.finish(sample)
 
 
 def _first_lines(source: Source, hints: Hints) -> tuple[list[tuple[int, str]], bool]:
@@ -179,7 +189,7 @@ def _rows(first: int, text: str, split: Splitter, layout: TableLayout) -> Iterat
 
 def _add_plain_block(table: TableBuilder, first: int, text: str, split: Splitter) -> bool:
     """Take the fast road if the block is nothing but full rows of plain numbers."""
-    if table.layout.margin or table.layout.start > 1 or split.field_width:
+    if table.layout.margin or table.layout.start > 1 or split.field_width or split.window:
         return False
     text = text.rstrip("\n") + "\n"
     labels = []
@@ -197,29 +207,3 @@ def _add_plain_block(table: TableBuilder, first: int, text: str, split: Splitter
     if values is not None:
         table.add_block(values, labels, first + len(values) - 1)
     return values is not None
-
-
-def spell_number(value: float | complex) -> str:
-    """The shortest text that reads back as exactly this value."""
-    if isinstance(value, complex):
-        return f"{value.real!r}{value.imag:+}j"
-    return repr(value)
-
-
-def write(stream: TextIO, table: Table, delimiter: str = " ", progress: Progress = None) -> None:
-    """Write a matrix. Whole numbers get a point, so that no row can pass for a header."""
-    header, labels = label_cells(table)
-    if header is not None:
-        stream.write(delimiter.join(map(guard, header)) + "\n")
-    values = table.values
-    is_complex = values.dtype.kind == "c"
-    spell = spell_number if is_complex else repr
-    step = max(_VALUES_PER_WRITE // max(values.shape[1], 1), 1)
-    for start in range(0, len(values), step):
-        rows = values[start : start + step].astype(np.complex128 if is_complex else np.float64)
-        lines = [delimiter.join(map(spell, row)) for row in rows.tolist()]
-        if labels is not None:
-            lines = [guard(labels[at]) + delimiter + line for at, line in enumerate(lines, start)]
-        stream.write("\n".join(lines) + "\n")
-        if progress:
-            progress(min((start + step) / len(values), 1.0))

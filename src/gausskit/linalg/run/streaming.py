@@ -67,7 +67,7 @@ def compute(
     }
     budget = _budget(place, work)
     size = chunk_size(work, operands, budget)
-    with open_session(checkpoint, job) as session:
+    with open_session(checkpoint, job, device=place.name) as session:
         saved = _restore(session, work, results, size)
         chunks = chunks_of(work, operands, size, saved)
         largest, runner = next(chunks_of(work, operands, size)), ChunkRunner(place, work)
