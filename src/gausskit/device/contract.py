@@ -18,7 +18,7 @@ from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -148,6 +148,11 @@ class Device:
         device's own queue on OpenCL, and CuPy's current stream on CUDA.
         """
         return self._plain_session if queue is None else DeviceSession(self, queue)
+
+    @cached_property
+    def largest_cluster(self) -> int:
+        """The most groups in a CUDA cluster. A slice of a card allows fewer than the whole."""
+        return 1
 
     # Memory
 

@@ -50,6 +50,8 @@ class Limits:
     vector_bytes: int = 16
     # The prelude's lane_* functions exist, over 32 lanes.
     shuffles: bool = False
+    # The driver may do a float32 fma in software, many times slower than a product and a sum.
+    emulated_fma: bool = False
     # NVIDIA's compute capability as a number, such as 90, through either backend. Otherwise 0.
     nvidia_arch: int = 0
     # Sections of the tuning table that apply, the most general first.

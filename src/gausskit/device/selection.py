@@ -143,7 +143,7 @@ def is_real(info: DeviceInfo) -> bool:
 
 
 def why_no_cuda() -> str:
-    """The reason that there is no CUDA device, when there is none."""
+    """Why there is no CUDA device, or why some card is left out. Empty if none is."""
     return _find_cuda()[1]
 
 
@@ -162,11 +162,11 @@ def _cuda_devices() -> tuple[DeviceInfo, ...]:
 
 @cache
 def _find_cuda() -> tuple[tuple[DeviceInfo, ...], str]:
-    """The devices, and the reason when there are none."""
+    """The devices, and why there are no others."""
     try:
-        from gausskit.device.backends import cuda
+        from gausskit.device.backends import cuda_discovery
 
-        return tuple(map(cuda.describe, range(cuda.count()))), "no card was found"
+        return cuda_discovery.found()
     except (ImportError, RuntimeError, OSError) as error:
         return (), str(error).strip()
 
@@ -185,13 +185,14 @@ def _open_cuda(which: str) -> Device:
     info = listed[_match("cuda", which, list(listed))]
     from gausskit.device.backends.cuda import CudaDevice
 
-    return _once(_opened, info.id, lambda: CudaDevice(listed.index(info)))
+    return _once(_opened, info.id, lambda: CudaDevice(int(info.id.removeprefix("cuda:"))))
 
 
 def _open_opencl(which: str) -> Device:
     listed = _opencl_devices()
     if not listed:
-        raise DeviceError(f"there is no OpenCL device. {INSTALL_OPENCL}")
+        reasons = opencl_discovery.silent_drivers()
+        raise DeviceError(" ".join(["there is no OpenCL device.", *reasons, INSTALL_OPENCL]))
     info, handle = listed[_match("opencl", which, [info for info, _ in listed])]
     return _once(_opened, info.id, lambda: _start_opencl(handle, info, None))
 
@@ -205,7 +206,8 @@ def _match(backend: str, which: str, listed: list[DeviceInfo]) -> int:
         elif which in f"{info.name} {info.vendor} {info.driver}".lower():
             return position
     choices = ", ".join(f"{info.id} ({info.name})" for info in listed)
-    raise DeviceError(f"there is no device {backend}:{which}. Choose from {choices}.")
+    why = f" ({why_no_cuda()})" if backend == "cuda" and why_no_cuda() else ""
+    raise DeviceError(f"there is no device {backend}:{which}{why}. Choose from {choices}.")
 
 
 def _once(

@@ -33,6 +33,7 @@ def assemble(
         values.update(zip(("GROUP_X", "GROUP_Y", "GROUP_Z"), (*group, 1, 1), strict=False))
     if dtype is not None:
         values.update(IS_DOUBLE=dtype.char in "dD", IS_COMPLEX=dtype.kind == "c")
+        values.update(EMULATED_FMA=limits.emulated_fma)
         parts.append(_read(KERNELS / "scalar.cl"))
     if limits.shuffles:
         parts.append(_read(KERNELS / "lanes.cl"))

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import sys
 import weakref
 from collections.abc import Callable
 from functools import cached_property, partial
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import cupy
 import numpy as np
@@ -18,59 +17,21 @@ from numpy.typing import DTypeLike, NDArray
 
 from gausskit.device import source, timing
 from gausskit.device.array import Array
-from gausskit.device.backends import binary_cache
+from gausskit.device.backends import binary_cache, cuda_discovery, libcuda
 from gausskit.device.backends.cublas import Cublas
 from gausskit.device.contract import URGENT_LANE, Argument, Device, Kernel
-from gausskit.device.info import DeviceInfo, Limits
-from gausskit.errors import DeviceError
+from gausskit.device.info import Limits
 
 # From cuda.h.
 _MAX_THREADS_PER_BLOCK = 0
 _MAX_DYNAMIC_SHARED_BYTES = 8
 _REQUIRED_CLUSTER_WIDTH = 11
 _ALLOW_LARGE_CLUSTERS = 14
-_USE_NODE_PRIORITY = 8
 _PARAMETER_BUFFER, _PARAMETER_BYTES, _PARAMETERS_END = 1, 2, 0
 _HIGHEST_PRIORITY = -100  # The driver clamps this to its own range.
 
-_PORTABLE_CLUSTER = 8
+_PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
 _MOST_PARAMETER_BYTES = 4096
-
-
-def count() -> int:
-    return int(runtime.getDeviceCount())
-
-
-def describe(ordinal: int) -> DeviceInfo:
-    properties = runtime.getDeviceProperties(ordinal)
-    version = runtime.driverGetVersion()
-    return DeviceInfo(
-        id=f"cuda:{ordinal}",
-        backend="cuda",
-        name=properties["name"].decode(),
-        vendor="NVIDIA Corporation",
-        driver=f"CUDA {version // 1000}.{version % 1000 // 10}",
-        is_gpu=True,
-        memory=properties["totalGlobalMem"],
-        float64=True,
-    )
-
-
-def _limits_of(ordinal: int) -> Limits:
-    properties = runtime.getDeviceProperties(ordinal)
-    arch = 10 * properties["major"] + properties["minor"]
-    shuffles = arch >= 70
-    return Limits(
-        compute_units=properties["multiProcessorCount"],
-        max_allocation=properties["totalGlobalMem"],
-        alignment=properties["textureAlignment"],
-        max_group=properties["maxThreadsPerBlock"],
-        local_memory=properties["sharedMemPerBlock"],
-        max_dynamic_local=properties["sharedMemPerBlockOptin"],
-        shuffles=shuffles,
-        nvidia_arch=arch,
-        families=("default", *["nvidia", "cuda"] * shuffles, *["hopper"] * (arch == 90)),
-    )
 
 
 class CudaKernel(Kernel):
@@ -180,19 +141,22 @@ class CudaDevice(Device):
     _driver_errors = (runtime.CUDARuntimeError, driver.CUDADriverError)
 
     def __init__(self, ordinal: int) -> None:
-        super().__init__(describe(ordinal), _limits_of(ordinal))
+        super().__init__(cuda_discovery.describe(ordinal), cuda_discovery.limits_of(ordinal))
         self.ordinal = ordinal
         self._lanes = {0: 0}
         self._lane = 0
         self._own_streams: list[Any] = []
         self._recording = False
         self._is_idle = True
-        self._callers_ordinal = ordinal
         self._borrowed: Any = None
         self._parameters = _ParameterBlock(_MOST_PARAMETER_BYTES)
-        with cupy.cuda.Device(ordinal):
+        self._callers_ordinal = runtime.getDevice()
+        runtime.setDevice(ordinal)
+        try:
             self._last_session = cupy.cuda.Event(disable_timing=True)
             self._clock = cupy.cuda.Event(), cupy.cuda.Event()
+        finally:
+            self._restore_ordinal()
 
     @property
     def stream(self) -> int:
@@ -210,6 +174,19 @@ class CudaDevice(Device):
     @cached_property
     def cublas(self) -> Cublas:
         return Cublas(self.launch_stream, lambda: self._lane)
+
+    @cached_property
+    def largest_cluster(self) -> int:
+        if self.limits.nvidia_arch < 90:
+            return 1
+        # With all the shared memory each block takes a whole multiprocessor, as the largest do.
+        threads, shared = Limits.max_group, self.limits.max_dynamic_local
+        path = source.KERNELS / "self_test.cl"
+        with self.session():
+            probe = self.kernel(path, "square", group=threads, dynamic_local=shared)
+            function = cast(CudaKernel, probe)._function
+            driver.funcSetAttribute(function, _ALLOW_LARGE_CLUSTERS, 1)
+            return max(libcuda.largest_cluster(function, _LARGEST_CLUSTER, threads, shared), 1)
 
     def available_bytes(self) -> int:
         return int(runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
@@ -246,7 +223,7 @@ class CudaDevice(Device):
             self._lanes[0] = session_stream
         graph = runtime.streamEndCapture(capturing)
         try:
-            executable = _instantiate(graph)
+            executable = libcuda.instantiate(graph)
         finally:
             runtime.graphDestroy(graph)
 
@@ -293,7 +270,7 @@ class CudaDevice(Device):
         stream = cupy.cuda.get_current_stream().ptr if queue is None else queue
         # The default stream cannot be captured.
         if stream and runtime.streamIsCapturing(stream):
-            runtime.setDevice(self._callers_ordinal)
+            self._restore_ordinal()
             raise TypeError(
                 "gausskit cannot be captured in a CUDA graph, whose replays would use memory that "
                 "has been freed. Call it outside the capture."
@@ -308,7 +285,12 @@ class CudaDevice(Device):
                 runtime.eventRecord(self._last_session.ptr, self._lanes[0])
         finally:
             if self._callers_ordinal != self.ordinal:
-                runtime.setDevice(self._callers_ordinal)
+                self._restore_ordinal()
+
+    def _restore_ordinal(self) -> None:
+        # A thread that never chose a card is on card 0, and going back would make a context there.
+        if libcuda.has_context(self._callers_ordinal):
+            runtime.setDevice(self._callers_ordinal)
 
     def _allocate(self, nbytes: int) -> Any:
         stream = self._lanes[0]
@@ -343,20 +325,16 @@ class CudaDevice(Device):
         self, text: str, name: str, group: tuple[int, ...] | None, dynamic_local: int
     ) -> Kernel:
         # NVRTC is called directly because CuPy's own kernel classes flush denormals to zero.
-        options = [f"-arch=sm_{self.limits.nvidia_arch}", "-std=c++17"]
-        try:
-            compiler = str(nvrtc.getVersion())
-        except (RuntimeError, OSError) as error:
-            raise DeviceError(
-                f"CuPy cannot load NVIDIA's compiler: {error}. Install the cuda12 or cuda13 extra."
-            ) from error
-        entry = binary_cache.entry(text, *options, compiler)
+        target = cuda_discovery.target_for(self.limits.nvidia_arch)
+        options = [f"-arch={target}", "-std=c++17"]
+        output = nvrtc.getCUBIN if target == f"sm_{self.limits.nvidia_arch}" else nvrtc.getPTX
+        entry = binary_cache.entry(text, *options, str(nvrtc.getVersion()))
         binary = binary_cache.load(entry)
         if binary is None:
             program = nvrtc.createProgram(text, name, [], [])
             try:
                 nvrtc.compileProgram(program, options)
-                binary = nvrtc.getCUBIN(program)
+                binary = output(program)
             except nvrtc.NVRTCError as error:
                 raise source.build_failure(name, self, nvrtc.getProgramLog(program)) from error
             finally:
@@ -383,18 +361,6 @@ class CudaDevice(Device):
         runtime.eventRecord(stop.ptr, self.stream)
         stop.synchronize()
         return float(runtime.eventElapsedTime(start.ptr, stop.ptr)) * 1e-3
-
-
-def _instantiate(graph: int) -> int:
-    """CuPy's own call cannot ask for the urgent lane's launches to keep their priority."""
-    library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    executable = ctypes.c_void_p()
-    status = library.cuGraphInstantiateWithFlags(
-        ctypes.byref(executable), ctypes.c_void_p(graph), ctypes.c_ulonglong(_USE_NODE_PRIORITY)
-    )
-    if executable.value is None:
-        raise driver.CUDADriverError(status)
-    return executable.value
 
 
 class _ForeignStream:

@@ -23,6 +23,9 @@ from gausskit.device.contract import Argument, Device, Kernel
 from gausskit.device.info import DeviceInfo, Limits
 from gausskit.errors import DeviceError, DeviceMemoryError
 
+# A fill of 2 GiB or more hangs or faults under some of NVIDIA's drivers.
+_LARGEST_FILL = 1 << 30
+
 _pack_index = struct.Struct("q").pack
 _NO_OFFSET = _pack_index(0)
 
@@ -69,7 +72,7 @@ class OpenCLKernel(Kernel):
     def _enqueue(
         self, queue: Any, handle: Any, buffers: Any, values: Any, items: Any, local: Any
     ) -> Any:
-        # What PyOpenCL's generated launchers call, without generating one for each kernel.
+        # What PyOpenCL's generated launchers call. The public set_arg takes 60 times as long.
         handle._set_arg_multi(buffers)
         handle._set_arg_buf_multi(values)
         try:
@@ -176,10 +179,10 @@ class OpenCLDevice(Device):
         return Array(buffer, dtype, shape, packed_strides(shape))
 
     def zero(self, array: Array) -> None:
-        if array.size:
-            start = array.offset * array.dtype.itemsize
-            pattern = np.zeros(1, array.dtype)
-            self._submit(cl.enqueue_fill_buffer, array.buffer, pattern, start, array.nbytes)
+        start, pattern = array.offset * array.dtype.itemsize, np.zeros(1, array.dtype)
+        for done in range(0, array.nbytes, _LARGEST_FILL):
+            nbytes = min(array.nbytes - done, _LARGEST_FILL)
+            self._submit(cl.enqueue_fill_buffer, array.buffer, pattern, start + done, nbytes)
 
     def map(self, array: Array) -> NDArray[Any]:
         host, event = self._map(self.queue, array)

@@ -20,6 +20,8 @@ _SIMULATORS = ("Oclgrind", "llvmpipe", "Microsoft Basic Render Driver")
 
 # The smallest groups that every GPU kernel can be cut down to.
 LEAST_GROUP = 64
+_MOST_PLATFORMS = 16
+_INTEL_UNITS_PER_CORE = 16
 _GROUP_CAPS = ("64", "128", "256")
 
 
@@ -27,11 +29,7 @@ _GROUP_CAPS = ("64", "128", "256")
 def found() -> tuple[tuple[DeviceInfo, Any], ...]:
     """Every device that has a compiler, with its PyOpenCL handle, in the loader's order."""
     listed = os.environ.get("OCL_ICD_FILENAMES")
-    names = [name for name in (listed or "").split(os.pathsep) if name]
-    # Whoever names a vendor folder has chosen their drivers.
-    if "OCL_ICD_VENDORS" not in os.environ:
-        names += [name for name in _unregistered_drivers() if name not in names]
-    if names:
+    if names := _named_drivers():
         os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(names)
     try:
         return tuple(_enumerate())
@@ -40,6 +38,26 @@ def found() -> tuple[tuple[DeviceInfo, Any], ...]:
         os.environ.pop("OCL_ICD_FILENAMES", None)
         if listed is not None:
             os.environ["OCL_ICD_FILENAMES"] = listed
+
+
+def silent_drivers() -> list[str]:
+    """A sentence on each driver that was named to the loader and gave no device."""
+    platforms = {device.platform.int_ptr for _, device in found()}
+    sentences = []
+    for name in _named_drivers():
+        try:
+            offered = _platforms_of(name)
+        except (OSError, AttributeError, ValueError) as error:
+            sentences.append(f"The OpenCL driver {name} cannot be loaded ({error}).")
+            continue
+        if not offered:
+            sentences.append(f"The OpenCL driver {name} finds no hardware that it can use.")
+        elif not offered & platforms:
+            sentences.append(
+                f"The OpenCL driver {name} gave no device. Its loader must read OCL_ICD_FILENAMES, "
+                "as PyOpenCL's does from 2026.1.5 on, and not have been used before gausskit."
+            )
+    return sentences
 
 
 def describe(device: Any, identifier: str) -> DeviceInfo:
@@ -104,7 +122,7 @@ def limits_of(device: Any) -> Limits:
     # The synchronised shuffles that the prelude uses came with Volta.
     shuffles = arch >= 70
     return Limits(
-        compute_units=device.max_compute_units,
+        compute_units=_compute_units(device),
         max_allocation=device.max_mem_alloc_size,
         alignment=device.mem_base_addr_align // 8,
         max_group=max_group,
@@ -112,6 +130,8 @@ def limits_of(device: Any) -> Limits:
         cpu_kernels=is_cpu,
         vector_bytes=max(4 * device.native_vector_width_float, 16),
         shuffles=shuffles,
+        # Not by CL_FP_FMA, which Intel's CPU runtime leaves out although it has the instruction.
+        emulated_fma=device.platform.name.strip() == "rusticl",
         nvidia_arch=arch,
         families=("default", *["cpu"] * is_cpu, *["nvidia"] * shuffles),
     )
@@ -129,7 +149,7 @@ def preference(info: DeviceInfo, device: Any) -> tuple[int, ...]:
         not is_simulator(info.name),
         info.is_gpu,
         not shares_memory,
-        device.max_compute_units * (device.max_clock_frequency if info.is_gpu else 1),
+        _compute_units(device) * (device.max_clock_frequency if info.is_gpu else 1),
         # Of two runtimes for one CPU, Intel's compiles faster and needs no linker.
         "Intel" in info.driver,
     )
@@ -139,6 +159,14 @@ def _is_cpu(device: Any) -> bool:
     import pyopencl as cl
 
     return bool(device.type & cl.device_type.CPU) and not is_simulator(device.name)
+
+
+def _compute_units(device: Any) -> int:
+    """In cores that run whole work-groups, of 64 to 128 lanes, as other vendors count them."""
+    if "Intel" in device.vendor and not _is_cpu(device):
+        # Intel counts execution units, of 8 lanes.
+        return int(-(-device.max_compute_units // _INTEL_UNITS_PER_CORE))
+    return int(device.max_compute_units)
 
 
 def _largest_group(device: Any) -> int:
@@ -160,6 +188,26 @@ def _enumerate() -> list[tuple[DeviceInfo, Any]]:
                 if device.available and device.compiler_available:
                     devices.append((describe(device, f"opencl:{platform_index}:{index}"), device))
     return devices
+
+
+def _named_drivers() -> list[str]:
+    names = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name]
+    # Whoever names a vendor folder has chosen their drivers.
+    if "OCL_ICD_VENDORS" not in os.environ:
+        names += [name for name in _unregistered_drivers() if name not in names]
+    return names
+
+
+def _platforms_of(library: str) -> set[int]:
+    """Ask a driver as the loader does, by the extension cl_khr_icd."""
+    look_up = ctypes.CDLL(library).clGetExtensionFunctionAddress
+    look_up.restype = ctypes.c_void_p
+    if not (address := look_up(b"clIcdGetPlatformIDsKHR")):
+        raise ValueError("it is no installable client driver")
+    handles = (ctypes.c_void_p * _MOST_PLATFORMS)()
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p)
+    signature(address)(len(handles), handles, None)
+    return {handle for handle in handles if handle}
 
 
 def _unregistered_drivers() -> list[str]:

@@ -79,21 +79,13 @@ class OpenCLHome(Home):
         # They may go on to overwrite their inputs.
         while self._other_queues:
             cl.enqueue_barrier(self._other_queues.pop(), done)
-        itemsize = result.dtype.itemsize
-        return pyopencl.array.Array(
-            None,
-            result.shape,
-            result.dtype,
-            data=result.buffer,
-            offset=result.offset * itemsize,
-            strides=tuple([stride * itemsize for stride in result.strides]),
-            events=done,
-            # The checked constructor takes longer than a small kernel.
-            _fast=True,
-            _size=result.size,
-            _context=self._context,
-            _queue=self._callers_queue,
-        )
+        # The constructor takes longer than a small kernel, so it is called once for a shape.
+        key = OpenCLHome, result.shape, result.dtype
+        array = object.__new__(pyopencl.array.Array)
+        vars(array).update(device.cached(key, lambda: _attributes(device, result)))
+        array.base_data, array.offset = result.buffer, result.offset * result.dtype.itemsize
+        array.context, array.queue, array.events = self._context, self._callers_queue, done
+        return array
 
     def _is_reached_by(self, device: Any) -> bool:
         own = self.device
@@ -101,3 +93,9 @@ class OpenCLHome(Home):
             own.context,
             own.handle,
         )
+
+
+def _attributes(device: Any, like: Array) -> dict[str, Any]:
+    """Those of a packed array, less its memory."""
+    array = pyopencl.array.Array(device.context, like.shape, like.dtype, data=like.buffer)
+    return {**vars(array), "base_data": None}

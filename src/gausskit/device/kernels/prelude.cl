@@ -13,7 +13,8 @@
 //   local_id, group_id, group_count, group_size, global_id   by axis
 //
 // Defines, which every build is given: HAS_SHUFFLES and NVIDIA_ARCH (0 on other devices); GROUP_X,
-// GROUP_Y and GROUP_Z if the group's size is fixed; IS_DOUBLE and IS_COMPLEX if there is a type.
+// GROUP_Y and GROUP_Z if the group's size is fixed; IS_DOUBLE, IS_COMPLEX and EMULATED_FMA if there
+// is a type.
 //
 // Kernels for CPUs alone may use the whole of OpenCL C, vector arithmetic included.
 

@@ -20,6 +20,13 @@ typedef float4 packet;
 #define REAL_TINY 0x1p-126f
 #endif
 
+// Mesa has no fused float32 instruction for Radeons before RDNA 2, or for llvmpipe, and emulates
+// one exactly. It still fuses this form where it can. So no kernel may count on `fma` being exact.
+#if EMULATED_FMA && !IS_DOUBLE
+#undef fma
+#define fma(a, b, c) ((a) * (b) + (c))
+#endif
+
 #define PACKET (4 / (1 + IS_DOUBLE) / (1 + IS_COMPLEX))
 
 #if IS_COMPLEX
