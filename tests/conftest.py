@@ -139,17 +139,25 @@ def oclgrind(oclgrind_log):
 
 
 @pytest.fixture
-def nvrtc():
+def nvrtc(nvrtc_text):
     """``nvrtc(path, dtype=, group=, arch=, **defines)`` returns the compiler's resource report."""
-    api = pytest.importorskip("cuda.bindings.nvrtc")
 
     def compile_kernel(path, *, dtype=None, group=None, arch=90, **defines):
         limits = Limits(
             compute_units=1, max_allocation=1, alignment=1, shuffles=True, nvidia_arch=arch
         )
         sizes = (group,) if isinstance(group, int) else group
-        text = source.assemble(path, limits, dtype, sizes, defines)
-        _, program = api.nvrtcCreateProgram(text.encode(), path.name.encode(), 0, [], [])
+        return nvrtc_text(source.assemble(path, limits, dtype, sizes, defines), arch)
+
+    return compile_kernel
+
+
+@pytest.fixture
+def nvrtc_text():
+    api = pytest.importorskip("cuda.bindings.nvrtc")
+
+    def compile_text(text, arch):
+        _, program = api.nvrtcCreateProgram(text.encode(), b"kernel", 0, [], [])
         options = [f"-arch=sm_{arch}".encode(), b"-std=c++17", b"--ptxas-options=-v"]
         # A program that comes from the driver's cache has no report.
         options.append(b"--no-cache")
@@ -160,7 +168,7 @@ def nvrtc():
         assert status == api.nvrtcResult.NVRTC_SUCCESS, log.decode()
         return log.decode()
 
-    return compile_kernel
+    return compile_text
 
 
 @pytest.fixture

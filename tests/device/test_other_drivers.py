@@ -1,12 +1,17 @@
 """Drivers that offer less than those at hand, or that are known to misreport."""
 
+import os
+import subprocess
+import sys
+from importlib import metadata
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from gausskit import DeviceError
-from gausskit.device import selection, source
+from gausskit import DeviceError, devices
+from gausskit.device import auto, selection, source
+from gausskit.device.array import Array
 from gausskit.device.backends import opencl_discovery
 
 cl = pytest.importorskip("pyopencl")
@@ -112,3 +117,67 @@ def test_apple_is_timed_by_the_host(device, monkeypatch):
     with device.session(), device.stopwatch() as watch:
         device.zero(device.empty((4,), np.int32))
     assert watch.seconds == 3
+
+
+def test_intels_execution_units_do_not_outrank_a_larger_card(install):
+    arc = card(vendor="Intel(R) Corporation", max_compute_units=448, max_clock_frequency=2400)
+    rtx = card(vendor="NVIDIA Corporation", max_compute_units=128, max_clock_frequency=2520)
+    install(arc, rtx)
+    assert [info.vendor for info in devices()[:2]] == [rtx.vendor, arc.vendor]
+    gpus = [SimpleNamespace(limits=opencl_discovery.limits_of(c)) for c in (arc, rtx)]
+    slower, faster = (auto.gpu_flops(gpu, float64=False) for gpu in gpus)
+    # Their makers give 17 and 83 TFLOPS.
+    assert slower / faster == pytest.approx(17 / 83, rel=0.2)
+
+
+def test_mesa_gets_a_product_and_a_sum_for_fma(oclgrind, tmp_path):
+    from gausskit.device.backends.opencl import OpenCLDevice
+
+    mesa = card(platform=SimpleNamespace(name="rusticl", version="OpenCL 3.0"))
+    path = tmp_path / "fma.cl"
+    # The simulator would fuse the two again, as a card that has the instruction may.
+    kernel = "KERNEL rest(ARRAY(real, x)) { x[0] = fma(x[0], x[0], x[1]); }"
+    path.write_text(f"#pragma OPENCL FP_CONTRACT OFF\n{kernel}")
+    rests = []
+    for answers in (card(), mesa):
+        device = OpenCLDevice(oclgrind.handle, oclgrind.info, opencl_discovery.limits_of(answers))
+        with device.session():
+            x = device.to_device(np.array([1 + 2**-12, -1 - 2**-11], np.float32))
+            device.kernel(path, "rest", dtype=x.dtype, group=1)((1,), x)
+            rests.append(device.to_host(x)[0])
+    assert rests == [2**-24, 0]
+
+
+def test_no_fill_reaches_2_gib(oclgrind, monkeypatch):
+    fills = []
+    monkeypatch.setattr(cl, "enqueue_fill_buffer", lambda *given: fills.append(given[3:5]))
+    array = Array(None, np.dtype(np.complex128), (300_000_001,), (1,), 7)
+    with oclgrind.session():
+        oclgrind.zero(array)
+    starts, sizes = np.array(fills).T
+    assert [*starts, 7 * 16 + array.nbytes] == [7 * 16, *(starts + sizes)]
+    assert sizes.max() < 2**31
+    assert not (sizes % 16).any()
+
+
+def listing(preface="", **environment):
+    code = f"{preface}\nfrom gausskit.cli import main; main(['devices'])"
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_a_named_driver_that_gives_no_device_is_reported():
+    assert "driver missing.so cannot be loaded" in listing(OCL_ICD_FILENAMES="missing.so").stderr
+
+
+def test_the_cpu_extra_is_listed_or_its_absence_explained():
+    try:
+        metadata.version("intel-opencl-rt")
+    except metadata.PackageNotFoundError:
+        pytest.skip("needs the opencl-cpu extra")
+    plain = listing()
+    assert "Intel(R) OpenCL" in plain.stdout
+    assert "gave no device" not in plain.stderr
+    # A loader that has started already ignores the variable, as older ones always do.
+    late = listing("import pyopencl as cl\ntry: cl.get_platforms()\nexcept cl.Error: pass")
+    assert "Intel(R) OpenCL" in late.stdout or "gave no device" in late.stderr

@@ -16,7 +16,7 @@ PACKAGE = Path(gausskit.__file__).parent
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
-    {"bench"},
+    {"bench", "selfcheck"},
     {"boinc"},
     {"classic", "problems"},
     {"checkpoint"},

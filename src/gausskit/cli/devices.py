@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import platform
+import textwrap
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
+import typer
+
+from gausskit import __version__
 from gausskit.cli.console import note, print_json, print_table
-from gausskit.cli.options import JsonOption, examples, new_app
-from gausskit.errors import format_bytes
+from gausskit.cli.options import DeviceOption, JsonOption, examples, new_app
+from gausskit.errors import DeviceError, format_bytes
 
 if TYPE_CHECKING:
     from gausskit.device.info import DeviceInfo
@@ -23,26 +28,98 @@ On Windows and macOS the graphics driver includes OpenCL."""
 _NO_CUDA = """\
 CUDA is faster than OpenCL on this NVIDIA card, but is not available ({reason}).
 Install it with pip install ".[cuda13]" in gausskit's folder, or ".[cuda12]" for an older driver."""
+_HEADER = ["device", "kind", "name", "driver", "memory", "float64"]
 
 app = new_app()
 
 
-@app.command(epilog=examples("gausskit devices", "gausskit devices --json"))
-def devices(json: JsonOption = False) -> None:
+@app.command(
+    epilog=examples(
+        "gausskit devices", "gausskit devices --json", "gausskit devices --check --device opencl"
+    )
+)
+def devices(
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check",
+            help="Run every kind of kernel on one device against known answers. "
+            "Takes a minute or two.",
+        ),
+    ] = False,
+    device: DeviceOption = None,
+    json: JsonOption = False,
+) -> None:
     """List the devices that --device can name, the best first, and say what is missing."""
+    if check:
+        _check(device, json=json)
+    elif device is not None:
+        raise ValueError("--device names the device for --check. Add that, or leave it out.")
+    else:
+        _list(json=json)
+
+
+def _list(*, json: bool) -> None:
     from gausskit.device import selection
+    from gausskit.device.backends.opencl_discovery import silent_drivers
 
     listed = selection.devices()
     if json:
         print_json({"devices": [asdict(info) for info in listed]})
     else:
-        header = ["device", "kind", "name", "driver", "memory", "float64"]
-        print_table(header, [_describe(info) for info in listed], left=4)
+        print_table(_HEADER, [_describe(info) for info in listed], left=4)
+    for sentence in silent_drivers():
+        note(sentence)
     backends = {info.backend for info in listed if selection.is_real(info)}
     if "opencl" not in backends:
         note(_NO_OPENCL)
     if "cuda" not in backends and any("NVIDIA" in info.vendor for info in listed):
         note(_NO_CUDA.format(reason=selection.why_no_cuda()))
+    elif "cuda" in backends and selection.why_no_cuda():
+        note(f"{selection.why_no_cuda()}.")
+
+
+def _check(name: str | None, *, json: bool) -> None:
+    from gausskit import selfcheck
+    from gausskit.device import selection
+
+    wanted = selection.requested(name)
+    if wanted == "host":
+        raise ValueError("the host runs no kernels. Name a CUDA or OpenCL device to check.")
+    best = selection.best_device() if wanted == "auto" else None
+    device = best or selection.open_device("opencl" if wanted == "auto" else wanted)
+    setting = {
+        "gausskit": __version__,
+        "system": f"{platform.platform()}, Python {platform.python_version()}",
+        "libraries": selection.host_info().driver,
+        "device": asdict(device.info),
+        "limits": asdict(device.limits),
+        "tuned": device.tuning.path.exists(),
+    }
+    if not json:
+        for key, value in setting.items():
+            parts = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else [value]
+            line = f"{key}: {', '.join(map(str, parts))}"
+            print(textwrap.fill(line, 100, subsequent_indent="  "))
+        print(f"\n{'check':22}{'type':11}{'seconds':>8}{'error':>10}", flush=True)
+    findings = []
+    # Line by line, so that a driver which hangs or crashes leaves a report that shows where.
+    for found in selfcheck.run(device, selfcheck.CHECKS):
+        findings.append(found)
+        if not json:
+            figures = f"{found.name:22}{found.type:11}{found.seconds:8.1f}{found.error:10.3g}"
+            print(figures, f" FAILED: {found.failure}" if found.failure else " ok", flush=True)
+    failed = sum(found.failure is not None for found in findings)
+    if json:
+        print_json(setting | {"limit": selfcheck.LIMIT, "checks": [f._asdict() for f in findings]})
+    else:
+        print(f"\n{len(findings) - failed} of {len(findings)} checks passed.", end=" ")
+        print(f"An error is in epsilons of its type, and passes up to {selfcheck.LIMIT}.")
+    if failed:
+        raise DeviceError(
+            f"{device} failed {failed} of the checks, so do not trust it. Update its driver, and "
+            "if that does not help, paste this output into a bug report."
+        )
 
 
 def _describe(info: DeviceInfo) -> list[str]:

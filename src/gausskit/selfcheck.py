@@ -1,0 +1,152 @@
+"""Every kind of kernel against known answers, for the owner of a device that nobody has tried.
+
+A check makes public calls, and yields each result beside the right one. To cover a new function,
+write one such generator and add its lines to ``CHECKS``.
+"""
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gausskit import heat
+from gausskit.device.contract import Device
+from gausskit.linalg import api
+from gausskit.linalg.results import Status
+
+# In units of the type's epsilon, relative to the answer's largest entry. Every problem is well
+# conditioned, so a sound device stays far under this and a wrong kernel far over it.
+LIMIT = 1000
+
+Pairs = Iterator[tuple[Any, Any]]
+_REAL = ("float32", "float64")
+_ALL = (*_REAL, "complex64", "complex128")
+
+
+class Check(NamedTuple):
+    name: str
+    pairs: Callable[[Device, np.dtype[Any]], Pairs]
+    types: tuple[str, ...]
+
+
+class Finding(NamedTuple):
+    name: str
+    type: str
+    seconds: float
+    # In the units of LIMIT. NaN if there was no answer, and then `failure` says why.
+    error: float
+    failure: str | None
+
+
+def run(device: Device, checks: Iterable[Check]) -> Iterator[Finding]:
+    """Make each check in each of its types that the device has."""
+    for check in checks:
+        for dtype in map(np.dtype, check.types):
+            if dtype.char in "dD" and not device.info.float64:
+                continue
+            start = time.perf_counter()
+            error, failure = _judge(check.pairs(device, dtype), dtype)
+            yield Finding(check.name, dtype.name, time.perf_counter() - start, error, failure)
+
+
+def _judge(pairs: Pairs, dtype: np.dtype[Any]) -> tuple[float, str | None]:
+    try:
+        with warnings.catch_warnings(action="error", category=RuntimeWarning):
+            errors = [np.abs(got - right).max() / np.abs(right).max() for got, right in pairs]
+    except Exception as error:  # Whatever a driver brings about belongs in the report.
+        return np.nan, f"{type(error).__name__}: {error}"
+    worst = float(np.max(errors) / np.finfo(dtype).eps)
+    return worst, None if worst <= LIMIT else "a wrong answer"
+
+
+def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    real, imaginary = np.random.default_rng(prod(shape)).uniform(-1, 1, (2, *shape))
+    return np.asarray(real + 1j * imaginary if dtype.kind == "c" else real, dtype)
+
+
+def _matrices(count: int, n: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Well conditioned, with their rows shuffled so that elimination must pivot."""
+    heavy = _noise((count, n, n), dtype) / np.sqrt(n) + 4 * np.eye(n)
+    return np.asarray(heavy[:, np.random.default_rng(n).permutation(n)], dtype)
+
+
+def _wide(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(np.result_type(array, np.float64))
+
+
+def _lu(count: int, n: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
+    a, b = _matrices(count, n, dtype), _noise((count, n, 20), dtype)
+    inverse = np.linalg.inv(_wide(a))
+    yield api.inv(a, device=device), inverse
+    yield api.solve(a, b[..., :1], device=device), inverse @ b[..., :1]
+    factors = api.lu_factor(a, device=device)
+    yield factors.solve(b), inverse @ b
+    yield from zip(factors.slogdet(), np.linalg.slogdet(_wide(a)), strict=True)
+
+
+def _verdicts(n: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
+    a = _matrices(4, n, dtype)
+    a[1, :, 1] *= np.finfo(dtype).eps / 1000
+    a[2, :, 1] = 0
+    a[3, 1, 1] = np.nan
+    right = [Status.OK, Status.ILL_CONDITIONED, Status.SINGULAR, Status.NOT_FINITE]
+    yield api.inv_ex(a, device=device).status, np.array(right)
+    yield api.solve_ex(a, np.ones((4, n, 1), dtype), device=device).status, np.array(right)
+
+
+def _mixed(device: Device, dtype: np.dtype[Any]) -> Pairs:
+    a, b = _matrices(1, 300, dtype), _noise((1, 300, 1), dtype)
+    yield api.solve(a, b, device=device, precision="mixed"), np.linalg.solve(a, b)
+
+
+def _decay(shape: tuple[int, ...], device: Device, dtype: np.dtype[Any]) -> Pairs:
+    """A product of sines shrinks by a known factor in each step. They end on the fixed faces."""
+    steps, dt, period = 37, 0.1, 16
+    angle = 2 * np.pi / period
+    mode = np.asarray(prod(np.ix_(*(np.sin(angle * (np.arange(n) % period)) for n in shape))))
+    factor = 1 - dt * len(shape) * (2 - 2 * np.cos(angle))
+    ours = heat.evolve(mode.astype(dtype), steps=steps, dt=dt, device=device)
+    yield ours.u, mode * factor**steps
+
+
+def _materials(shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
+    noise = _noise((4, *shape), dtype)
+    faces = [(heat.Convective(h=2, ambient=3), heat.Flux(0.4)), "periodic", "fixed"]
+    given = {"u": noise[0], "conductivity": 2 + noise[1], "source": noise[2] / 100}
+    return given | {"boundary": faces[: len(shape)]}
+
+
+def _mixture(shape: tuple[int, ...], device: Device, dtype: np.dtype[Any]) -> Pairs:
+    given = _materials(shape, dtype) | {"capacity": 2 + _noise(shape, dtype)}
+    ours = heat.evolve(**given, steps=37, device=device)
+    yield ours.u, heat.evolve(**given, steps=37, dt=ours.dt, device="host").u
+
+
+def _steady(device: Device, dtype: np.dtype[Any]) -> Pairs:
+    given = _materials((20, 18, 17), dtype)
+    tol = LIMIT / 4 * float(np.finfo(dtype).eps)
+    ours, right = (heat.steady(**given, tol=tol, device=place).u for place in (device, "host"))
+    yield ours, right
+
+
+CHECKS = (
+    Check("LU, 1000 of order 3", partial(_lu, 1000, 3), _ALL),
+    Check("LU, 100 of order 20", partial(_lu, 100, 20), ("float32", "complex128")),
+    Check("LU, 10 of order 70", partial(_lu, 10, 70), _REAL),
+    Check("LU, order 300", partial(_lu, 1, 300), _ALL),
+    Check("LU, order 1100", partial(_lu, 1, 1100), ("float32",)),
+    Check("verdicts, order 3", partial(_verdicts, 3), _REAL),
+    Check("verdicts, order 300", partial(_verdicts, 300), _REAL),
+    Check("mixed precision", _mixed, ("float64",)),
+    Check("evolve, 1-D", partial(_decay, (70001,)), _REAL),
+    Check("evolve, 2-D", partial(_decay, (305, 201)), _REAL),
+    Check("evolve, 3-D", partial(_decay, (41, 49, 73)), _REAL),
+    Check("evolve, small", partial(_mixture, (20, 30)), _REAL),
+    Check("evolve, materials", partial(_mixture, (41, 50, 67)), _REAL),
+    Check("steady", _steady, _REAL),
+)

@@ -1,0 +1,116 @@
+"""Kernels build, and stay in registers, for cards that we lack.
+
+The calls of `gausskit devices --check` are made on a device that only notes what it should build.
+"""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from unittest.mock import MagicMock
+
+import numpy as np
+import pytest
+
+from gausskit import selfcheck
+from gausskit.device.contract import Device
+from gausskit.device.info import DeviceInfo, Limits
+
+pytestmark = pytest.mark.slow
+
+# For one work-item. A compiler may spill a few registers by choice; a tile in memory is far more.
+MOST_SPILLED_BYTES = 256
+ROCM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu/amdgcn/bitcode")
+
+
+class Notebook(Device):
+    """Runs nothing, so every result is zero."""
+
+    _driver_errors = ()
+
+    def __init__(self, backend, **limits):
+        names = dict.fromkeys(("id", "name", "vendor", "driver"), backend)
+        info = DeviceInfo(backend=backend, is_gpu=True, memory=1 << 33, float64=True, **names)
+        super().__init__(info, Limits(compute_units=40, max_allocation=1 << 31, **limits))
+        self.programs, self.cublas = {}, MagicMock()
+
+    def _build(self, text, name, group, dynamic_local):
+        self.programs.setdefault(text, name)
+
+        def launch(*arguments, **options):
+            pass
+
+        launch.prepare, launch.max_group = lambda *arguments: launch, self.limits.max_group
+        return launch
+
+    def _download(self, host, origin, wait):
+        host[...] = 0
+
+    def _allocate(self, nbytes):
+        return object()
+
+    def available_bytes(self):
+        return self.info.memory
+
+    def pinned(self, shape, dtype):
+        return np.zeros(shape, dtype)
+
+    def record(self, commands):
+        commands()
+        return lambda: None
+
+
+# The rest of the contract does nothing, and returns None.
+Notebook.__abstractmethods__ = frozenset()
+
+
+def programs_of(device):
+    findings = list(selfcheck.run(device, selfcheck.CHECKS))
+    crashes = ("AttributeError", "TypeError", "DeviceError")
+    assert [found for found in findings if (found.failure or "").startswith(crashes)] == []
+    return device.programs
+
+
+def assert_few_spills(programs, spilled_by):
+    assert len(programs) > 50
+    spills = [(spilled_by(text), name, text) for text, name in programs.items()]
+    heavy = [
+        f"{name} spills {spilled} bytes: {' '.join(text.partition('#line')[0].split('#define'))!r}"
+        for spilled, name, text in spills
+        if spilled > MOST_SPILLED_BYTES
+    ]
+    assert not heavy, "\n".join(heavy)
+
+
+@pytest.mark.parametrize(("arch", "shared_kib"), [(75, 64), (86, 99), (120, 99)])
+def test_geforce(nvrtc_text, arch, shared_kib):
+    device = Notebook(
+        "cuda",
+        alignment=512,
+        max_group=1024,
+        local_memory=48 << 10,
+        max_dynamic_local=shared_kib << 10,
+        shuffles=True,
+        nvidia_arch=arch,
+        families=("default", "nvidia", "cuda"),
+    )
+
+    def spilled_by(text):
+        return max(map(int, re.findall(r"(\d+) bytes stack frame", nvrtc_text(text, arch))))
+
+    assert_few_spills(programs_of(device), spilled_by)
+
+
+def test_radeon():
+    if not (shutil.which("clang-15") and ROCM_LIBRARIES.is_dir()):
+        pytest.skip("needs Debian's clang-15 and rocm-device-libs")
+    command = ["clang-15", "-x", "cl", "-cl-std=CL1.2", "-target", "amdgcn-amd-amdhsa", "-O3", "-w"]
+    command += ["-mcpu=gfx1030", f"--rocm-device-lib-path={ROCM_LIBRARIES}", "-S", "-o-", "-"]
+
+    def spilled_by(text):
+        built = subprocess.run(command, input=text, capture_output=True, text=True)
+        assert built.returncode == 0, built.stderr
+        return max(map(int, re.findall(r"ScratchSize: (\d+)", built.stdout)))
+
+    device = Notebook("opencl", alignment=256, local_memory=64 << 10)
+    assert_few_spills(programs_of(device), spilled_by)

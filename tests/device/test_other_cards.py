@@ -1,0 +1,92 @@
+"""NVIDIA's other cards, and machines with several, through a stand-in for CuPy."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PREFACE = """
+import other_cards, pytest, gausskit as gk
+from gausskit.device import selection, source
+"""
+
+
+@pytest.fixture
+def tell(tmp_path):
+    def run(story):
+        environment = os.environ | {"GAUSSKIT_CACHE_DIR": str(tmp_path)}
+        command = [sys.executable, "-c", PREFACE + story]
+        subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)
+
+    return run
+
+
+def test_card_0_is_left_alone_unless_the_caller_is_using_it(tell):
+    tell("""
+machine = other_cards.install(86, 86)
+with selection.open_device("cuda:1").session():
+    pass
+assert machine.contexts == {1}
+machine.cupy.cuda.runtime.setDevice(0)
+with selection.open_device("cuda:1").session():
+    assert machine.current == 1
+assert machine.current == 0
+machine.cupy.cuda.runtime.streamIsCapturing.return_value = True
+with pytest.raises(TypeError, match="CUDA graph"), selection.open_device("cuda:1").session(7):
+    pass
+assert machine.current == 0
+""")
+
+
+@pytest.mark.parametrize(
+    ("machine", "reason"), [("90, rocm=True", "built for ROCm"), ("61, 70", "cuda12 extra")]
+)
+def test_unusable_cards_are_left_out_and_hide_nothing(tell, machine, reason):
+    tell(f"""
+other_cards.install({machine})
+listed = gk.devices()
+assert "cuda" not in [info.backend for info in listed]
+best = selection.best_device()
+assert (best and best.info) == next(filter(selection.is_real, listed), None)
+with pytest.raises(gk.DeviceError, match="{reason}"):
+    gk.inv([[1.0]], device="cuda")
+""")
+
+
+def test_an_old_card_leaves_the_others_their_numbers_and_a_new_one_gets_ptx(tell):
+    tell("""
+machine = other_cards.install(35, 86, 120, compiler=other_cards.CUDA_12)
+cuda = machine.cupy.cuda
+with pytest.raises(gk.DeviceError, match="no longer compiles for cuda:0"):
+    selection.open_device("cuda:0")
+builds = ("cuda", 1, "sm_86", b"cubin"), ("cuda:2", 2, "compute_90", b"ptx")
+for name, card, target, binary in builds:
+    device = selection.open_device(name)
+    with device.session():
+        assert machine.current == card
+        device.kernel(source.KERNELS / "self_test.cl", "square", group=1)
+    assert f"-arch={target}" in cuda.nvrtc.compileProgram.call_args.args[1]
+    assert cuda.driver.moduleLoadData.call_args.args == (binary,)
+""")
+
+
+@pytest.mark.parametrize("cluster", [4, 16])
+def test_the_driver_is_asked_for_the_largest_cluster(tell, cluster):
+    tell(f"""
+other_cards.install(90, 89, cluster={cluster})
+assert [selection.open_device(f"cuda:{{n}}").largest_cluster for n in (0, 1)] == [{cluster}, 1]
+""")
+
+
+@pytest.mark.gpu
+def test_the_real_driver_answers(each_runtime):
+    device = each_runtime
+    if device.info.backend != "cuda":
+        pytest.skip("CUDA only")
+    from gausskit.device.backends import libcuda
+
+    assert libcuda.has_context(device.ordinal)
+    if device.limits.nvidia_arch == 90 and device.limits.compute_units >= 132:
+        assert device.largest_cluster == 16
