@@ -16,7 +16,7 @@ TOOLS := $(RUNTIME)+dev
 DEVICE ?= $(shell $(BIN)/python -c "import gausskit; print(gausskit.devices()[0].id)")
 KERNELS = $(shell find src -name "*.cl")
 
-.PHONY: demo setup test lint format bench clean
+.PHONY: demo setup test test-lowest lint format bench clean
 
 demo: $(RUNTIME)
 	$(BIN)/gausskit devices
@@ -29,6 +29,15 @@ setup: $(TOOLS)
 test: export OPENBLAS_NUM_THREADS ?= 1
 test: $(TOOLS)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# In an environment of its own, with every lower bound of pyproject.toml as the exact version.
+LOWEST := $(VENV)/lowest
+LOWEST_TESTS ?= --device opencl --device host tests/cli tests/device tests/formats tests/heat_command \
+	tests/linalg tests/project tests/steady
+test-lowest: $(VENV)/pyvenv.cfg
+	sed '1,/^dependencies = /d; /^dev = /,$$d' pyproject.toml | grep -oE '"[a-z][^">]*>=[0-9.]+' \
+		| sed -E 's/^"//; s/\[.*\]//; s/>=/==/' >$(VENV)/lowest.txt
+	PIP_CONSTRAINT=$(VENV)/lowest.txt $(MAKE) test VENV=$(LOWEST) PYTEST_ARGS="-rsfE $(LOWEST_TESTS)"
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ import ctypes
 import struct
 import sys
 from types import SimpleNamespace
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, call
 
 CUDA_12 = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90)
 CUDA_13 = (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)
@@ -51,9 +51,7 @@ def install(*archs, compiler=CUDA_13, rocm=False, cluster=16):
 
     def largest_cluster(size, function, config):
         assert struct.unpack_from("7I", config)[6] == 99 << 10, "a block fills a multiprocessor"
-        allows_large = (function.value, 14, 1) in [
-            c.args for c in driver.funcSetAttribute.mock_calls
-        ]
+        allows_large = call(function.value, 14, 1) in driver.funcSetAttribute.mock_calls
         return answer(size, cluster if allows_large else min(cluster, 8))
 
     libcuda = SimpleNamespace(
