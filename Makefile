@@ -31,13 +31,15 @@ test: $(TOOLS)
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
 # In an environment of its own, with every lower bound of pyproject.toml as the exact version.
-LOWEST := $(VENV)/lowest
-LOWEST_TESTS ?= --device opencl --device host tests/cli tests/device tests/formats tests/heat_command \
-	tests/linalg tests/project tests/steady
+# Old Dask clusters listen beyond loopback, old Typer loads Rich for --help, and old Matplotlib
+# draws warnings from a new pyparsing.
+LOWEST_ARGS ?= -rsfE --device opencl --device host -k "not cluster and not nothing_heavy" \
+	tests/cli tests/device tests/formats tests/heat_command tests/linalg tests/project tests/steady
 test-lowest: $(VENV)/pyvenv.cfg
 	sed '1,/^dependencies = /d; /^dev = /,$$d' pyproject.toml | grep -oE '"[a-z][^">]*>=[0-9.]+' \
 		| sed -E 's/^"//; s/\[.*\]//; s/>=/==/' >$(VENV)/lowest.txt
-	PIP_CONSTRAINT=$(VENV)/lowest.txt $(MAKE) test VENV=$(LOWEST) PYTEST_ARGS="-rsfE $(LOWEST_TESTS)"
+	echo 'pyparsing<3.3' >>$(VENV)/lowest.txt
+	PIP_CONSTRAINT=$(VENV)/lowest.txt $(MAKE) test VENV=$(VENV)/lowest PYTEST_ARGS='$(LOWEST_ARGS)'
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .

@@ -34,7 +34,7 @@ class Check(NamedTuple):
     types: tuple[str, ...]
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     name: str
     type: str
     seconds: float
@@ -43,7 +43,7 @@ class Finding(NamedTuple):
     failure: str | None
 
 
-def run(device: Device, checks: Iterable[Check]) -> Iterator[Finding]:
+def run(device: Device, checks: Iterable[Check]) -> Iterator[CheckResult]:
     """Make each check in each of its types that the device has."""
     for check in checks:
         for dtype in map(np.dtype, check.types):
@@ -51,7 +51,7 @@ def run(device: Device, checks: Iterable[Check]) -> Iterator[Finding]:
                 continue
             start = time.perf_counter()
             error, failure = _judge(check.pairs(device, dtype), dtype)
-            yield Finding(check.name, dtype.name, time.perf_counter() - start, error, failure)
+            yield CheckResult(check.name, dtype.name, time.perf_counter() - start, error, failure)
 
 
 def _judge(pairs: Pairs, dtype: np.dtype[Any]) -> tuple[float, str | None]:
