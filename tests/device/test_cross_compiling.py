@@ -7,61 +7,17 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from unittest.mock import MagicMock
 
-import numpy as np
 import pytest
+from device.notebook import Notebook, nvidia
 
 from gausskit import selfcheck
-from gausskit.device.contract import Device
-from gausskit.device.info import DeviceInfo, Limits
 
 pytestmark = pytest.mark.slow
 
 # For one work-item. A compiler may spill a few registers by choice; a tile in memory is far more.
 MOST_SPILLED_BYTES = 256
 ROCM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu/amdgcn/bitcode")
-
-
-class Notebook(Device):
-    """Runs nothing, so every result is zero."""
-
-    _driver_errors = ()
-
-    def __init__(self, backend, **limits):
-        names = dict.fromkeys(("id", "name", "vendor", "driver"), backend)
-        info = DeviceInfo(backend=backend, is_gpu=True, memory=1 << 33, float64=True, **names)
-        super().__init__(info, Limits(compute_units=40, max_allocation=1 << 31, **limits))
-        self.programs, self.cublas = {}, MagicMock()
-
-    def _build(self, text, name, group, dynamic_local):
-        self.programs.setdefault(text, name)
-
-        def launch(*arguments, **options):
-            pass
-
-        launch.prepare, launch.max_group = lambda *arguments: launch, self.limits.max_group
-        return launch
-
-    def _download(self, host, origin, wait):
-        host[...] = 0
-
-    def _allocate(self, nbytes):
-        return object()
-
-    def available_bytes(self):
-        return self.info.memory
-
-    def pinned(self, shape, dtype):
-        return np.zeros(shape, dtype)
-
-    def record(self, commands):
-        commands()
-        return lambda: None
-
-
-# The rest of the contract does nothing, and returns None.
-Notebook.__abstractmethods__ = frozenset()
 
 
 def programs_of(device):
@@ -84,21 +40,10 @@ def assert_few_spills(programs, spilled_by):
 
 @pytest.mark.parametrize(("arch", "shared_kib"), [(75, 64), (86, 99), (120, 99)])
 def test_geforce(nvrtc_text, arch, shared_kib):
-    device = Notebook(
-        "cuda",
-        alignment=512,
-        max_group=1024,
-        local_memory=48 << 10,
-        max_dynamic_local=shared_kib << 10,
-        shuffles=True,
-        nvidia_arch=arch,
-        families=("default", "nvidia", "cuda"),
-    )
-
     def spilled_by(text):
         return max(map(int, re.findall(r"(\d+) bytes stack frame", nvrtc_text(text, arch))))
 
-    assert_few_spills(programs_of(device), spilled_by)
+    assert_few_spills(programs_of(nvidia(arch, shared_kib)), spilled_by)
 
 
 def test_radeon():

@@ -1,11 +1,16 @@
-"""NVIDIA's other cards, and machines with several, through a stand-in for CuPy."""
+"""NVIDIA's other cards, and machines with several, through stand-ins."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from device.notebook import nvidia
+
+import gausskit as gk
 
 PREFACE = """
 import other_cards, pytest, gausskit as gk
@@ -78,6 +83,24 @@ def test_the_driver_is_asked_for_the_largest_cluster(tell, cluster):
 other_cards.install(90, 89, cluster={cluster})
 assert [selection.open_device(f"cuda:{{n}}").largest_cluster for n in (0, 1)] == [{cluster}, 1]
 """)
+
+
+@pytest.mark.parametrize("largest", [4, 8, 16])
+def test_no_cluster_is_larger_than_the_driver_allows(largest):
+    card = nvidia(90)
+    card.largest_cluster = largest
+    gk.inv_ex(np.eye(1500, dtype="f"), device=card)
+    assert max(map(int, re.findall(r"#define CLUSTER (\d+)", "".join(card.programs)))) == largest
+
+
+@pytest.mark.parametrize(("arch", "pays"), [(75, False), (86, False), (120, False), (80, True)])
+def test_tensor_cores_are_used_only_where_they_pay(arch, pays):
+    card = nvidia(arch)
+    with card.tuning.trying("blocked", {"block": 128, "block_fraction": 1}):
+        gk.inv_ex(np.eye(1024, dtype="f"), device=card, precision="tensor")
+    products = card.cublas.subtract_product.mock_calls
+    assert products
+    assert any(product.kwargs.get("tf32") for product in products) == pays
 
 
 @pytest.mark.gpu

@@ -43,7 +43,8 @@ class Panels:
         self._group = min(self._sizes["panel_group"], power_of_two_within(device.limits.max_group))
         count, size, _ = work.shape
         self._leaf = UNIT if device.limits.cpu_kernels else self._sizes["leaf"]
-        self._is_crowded = count * self._sizes["cluster"] > device.limits.compute_units
+        self._cluster = min(self._sizes["cluster"], device.largest_cluster)
+        self._is_crowded = count * self._cluster > device.limits.compute_units
         nominees = groups_for(size, self._group) * self._leaf
         self._nominees = device.empty((2, count, nominees), pivots.dtype)
         self._head = device.empty((count, self._leaf, self._leaf), work.dtype)
@@ -109,7 +110,7 @@ class Panels:
     def _shape_for(self, rows: int, width: int) -> _Shape | None:
         """More and smaller blocks are quicker, until a batch fills the card."""
         sizes, full = self._sizes, self._group
-        small, most_blocks = min(sizes["small_group"], full), sizes["cluster"]
+        small, most_blocks = min(sizes["small_group"], full), self._cluster
         most_each = sizes["panel_rows"] * self._leaf // width
         solo = most_blocks == 1 or rows <= sizes["solo_rows"] or self._is_crowded
         shapes = []
