@@ -90,17 +90,23 @@ def _lu(count: int, n: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
 
 
 def _verdicts(n: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
-    a = _matrices(4, n, dtype)
+    a = _matrices(5, n, dtype)
     a[1, :, 1] *= np.finfo(dtype).eps / 1000
     a[2, :, 1] = 0
     a[3, 1, 1] = np.nan
-    right = [Status.OK, Status.ILL_CONDITIONED, Status.SINGULAR, Status.NOT_FINITE]
+    # Wilkinson's matrix, whose last column doubles in each step of elimination.
+    a[4] = np.eye(n)
+    a[4, :20, :20] -= np.tri(20, k=-1)
+    a[4, :20, 19] = 1
+    right = [Status.OK, Status.ILL_CONDITIONED, Status.SINGULAR, Status.NOT_FINITE, Status.UNSTABLE]
     yield api.inv_ex(a, device=device).status, np.array(right)
-    yield api.solve_ex(a, np.ones((4, n, 1), dtype), device=device).status, np.array(right)
+    yield api.solve_ex(a, np.ones((5, n, 1), dtype), device=device).status, np.array(right)
 
 
 def _mixed(device: Device, dtype: np.dtype[Any]) -> Pairs:
-    a, b = _matrices(1, 300, dtype), _noise((1, 300, 1), dtype)
+    """The second system is beyond single precision, and is picked out to be solved in double."""
+    scales = np.array([1, 1e60]).reshape(2, 1, 1)
+    a, b = _matrices(2, 300, dtype) * scales, _noise((2, 300, 1), dtype) * scales
     yield api.solve(a, b, device=device, precision="mixed"), np.linalg.solve(a, b)
 
 
@@ -140,7 +146,7 @@ CHECKS = (
     Check("LU, 10 of order 70", partial(_lu, 10, 70), _REAL),
     Check("LU, order 300", partial(_lu, 1, 300), _ALL),
     Check("LU, order 1100", partial(_lu, 1, 1100), ("float32",)),
-    Check("verdicts, order 3", partial(_verdicts, 3), _REAL),
+    Check("verdicts, order 20", partial(_verdicts, 20), _REAL),
     Check("verdicts, order 300", partial(_verdicts, 300), _REAL),
     Check("mixed precision", _mixed, ("float64",)),
     Check("evolve, 1-D", partial(_decay, (70001,)), _REAL),

@@ -96,8 +96,8 @@ def test_no_cluster_is_larger_than_the_driver_allows(largest):
 @pytest.mark.parametrize(("arch", "pays"), [(75, False), (86, False), (120, False), (80, True)])
 def test_tensor_cores_are_used_only_where_they_pay(arch, pays):
     card = nvidia(arch)
-    with card.tuning.trying("blocked", {"block": 128, "block_fraction": 1}):
-        gk.inv_ex(np.eye(1024, dtype="f"), device=card, precision="tensor")
+    with card.tuning.trying("blocked", {"block": 256, "block_fraction": 1}):
+        gk.inv_ex(np.eye(2048, dtype="f"), device=card, precision="tensor")
     products = card.cublas.subtract_product.mock_calls
     assert products
     assert any(product.kwargs.get("tf32") for product in products) == pays

@@ -26,8 +26,9 @@ FUNCTION uint team_union(uint bits, int slot, LOCAL uint *words)
     return bits;
 }
 
+// The statuses are read as unsigned because widening a signed byte here crashes Mesa 22's llvmpipe.
 KERNEL judge(ARRAY(uint, found), ARRAY(scalar, x), ARRAY(const scalar, b),
-             ARRAY(const signed char, matrix_status), ARRAY(const real, matrix_rcond),
+             ARRAY(const unsigned char, matrix_status), ARRAY(const real, matrix_rcond),
              REPORT_PARAMETERS, index_t b_system, index_t b_row, index_t b_column,
              index_t verdict_step, index_t is_warned, index_t count, index_t n, index_t k,
              index_t across, index_t phases)
