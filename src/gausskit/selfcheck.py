@@ -1,12 +1,11 @@
 """Every kind of kernel against known answers, for the owner of a device that nobody has tried.
 
 A check makes public calls, and yields each result beside the right one. To cover a new function,
-write one such generator and add its lines to ``CHECKS``.
+write one such generator and add its lines to ``_TABLE``.
 """
 
-import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -31,36 +30,22 @@ _ALL = (*_REAL, "complex64", "complex128")
 class Check(NamedTuple):
     name: str
     pairs: Callable[[Device, np.dtype[Any]], Pairs]
-    types: tuple[str, ...]
+    dtype: np.dtype[Any]
 
 
-class CheckResult(NamedTuple):
-    name: str
-    type: str
-    seconds: float
-    # In the units of LIMIT. NaN if there was no answer, and then `failure` says why.
-    error: float
-    failure: str | None
+def checks_for(device: Device) -> list[Check]:
+    return [check for check in CHECKS if device.info.float64 or check.dtype.char not in "dD"]
 
 
-def run(device: Device, checks: Iterable[Check]) -> Iterator[CheckResult]:
-    """Make each check in each of its types that the device has."""
-    for check in checks:
-        for dtype in map(np.dtype, check.types):
-            if dtype.char in "dD" and not device.info.float64:
-                continue
-            start = time.perf_counter()
-            error, failure = _judge(check.pairs(device, dtype), dtype)
-            yield CheckResult(check.name, dtype.name, time.perf_counter() - start, error, failure)
-
-
-def _judge(pairs: Pairs, dtype: np.dtype[Any]) -> tuple[float, str | None]:
+def judge(check: Check, device: Device) -> tuple[float, str | None]:
+    """The worst error in the units of LIMIT, or NaN, and what went wrong if anything did."""
+    pairs = check.pairs(device, check.dtype)
     try:
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
             errors = [np.abs(got - right).max() / np.abs(right).max() for got, right in pairs]
     except Exception as error:  # Whatever a driver brings about belongs in the report.
         return np.nan, f"{type(error).__name__}: {error}"
-    worst = float(np.max(errors) / np.finfo(dtype).eps)
+    worst = float(np.max(errors) / np.finfo(check.dtype).eps)
     return worst, None if worst <= LIMIT else "a wrong answer"
 
 
@@ -140,19 +125,20 @@ def _steady(device: Device, dtype: np.dtype[Any]) -> Pairs:
     yield ours, right
 
 
-CHECKS = (
-    Check("LU, 1000 of order 3", partial(_lu, 1000, 3), _ALL),
-    Check("LU, 100 of order 20", partial(_lu, 100, 20), ("float32", "complex128")),
-    Check("LU, 10 of order 70", partial(_lu, 10, 70), _REAL),
-    Check("LU, order 300", partial(_lu, 1, 300), _ALL),
-    Check("LU, order 1100", partial(_lu, 1, 1100), ("float32",)),
-    Check("verdicts, order 20", partial(_verdicts, 20), _REAL),
-    Check("verdicts, order 300", partial(_verdicts, 300), _REAL),
-    Check("mixed precision", _mixed, ("float64",)),
-    Check("evolve, 1-D", partial(_decay, (70001,)), _REAL),
-    Check("evolve, 2-D", partial(_decay, (305, 201)), _REAL),
-    Check("evolve, 3-D", partial(_decay, (41, 49, 73)), _REAL),
-    Check("evolve, small", partial(_mixture, (20, 30)), _REAL),
-    Check("evolve, materials", partial(_mixture, (41, 50, 67)), _REAL),
-    Check("steady", _steady, _REAL),
-)
+_TABLE: list[tuple[str, Callable[..., Pairs], tuple[str, ...]]] = [
+    ("LU, 1000 of order 3", partial(_lu, 1000, 3), _ALL),
+    ("LU, 100 of order 20", partial(_lu, 100, 20), ("float32", "complex128")),
+    ("LU, 10 of order 70", partial(_lu, 10, 70), _REAL),
+    ("LU, order 300", partial(_lu, 1, 300), _ALL),
+    ("LU, order 1100", partial(_lu, 1, 1100), ("float32",)),
+    ("verdicts, order 20", partial(_verdicts, 20), _REAL),
+    ("verdicts, order 300", partial(_verdicts, 300), _REAL),
+    ("mixed precision", _mixed, ("float64",)),
+    ("evolve, 1-D", partial(_decay, (70001,)), _REAL),
+    ("evolve, 2-D", partial(_decay, (305, 201)), _REAL),
+    ("evolve, 3-D", partial(_decay, (41, 49, 73)), _REAL),
+    ("evolve, small", partial(_mixture, (20, 30)), _REAL),
+    ("evolve, materials", partial(_mixture, (41, 50, 67)), _REAL),
+    ("steady", _steady, _REAL),
+]
+CHECKS = [Check(name, pairs, np.dtype(kind)) for name, pairs, types in _TABLE for kind in types]

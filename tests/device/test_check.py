@@ -20,7 +20,7 @@ from gausskit.cli import main
 program, (right, wrong) = cl._Program, sys.argv[1:3]
 spoilt = lambda part: part.replace(right, wrong) if isinstance(part, str) else part
 cl._Program = lambda *parts: program(*map(spoilt, parts))
-selfcheck.CHECKS = [c._replace(types=("float32",)) for c in selfcheck.CHECKS if "small" in c.name]
+selfcheck.CHECKS = [check for check in selfcheck.CHECKS if "small" in check.name][:1]
 sys.exit(main(["devices", "--check", "--device", "opencl", *sys.argv[3:]]))
 """
 

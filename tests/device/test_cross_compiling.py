@@ -21,9 +21,8 @@ ROCM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu/amdgcn/bitcode")
 
 
 def programs_of(device):
-    findings = list(selfcheck.run(device, selfcheck.CHECKS))
-    crashes = ("AttributeError", "TypeError", "DeviceError")
-    assert [found for found in findings if (found.failure or "").startswith(crashes)] == []
+    failures = [selfcheck.judge(check, device)[1] or "" for check in selfcheck.CHECKS]
+    assert not [f for f in failures if f.startswith(("AttributeError", "TypeError", "DeviceError"))]
     return device.programs
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import textwrap
+import time
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -96,25 +97,30 @@ def _check(name: str | None, *, json: bool) -> None:
         "limits": asdict(device.limits),
         "tuned": device.tuning.path.exists(),
     }
-    if not json:
-        for key, value in setting.items():
-            parts = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else [value]
-            line = f"{key}: {', '.join(map(str, parts))}"
-            print(textwrap.fill(line, 100, subsequent_indent="  "))
-        print(f"\n{'check':22}{'type':11}{'seconds':>8}{'error':>10}", flush=True)
-    findings = []
-    # Line by line, so that a driver which hangs or crashes leaves a report that shows where.
-    for found in selfcheck.run(device, selfcheck.CHECKS):
-        findings.append(found)
+
+    def show(text: str, end: str = "\n") -> None:
         if not json:
-            figures = f"{found.name:22}{found.type:11}{found.seconds:8.1f}{found.error:10.3g}"
-            print(figures, f" FAILED: {found.failure}" if found.failure else " ok", flush=True)
-    failed = sum(found.failure is not None for found in findings)
+            print(text, end=end, flush=True)
+
+    for key, value in setting.items():
+        parts = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else [value]
+        show(textwrap.fill(f"{key}: {', '.join(map(str, parts))}", 100, subsequent_indent="  "))
+    show(f"\n{'check':22}{'type':11}{'seconds':>8}{'error':>10}")
+    rows = []
+    for check in selfcheck.checks_for(device):
+        # Named first, so that a driver which hangs or crashes leaves a report that shows where.
+        show(f"{check.name:22}{check.dtype.name:11}", end="")
+        start = time.perf_counter()
+        error, failure = selfcheck.judge(check, device)
+        seconds = time.perf_counter() - start
+        show(f"{seconds:8.1f}{error:10.3g}  {f'FAILED: {failure}' if failure else 'ok'}")
+        named = {"name": check.name, "type": check.dtype.name}
+        rows.append(named | {"seconds": seconds, "error": error, "failure": failure})
+    failed = sum(row["failure"] is not None for row in rows)
+    show(f"\n{len(rows) - failed} of {len(rows)} checks passed.", end=" ")
+    show(f"An error is in epsilons of its type, and passes up to {selfcheck.LIMIT}.")
     if json:
-        print_json(setting | {"limit": selfcheck.LIMIT, "checks": [f._asdict() for f in findings]})
-    else:
-        print(f"\n{len(findings) - failed} of {len(findings)} checks passed.", end=" ")
-        print(f"An error is in epsilons of its type, and passes up to {selfcheck.LIMIT}.")
+        print_json(setting | {"limit": selfcheck.LIMIT, "checks": rows})
     if failed:
         raise DeviceError(
             f"{device} failed {failed} of the checks, so do not trust it. Update its driver, and "

@@ -88,9 +88,11 @@ RESIDENT_KERNEL(1) step_resident(PASS_ARGUMENTS)
         PIN_REAL(cell->gain);
         PIN_REAL(cell->threshold);
         if (FLUX_AXES) PIN_REAL(cell->source);
-        FOR_UNROLLED(int face = 0; face < 6; face++) {
-            const int axis = face / 2, side = face % 2;
-            if (HAS_AXIS(axis)) {
+        // Two loops, because one over the faces crashes Mesa 22's llvmpipe.
+        FOR_UNROLLED(int axis = 0; axis < 3; axis++) {
+            if (!HAS_AXIS(axis)) continue;
+            FOR_UNROLLED(int side = 0; side < 2; side++) {
+                const int face = 2 * axis + side;
                 const int shift = (int)(stored(&grid, axis, at[axis] + 2 * side - 1) - at[axis]);
                 const bool is_ghost = !WRAPS(axis) && shift == 0;
                 const int neighbour = is_ghost ? CAPACITY + face : number + shift * stride[axis];
