@@ -77,6 +77,21 @@ for name, card, target, binary in builds:
 """)
 
 
+def test_a_workspace_is_dropped_only_after_its_stream_has_finished(tell):
+    tell("""
+import weakref
+waits = other_cards.install(86).cupy.cuda.runtime.streamSynchronize
+device, waited_for = selection.open_device("cuda"), []
+with device.session(7):
+    workspace = device.keep("first", 1, set)
+    weakref.finalize(workspace, lambda: waited_for.extend(c.args[0] for c in waits.mock_calls))
+    del workspace
+    for number in range(20):
+        device.keep(number, 1, set)
+assert waited_for == [7]
+""")
+
+
 @pytest.mark.parametrize("cluster", [4, 16])
 def test_the_driver_is_asked_for_the_largest_cluster(tell, cluster):
     tell(f"""
