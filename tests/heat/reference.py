@@ -17,7 +17,8 @@ def random_problem(seed, shape, dtype, boundary="fixed", per_cell=(), source=0.0
     }
     for name in per_cell:
         arguments[name] = rng.uniform(0.3, 2, shape).astype(dtype)
-    if "conductivity" in per_cell:
+    # With a flux, perfect insulators would take the problem away from the fused kernels.
+    if "conductivity" in per_cell and "Flux" not in str(boundary):
         arguments["conductivity"][rng.random(shape) < 0.05] = 0
     return rng.random(shape).astype(dtype), arguments
 

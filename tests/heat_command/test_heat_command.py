@@ -11,7 +11,6 @@ import pytest
 from heat_command.vti import read_vti
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gausskit.cli import main
 from gausskit.heat import Convective, Flux, evolve, load_problem
 from gausskit.problems.recorder import Recorder
 
@@ -29,24 +28,6 @@ steps = 200
 name = "a, b"
 at = 0.72
 """
-
-
-@pytest.fixture
-def heat(tmp_path, monkeypatch, capsys):
-    """Runs the command in an empty folder; returns its standard output and error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("GAUSSKIT_DEVICE", "host")
-
-    def run(line, *more, problem=None, status=0):
-        if problem is not None:
-            Path("p.toml").write_text(problem, encoding="utf-8")
-            more = ("p.toml", *more)
-        got = main(["heat", *line.split(), *map(str, more)])
-        output, errors = capsys.readouterr()
-        assert got == status, errors
-        return output, errors
-
-    return run
 
 
 def table(text):
@@ -96,7 +77,8 @@ def test_a_file_of_version_1_keeps_its_meaning(heat):
     assert_array_equal(np.load("u.npy"), expected.u, strict=True)
     summary = json.loads(output)
     assert (summary["steps"], errors) == (20, "")
-    assert summary["probes"] == {"corner": pytest.approx(expected.u[2:4, 0, 0].mean())}
+    # The probe lies on a periodic face, between the two layers.
+    assert summary["probes"] == {"corner": pytest.approx(expected.u[2:4, 0].mean())}
 
 
 def test_python_runs_a_problem_file_as_the_command_does(heat):
@@ -200,10 +182,10 @@ def test_an_interrupted_run_resumes_with_its_history(heat, monkeypatch):
     line += " --checkpoint c.ckpt --checkpoint-every 0"
     record = Recorder.record
 
-    def interrupting(self, step, *rest):
-        if step == 120:
+    def interrupting(self, now):
+        if now.steps == 120:
             raise KeyboardInterrupt
-        record(self, step, *rest)
+        record(self, now)
 
     with monkeypatch.context() as patch:
         patch.setattr(Recorder, "record", interrupting)

@@ -5,6 +5,7 @@
 Each rank leaves its result or exception for each scenario in FOLDER/RANK.pickle.
 """
 
+import dataclasses
 import io
 import os
 import pickle
@@ -18,6 +19,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from heat.parts import random_part
 from heat.reference import random_problem
 
 import gausskit as gk
@@ -38,7 +40,7 @@ PROBLEMS = {
         np.float64,
         [(Flux(0.3), COOLED), "periodic", "fixed"],
         MIXED,
-        {"tol": 0.1},
+        {"tol": 0.06},
     ),
 }
 CHIP = Path(__file__).parents[2] / "examples/heat/chip.toml"
@@ -69,6 +71,32 @@ def on_slab(comm, name, **options):
     rows = slice(*(round(share * len(u)) for share in CUTS[comm.size][comm.rank : comm.rank + 2]))
     own = {key: a[rows] if isinstance(a, np.ndarray) else a for key, a in arguments.items()}
     return evolve(u[rows], **own | {"device": "host"} | options, comm=comm)
+
+
+def part(seed):
+    u, arguments = random_part(seed, (7, 6, 4)[: 2 + seed % 2])
+    arguments["boundary"][0] = ["periodic", "fixed", arguments["boundary"][0]][seed % 3]
+    return u, arguments | {"steps": 30}
+
+
+def part_on_slab(comm, seed, device="host", **options):
+    u, arguments = part(seed)
+    rows = gk.heat.slab(len(u), comm)
+
+    def cut(value):
+        if isinstance(value, np.ndarray):
+            return value[rows]
+        if isinstance(value, gk.heat.Anisotropic):
+            return type(value)(*map(cut, value.along))
+        if dataclasses.is_dataclass(value):
+            return type(value)(**cut(vars(value)))
+        if isinstance(value, dict):
+            return {name: cut(entry) for name, entry in value.items()}
+        return type(value)(map(cut, value)) if isinstance(value, list | tuple) else value
+
+    own = cut(arguments)
+    own["boundary"][0], own["dx"][1:] = arguments["boundary"][0], arguments["dx"][1:]
+    return evolve(u[rows], **own, **options, device=device, comm=comm)
 
 
 def failing_at(step, comm, action):
@@ -149,12 +177,25 @@ def scenarios(folder, devices):
         ),
     )
     yield "nan", 2, lambda c: evolve(np.full(4, (0, np.nan)[c.rank]), steps=1, comm=c)
+    for seed, device in enumerate(devices * 3):
+        yield ("part", seed), 2 + seed % 3, partial(part_on_slab, seed=seed, device=device)
+    yield (
+        "saved part",
+        3,
+        partial(part_on_slab, seed=1, checkpoint=gk.Checkpoint(folder / "p.ckpt")),
+    )
     yield "drift", 2, drifting
     yield "empty", 4, lambda c: evolve(np.ones(3)[c.rank : c.rank + 1], steps=1, comm=c)
 
     files = [f"--output={folder}/chip.{suffix}" for suffix in ("npy", "csv", "vti")]
     files += [f"--probes={folder}/probes.csv", f"--plot={folder}/chip.png"]
     yield "command", 4, lambda _: command(CHIP, *CHIP_FLAGS, *files, "--json")
+    corner = CHIP.with_name("published") / "iso10211-4.toml"
+    yield (
+        "fitted command",
+        4,
+        lambda _: command(corner, "--steps", "3", "--device", "host", "--json"),
+    )
     yield "too many", 4, lambda _: command("--shape", "3,50", "--steps", "1")
     yield "bad flag", 4, lambda _: command("--stepz", "1")
     yield "bad slab", 4, lambda _: command("--conductivity", folder / "k.npy", "--steps", "1")

@@ -3,6 +3,7 @@ import pickle
 import signal
 import time
 import warnings
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -106,6 +107,52 @@ def test_an_error_on_one_rank_ends_all(played, name, kind, message):
     assert message in str(played[name][0])
 
 
+def assert_same_summary(ours, expected):
+    """Sums over ranks round differently, and the rest is exact."""
+    assert ours.pop("probes") == pytest.approx(expected.pop("probes"), rel=1e-14)
+    for name in ("flows", "power", "balance"):
+        assert ours.pop(name) == pytest.approx(expected.pop(name), rel=1e-12, abs=1e-11)
+    for name in ("surfaces", "boxes"):
+        assert ours.pop(name) == {n: pytest.approx(t) for n, t in expected.pop(name).items()}
+    assert ours == expected
+
+
+def test_the_command_runs_a_fitted_grid_with_regions(played, capsys):
+    status, output, errors = played["fitted command"][0]
+    assert status == 0, errors
+    path = scenarios.CHIP.with_name("published") / "iso10211-4.toml"
+    assert main(["heat", str(path), "--steps", "3", "--device", "host", "--json"]) == 0
+    assert_same_summary(json.loads(output), json.loads(capsys.readouterr().out) | {"ranks": 4})
+
+
+@pytest.mark.parametrize(("seed", "where"), list(enumerate(DEVICES * 3)))
+def test_ranks_give_a_part_its_one_process_field_and_flows(played, seed, where):
+    u, arguments = scenarios.part(seed)
+    runs, expected = played["part", seed], evolve(u, **arguments, device=where)
+    for run in runs:
+        if isinstance(run, Exception):
+            raise run
+        assert run.flows == pytest.approx(expected.flows)
+        assert run.power == pytest.approx(expected.power)
+        assert run.surfaces == {name: pytest.approx(t) for name, t in expected.surfaces.items()}
+    assert_array_equal(np.concatenate([run.u for run in runs]), expected.u)
+    points = np.random.default_rng(0).uniform(0, [3, 1, 1][: u.ndim], (40, u.ndim))
+    for point in points:
+        # Exactly one rank has a point that is in the solid.
+        found = []
+        for run in (expected, *runs):
+            with suppress(ValueError):
+                found.append(run.at(point))
+        assert not found or found[1:] == [pytest.approx(found[0])]
+
+
+def test_one_process_takes_up_a_part_that_ranks_saved(played, folder):
+    u, arguments = scenarios.part(1)
+    saved = {"checkpoint": gk.Checkpoint(folder / "p.ckpt"), "callback": pytest.fail}
+    run = evolve(u, **arguments, **saved, device="host")
+    assert_array_equal(run.u, np.concatenate([slab.u for slab in played["saved part"]]))
+
+
 def test_the_command_writes_the_files_of_one_process(played, folder, tmp_path, capsys):
     (status, output, errors), *others = played["command"]
     assert (status, others) == (0, [(0, "", "")] * 3), errors
@@ -113,8 +160,7 @@ def test_the_command_writes_the_files_of_one_process(played, folder, tmp_path, c
     files += [f"--probes={tmp_path}/probes.csv", f"--plot={tmp_path}/chip.png"]
     assert main(["heat", str(scenarios.CHIP), *scenarios.CHIP_FLAGS, *files, "--json"]) == 0
     ours, expected = json.loads(output), json.loads(capsys.readouterr().out)
-    assert ours.pop("probes") == pytest.approx(expected.pop("probes"), rel=1e-14)
-    assert ours == expected | {"ranks": 4}
+    assert_same_summary(ours, expected | {"ranks": 4})
     for name in ("chip.npy", "chip.csv", "chip.png"):
         assert (folder / name).read_bytes() == (tmp_path / name).read_bytes()
     histories = [

@@ -14,7 +14,7 @@ def direct_steady(u, *, dx=1.0, conductivity=1.0, source=0.0, boundary="fixed", 
     cells = np.arange(u.size).reshape(u.shape)
     b, ground, free = np.zeros(u.shape) + source, np.zeros(u.shape), k > 0
     links = []
-    for axis, pair in enumerate(parse_boundary(boundary, u.ndim)):
+    for axis, pair in enumerate(parse_boundary(boundary, u.shape)):
         step, beside = np.broadcast_to(dx, u.ndim)[axis], np.roll(k, -1, axis)
         link = 2 * k * beside / np.maximum(k + beside, 1e-300) / step**2
         for end, face in zip((0, -1), pair, strict=True):

@@ -10,7 +10,7 @@ from gausskit.boinc.paced import forget_checkpoints
 from gausskit.formats.reading import load
 from gausskit.heat.results import Snapshot
 from gausskit.linalg.api import stable_result
-from gausskit.problems.case import read_case
+from gausskit.problems.reading import read_case
 
 _CHECKPOINT = "checkpoint"
 

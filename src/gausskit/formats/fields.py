@@ -1,4 +1,4 @@
-"""A field on a regular grid as .npy, as a CSV table of cells, or as VTK image data.
+"""A field on a grid as .npy, as a CSV table of cells, or for VTK; and a TIFF stack of voxels.
 
 Each format is a head, then every slab of rows in order, then a tail. So the ranks of an MPI run can
 each encode their own slab and write it at its offset in one file.
@@ -10,25 +10,32 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.formats.reading import read_source
+from gausskit.formats.source import open_source
+from gausskit.formats.table import FormatError, Hints
+from gausskit.heat.problem.grid import GridAxis
+
 _NAME = "temperature"
 _CELLS_AT_ONCE = 1 << 16
 
 
-@dataclass(frozen=True)
-class Lattice:
-    """A grid, by the centre of its first cell, and the rows at which it is cut into slabs."""
+class Lattice(NamedTuple):
+    """A grid, and the rows at which it is cut into slabs."""
 
-    shape: tuple[int, ...]
-    origin: tuple[float, ...]
-    spacing: tuple[float, ...]
+    axes: Sequence[GridAxis]
     cuts: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.count for axis in self.axes)
 
 
 class Encoded(NamedTuple):
@@ -51,12 +58,11 @@ def _csv_head(ndim: int) -> str:
 
 def _csv(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
     firsts = (first_row, 0, 0)
-    coordinates = [
-        [f"{origin + (first + cell) * step:.12g}," for cell in range(count)]
-        for origin, step, first, count in zip(
-            lattice.origin, lattice.spacing, firsts, slab.shape, strict=False
-        )
-    ]
+    centres = (
+        axis.centres(first + np.arange(count))
+        for axis, first, count in zip(lattice.axes, firsts, slab.shape, strict=False)
+    )
+    coordinates = [[f"{x:.12g}," for x in along.tolist()] for along in centres]
     places = map("".join, itertools.product(*coordinates))
     chunks = []
     for start in range(0, slab.size, _CELLS_AT_ONCE):
@@ -67,25 +73,38 @@ def _csv(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
     return Encoded(f"{_csv_head(slab.ndim)}\n".encode(), chunks, b"")
 
 
-def _vti(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
+def _vtk(slab: NDArray[Any], first_row: int, lattice: Lattice, kind: str) -> Encoded:
+    """Image data has a corner and a spacing. A rectilinear grid lists its cells' edges."""
     missing = 3 - slab.ndim
-    corner = [x - step / 2 for x, step in zip(lattice.origin, lattice.spacing, strict=True)]
     across = "".join(f" 0 {count}" for count in (*lattice.shape[1:], *[0] * missing))
     row_bytes = math.prod(lattice.shape[1:]) * slab.itemsize
-    pieces = [
-        f'<Piece Extent="{start} {stop}{across}"><CellData Scalars="{_NAME}">'
-        f'<DataArray type="Float{8 * slab.itemsize}" Name="{_NAME}" format="appended" '
-        f'offset="{8 * index + start * row_bytes}"/></CellData></Piece>'
-        for index, (start, stop) in enumerate(itertools.pairwise(lattice.cuts))
-    ]
+    attributes, pieces = f'WholeExtent="0 {lattice.shape[0]}{across}"', []
+    if kind == "ImageData":
+        corner = [float(axis.edges(0)) for axis in lattice.axes] + [0] * missing
+        spacing = [axis.spacing for axis in lattice.axes] + [1] * missing
+        attributes += f' Origin="{_spelt(corner)}" Spacing="{_spelt(spacing)}"'
+    for index, (start, stop) in enumerate(itertools.pairwise(lattice.cuts)):
+        piece = (
+            f'<CellData Scalars="{_NAME}">'
+            f'<DataArray type="Float{8 * slab.itemsize}" Name="{_NAME}" format="appended" '
+            f'offset="{8 * index + start * row_bytes}"/></CellData>'
+        )
+        if kind != "ImageData":
+            cells = [np.arange(start, stop + 1), *(np.arange(n + 1) for n in lattice.shape[1:])]
+            edges = [axis.edges(c).tolist() for axis, c in zip(lattice.axes, cells, strict=True)]
+            lists = (
+                f'<DataArray type="Float64" Name="{name}" format="ascii">'
+                f"{_spelt(along)}</DataArray>"
+                for name, along in zip("xyz", edges + [[0]] * missing, strict=True)
+            )
+            piece += f"<Coordinates>{''.join(lists)}</Coordinates>"
+        pieces.append(f'<Piece Extent="{start} {stop}{across}">{piece}</Piece>')
     head = [
         '<?xml version="1.0"?>',
-        '<VTKFile type="ImageData" version="1.0" byte_order="LittleEndian" header_type="UInt64">',
-        f'<ImageData WholeExtent="0 {lattice.shape[0]}{across}" '
-        f'Origin="{" ".join(map(str, corner + [0] * missing))}" '
-        f'Spacing="{" ".join(map(str, lattice.spacing + (1,) * missing))}">',
+        f'<VTKFile type="{kind}" version="1.0" byte_order="LittleEndian" header_type="UInt64">',
+        f"<{kind} {attributes}>",
         *pieces,
-        "</ImageData>",
+        f"</{kind}>",
         '<AppendedData encoding="raw">_',
     ]
     # VTK's first axis varies fastest.
@@ -97,10 +116,15 @@ def _vti(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
     )
 
 
+def _spelt(numbers: Sequence[Any]) -> str:
+    return " ".join(map(str, numbers))
+
+
 ENCODERS: dict[str, Callable[[NDArray[Any], int, Lattice], Encoded]] = {
     ".npy": _npy,
     ".csv": _csv,
-    ".vti": _vti,
+    ".vti": partial(_vtk, kind="ImageData"),
+    ".vtr": partial(_vtk, kind="RectilinearGrid"),
 }
 
 
@@ -123,20 +147,47 @@ def read_vtk_series(path: Path) -> list[tuple[float, str]]:
     return [(float(time), html.unescape(name)) for time, name in found]
 
 
-def read_cell_table(path: Path) -> NDArray[np.float64] | None:
+def read_cell_table(path: Path, hints: Hints) -> NDArray[np.float64] | None:
     """The field in a CSV table of cells, or None if the file is not headed as one."""
-    with path.open("rb") as file:
-        head = file.readline(100).strip()
-    if head not in [_csv_head(ndim).encode() for ndim in (1, 2, 3)]:
-        return None
-    try:
-        *coordinates, values = np.loadtxt(path, delimiter=",", skiprows=1, ndmin=2, unpack=True)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    with open_source(path) as source:
+        head = ",".join(re.findall(r"\w+", source.opening.partition("\n")[0]))
+        if head not in map(_csv_head, (1, 2, 3)):
+            return None
+        table = read_source(source, replace(hints, header=True, label_columns=0)).values
+    *coordinates, values = np.atleast_2d(table).T
     axes = [np.unique(column, return_inverse=True) for column in coordinates]
     shape = tuple(len(centres) for centres, _ in axes)
-    if len(axes) != head.count(b",") or math.prod(shape) != len(values):
+    if len(axes) != head.count(",") or math.prod(shape) != len(values):
         raise ValueError(f"{path}: its {len(values)} rows do not fill a grid, one row to a cell")
     field = np.full(shape, np.nan)
     field[tuple(cells for _, cells in axes)] = values
     return field
+
+
+def is_tiff(path: Path) -> bool:
+    return path.suffix.lower() in (".tif", ".tiff")
+
+
+def read_tiff_stack(path: Path) -> NDArray[Any]:
+    """The pages, rows and columns of an image with one value to a pixel."""
+    try:
+        import tifffile
+    except ImportError as error:
+        raise ImportError("a TIFF file needs tifffile: pip install tifffile") from error
+    try:
+        with tifffile.TiffFile(path) as file:
+            series = file.series
+            is_colour = series[0].keyframe.samplesperpixel > 1 and series[0].axes.endswith("S")
+            # Pages that were written one by one are a series each.
+            values: NDArray[Any] = (
+                np.stack([part.asarray() for part in series])
+                if len(series) > 1
+                else series[0].asarray()
+            )
+    except OSError:
+        raise
+    except Exception as error:
+        raise FormatError(f"{path} cannot be read as a TIFF stack: {error}") from None
+    if is_colour:
+        raise FormatError(f"{path} is a colour image; save it in grey, with one label to a voxel")
+    return values

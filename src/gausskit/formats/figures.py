@@ -10,13 +10,14 @@ from gausskit.atomic import atomic_path, check_writable
 STILL = (".png", ".svg", ".pdf")
 
 
-def check_plot(path: Path, suffixes: Sequence[str] = STILL) -> None:
+def check_plot(path: Path | None, suffixes: Sequence[str] = STILL) -> None:
     """Refuse, before a long run, a picture that could not be drawn after it."""
-    if path.suffix.lower() not in suffixes:
+    if path and path.suffix.lower() not in suffixes:
         raise ValueError(f"{path}: a plot's name must end in {', '.join(suffixes)}")
     if find_spec("matplotlib") is None:
-        raise ImportError("--plot needs Matplotlib: pip install matplotlib")
-    check_writable(path)
+        raise ImportError("a plot needs Matplotlib: pip install matplotlib")
+    if path:
+        check_writable(path)
 
 
 def new_figure(width: float, height: float) -> Any:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from gausskit.device.interop import uncompiled
 from gausskit.device.selection import DeviceChoice
-from gausskit.heat.arguments import read_arguments
+from gausskit.heat.arguments import arrays_among, read_arguments
 from gausskit.heat.elliptic.steady import solve_steady
 from gausskit.heat.problem.conditions import Boundary
 from gausskit.heat.problem.statement import positive_number
@@ -29,11 +29,13 @@ def evolve(
     time: float | None = None,
     tol: float | None = None,
     dt: float | None = None,
-    dx: float | Sequence[float] = 1.0,
+    dx: Any = 1.0,
+    origin: float | Sequence[float] = 0.0,
     conductivity: Any = 1.0,
     capacity: Any = 1.0,
     source: Any = 0.0,
     boundary: Boundary = "fixed",
+    regions: Mapping[str, tuple[Any, Any]] | None = None,
     callback: Callable[[Snapshot], object] | None = None,
     every: int | None = None,
     checkpoint: Checkpointer | None = None,
@@ -55,15 +57,21 @@ def evolve(
         Stop after the first step whose largest change is under this.
     dt : float, optional
         The length of a step; by default 0.9 of the stability limit.
-    dx : float, or one per axis
-        The spacing of the cells.
+    dx : float, or one entry per axis
+        The width of the cells. An entry that is an array of widths grades its axis.
+    origin : float, or one per axis
+        Where the low faces lie, for the result's ``at`` and for plots.
     conductivity, capacity, source : float, or an array of the shape of `u`
-        In SI units W/(m K), J/(m³ K) and W/m³. Between two cells the conductivity is their
-        harmonic mean.
+        In SI units W/(m K), J/(m³ K) and W/m³. Two cells conduct as their halves do in series.
+        `Anisotropic` gives a conductivity for each axis.
     boundary : condition, or one entry per axis
-        A condition is ``"fixed"``, ``"insulated"``, ``"periodic"``, a `Flux` or a `Convective`.
-        An axis takes one, or a ``(low, high)`` pair. On a fixed face the outermost layer of `u`
-        holds the boundary's values and does not change; any other face lies half a cell beyond it.
+        A condition is ``"fixed"``, ``"insulated"``, ``"periodic"``, or a `Fixed`, `Flux`,
+        `Convective` or `Radiative`, whose numbers may be arrays over the face. An axis takes one,
+        or a ``(low, high)`` pair. On a ``"fixed"`` face the outermost layer of `u` holds the
+        boundary's values and does not change; any other face lies half a cell beyond it.
+    regions : dict of name: (mask, condition), optional
+        Cells that are not solid, such as a room's air. The condition acts on every cell face
+        between the region and the solid, and its cells come back unchanged.
     callback : callable, optional
         Called with a `Snapshot` during the run and after its last step. It may raise
         `StopIteration` to end the run there.
@@ -113,10 +121,11 @@ def evolve(
             raise TypeError(f"callback must be a function, not {type(callback).__name__}")
         if every is not None and callback is None:
             raise ValueError("every says how often to call the callback, but none was given")
+        cells = {"conductivity": conductivity, "capacity": capacity, "source": source}
         if team is not None:
-            device = own_device(team, device, u, conductivity, capacity, source)
+            device = own_device(team, device, u, *arrays_among(cells))
         given = read_arguments(
-            u, device, dx, boundary, conductivity=conductivity, capacity=capacity, source=source
+            u, device, cells, dx=dx, origin=origin, boundary=boundary, regions=regions
         )
         if team is None:
             stepper = make_stepper(given.problem, resolve_device(given, schedule), given.queue)
@@ -126,7 +135,8 @@ def evolve(
         session = None
         if checkpoint is not None:
             job = describe_job(given, schedule, stepper.first_row)
-            session = stack.enter_context(open_session(checkpoint, job, ranks=team))
+            opening = open_session(checkpoint, job, ranks=team, device=stepper.device_name)
+            session = stack.enter_context(opening)
         return Loop(given, stepper, schedule, session, callback).run()
 
 
@@ -134,11 +144,13 @@ def evolve(
 def steady(
     u: Any,
     *,
-    dx: float | Sequence[float] = 1.0,
+    dx: Any = 1.0,
+    origin: float | Sequence[float] = 0.0,
     conductivity: Any = 1.0,
     capacity: Any = 1.0,
     source: Any = 0.0,
     boundary: Boundary = "fixed",
+    regions: Mapping[str, tuple[Any, Any]] | None = None,
     tol: float | None = None,
     max_iterations: int = 5000,
     progress: Callable[[float], None] | None = None,
@@ -150,10 +162,10 @@ def steady(
     ----------
     u : array of 1 to 3 dimensions
         The temperatures of the fixed faces, and elsewhere a first guess; never changed.
-    dx, conductivity, source, boundary, device
+    dx, origin, conductivity, source, boundary, regions, device
         As for `evolve`.
     capacity : float, or an array of the shape of `u`
-        It matters only where no heat can reach a fixed or convective face. Such a region keeps the
+        It matters only where no heat can leave for the surroundings. Such a part keeps the
         heat that it has in `u`.
     tol : float, optional
         The error allowed in any cell, in the units of `u`. By default 1e-9 of the range of
@@ -166,7 +178,7 @@ def steady(
     Returns
     -------
     SteadyState
-        The field `u`, with `converged`, `distance`, `residual` and `iterations`.
+        The field `u`, with `converged`, `distance`, `flows`, `surfaces`, `at` and more.
 
     Raises
     ------
@@ -187,8 +199,9 @@ def steady(
     """
     if progress is not None and not callable(progress):
         raise TypeError(f"progress must be a function, not {type(progress).__name__}")
+    cells = {"conductivity": conductivity, "capacity": capacity, "source": source}
     given = read_arguments(
-        u, device, dx, boundary, conductivity=conductivity, capacity=capacity, source=source
+        u, device, cells, dx=dx, origin=origin, boundary=boundary, regions=regions
     )
     return solve_steady(
         given,

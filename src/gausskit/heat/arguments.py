@@ -12,9 +12,8 @@ from gausskit.device.contract import Device
 from gausskit.device.copying import copy
 from gausskit.device.interop import Home, home_of
 from gausskit.device.selection import DeviceChoice
-from gausskit.heat.problem.conditions import Boundary
 from gausskit.heat.problem.fields import DeviceArray, Field
-from gausskit.heat.problem.statement import Problem, field_dtype, make_problem
+from gausskit.heat.problem.statement import Anisotropic, Problem, field_dtype, make_problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +40,18 @@ class Arguments:
             return self.home.give(device, array)
 
 
-def read_arguments(
-    u: Any, device: DeviceChoice, dx: Any, boundary: Boundary, **cells: Any
-) -> Arguments:
-    """`cells` are the coefficients."""
-    home = home_of(u, *cells.values())
+def arrays_among(cells: dict[str, Any]) -> list[Any]:
+    return [a for v in cells.values() for a in (v.along if isinstance(v, Anisotropic) else [v])]
+
+
+def read_arguments(u: Any, device: DeviceChoice, cells: dict[str, Any], **grid: Any) -> Arguments:
+    """`cells` are the coefficients, and `grid` the other arguments of `make_problem`."""
+    home = home_of(u, *arrays_among(cells))
     place = home.choose(device)
 
     def view(value: Any) -> Any:
+        if isinstance(value, Anisotropic):
+            return Anisotropic(*map(view, value.along))
         seen = value if type(value) is float else home.view(value)
         if not isinstance(seen, Array):
             return seen
@@ -57,7 +60,5 @@ def read_arguments(
 
     field = view(np.asarray(u) if type(u) is float else u)
     viewed = {name: view(value) for name, value in cells.items()}
-    problem = make_problem(
-        field.shape, field_dtype(field.dtype), dx=dx, boundary=boundary, **viewed
-    )
+    problem = make_problem(field.shape, field_dtype(field.dtype), **grid, **viewed)
     return Arguments(problem, field, place, home, home.queue)

@@ -4,11 +4,69 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
+
+from gausskit.heat.flows import Readings, Temperatures, joined
+
+
+class Measured:
+    """What can be read off a result's field. Each is worked out from `u` when first asked for."""
+
+    _readings: Readings
+
+    def _with(self, readings: Readings) -> Self:
+        object.__setattr__(self, "_readings", readings)
+        return self
+
+    @property
+    def flows(self) -> dict[str, float]:
+        """The heat into the solid through each face (``"x_min"``, ...), patch and region.
+
+        In SI units that is in watts: per metre of depth in two dimensions, and per m² in one.
+        """
+        return dict(self._readings.totals.flows)
+
+    @property
+    def power(self) -> float:
+        """The sum of the sources, in the units of `flows`."""
+        return self._readings.power
+
+    @property
+    def balance(self) -> float:
+        """The sum of `flows` and `power`: the rate at which heat is stored, or zero if steady."""
+        return sum(self.flows.values()) + self.power
+
+    @property
+    def surfaces(self) -> dict[str, Temperatures]:
+        """The ``min``, ``mean`` and ``max`` temperature on each of those that touches the solid."""
+        pieces = self._readings.totals.surfaces
+        return {name: joined(pieces[name]) for name in self.flows if pieces.get(name)}
+
+    @property
+    def probes(self) -> dict[str, float]:
+        """The temperature at each probe of a problem file."""
+        return dict(self._readings.named["probes"])
+
+    @property
+    def boxes(self) -> dict[str, Temperatures]:
+        """The ``min``, ``mean`` and ``max`` temperature in each named box of a problem file."""
+        return dict(self._readings.named["boxes"])
+
+    def at(self, point: Any) -> Any:
+        """The temperature at a point, or at each of an array of points whose last axis is x, y, z.
+
+        It is second-order accurate, on surfaces and on interfaces between materials too.
+
+        Raises
+        ------
+        ValueError
+            If a point is outside the grid, or inside a region.
+        """
+        return self._readings.at(point)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Run:
+class Run(Measured):
     """The result of `evolve`.
 
     Attributes
@@ -28,6 +86,8 @@ class Run:
         infinity if there is no steady state.
     device : str
         Where the steps were computed.
+    flows, power, balance, surfaces, at
+        What can be read off the final field.
     """
 
     u: Any = field(repr=False)
@@ -38,6 +98,11 @@ class Run:
     converged: bool
     distance: float | None
     device: str
+
+    @property
+    def history(self) -> dict[str, Any]:
+        """For a problem file with probes, each one's ``(times, temperatures)`` through the run."""
+        return dict(self._readings.named["history"])
 
 
 @dataclass(kw_only=True, eq=False)
@@ -58,6 +123,13 @@ class Snapshot:
     total_steps: int | None
     _fetch: Callable[[], Any] | None = field(repr=False)
     _u: Any = field(default=None, repr=False)
+    _at: Callable[[Any], Any] | None = field(default=None, repr=False)
+
+    def at(self, point: Any) -> Any:
+        """As `Run.at`, inside the callback. The field stays on its device."""
+        if self._at is None:
+            raise RuntimeError("the run has moved on; call snapshot.at inside the callback")
+        return self._at(point)
 
     @property
     def u(self) -> Any:
@@ -70,7 +142,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SteadyState:
+class SteadyState(Measured):
     """The result of `steady`.
 
     Attributes
@@ -83,10 +155,13 @@ class SteadyState:
         An estimate of the largest error of any cell, in the units of `u`.
     residual : float
         The largest ``|div(conductivity * grad u) + source|`` of any cell, in the units of `source`.
+        On a graded grid it is per volume of a typical cell.
     iterations : int
         The number of conjugate-gradient iterations.
     device : str
         Where it was computed.
+    flows, power, balance, surfaces, at
+        What can be read off the field.
     """
 
     u: Any = field(repr=False)

@@ -1,81 +1,156 @@
-"""The boundary conditions of a problem file and of ``--boundary``."""
+"""The conditions of a problem file and of ``--boundary``: on faces, patches and regions."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from gausskit.heat.problem.conditions import Condition, Convective, Flux
-from gausskit.problems.grid import AXES
+import numpy as np
+
+from gausskit.heat.problem.conditions import (
+    AXES,
+    Convective,
+    Fixed,
+    Flux,
+    Patch,
+    Patched,
+    Radiative,
+    face_name,
+)
+from gausskit.problems.boxes import cells_of
+from gausskit.problems.grid import Grid, within
 from gausskit.problems.section import Section, suggestion
 
-_SIDES = ("min", "max")
-_VALUES = {
-    "fixed": ("temperature",),
-    "insulated": (),
-    "periodic": (),
-    "flux": ("inflow",),
-    "convective": ("h", "ambient"),
+_KINDS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
+    # What it makes, the keys that it needs, and those that it may have.
+    "fixed": ("fixed", (), ("temperature",)),
+    "held": (Fixed, ("temperature",), ()),
+    "insulated": ("insulated", (), ()),
+    "periodic": ("periodic", (), ()),
+    "flux": (Flux, ("inflow",), ()),
+    "convective": (Convective, ("h", "ambient"), ()),
+    "radiative": (Radiative, ("emissivity", "ambient"), ("offset", "h", "fluid")),
 }
+
+Reader = Callable[[Section, str], Any]
+"""Gives an entry's number, or what the file that it names holds."""
 
 
 class Face(NamedTuple):
-    condition: Condition
+    condition: Any
     temperature: float | None = None
-    """What a fixed face is held at, in place of the initial temperature."""
+    """What a "fixed" face is held at, in place of the initial temperature."""
 
 
-def read_faces(document: Section, flags: Sequence[str], ndim: int) -> list[list[Face]]:
+def read_faces(
+    document: Section, flags: Sequence[str], ndim: int, read: Reader
+) -> list[list[Face]]:
     """The low and high face of each axis. The more exact name wins, and a flag over the file."""
     names = ["all"]
-    for axis in AXES[:ndim]:
-        names += [axis, *(f"{axis}_{side}" for side in _SIDES)]
+    for axis in range(ndim):
+        names += [AXES[axis], face_name(axis, 0), face_name(axis, 1)]
     given = Section(dict(map(_parse_flag, flags)), "--boundary", names)
     faces = [[Face("fixed")] * 2 for _ in range(ndim)]
     for table in (document.table("boundary", names), given):
-        for pair, axis in zip(faces, AXES, strict=False):
-            for index, side in enumerate(_SIDES):
-                for name in ("all", axis, f"{axis}_{side}"):
-                    if name in table:
-                        pair[index] = _face(table.get(name), table.name(name))
-    for (low, high), axis in zip(faces, AXES, strict=False):
+        for axis, side in np.ndindex(ndim, 2):
+            for name in ("all", AXES[axis], face_name(axis, side)):
+                if name in table:
+                    faces[axis][side] = _face(table.get(name), table.name(name), read)
+    for (low, high), letter in zip(faces, AXES, strict=False):
         if (low.condition == "periodic") != (high.condition == "periodic"):
             raise ValueError(
-                f"only one of the faces {axis}_min and {axis}_max is periodic, but each is joined "
-                f'to the other; set {axis} = "periodic" for both'
+                f"only one of the faces {letter}_min and {letter}_max is periodic, but each is "
+                f'joined to the other; set {letter} = "periodic" for both'
             )
     return faces
+
+
+def read_exchange(section: Section, read: Reader) -> Any:
+    """The ``condition`` of a patch or a region, which has no layer of cells to be "fixed"."""
+    if "condition" not in section:
+        section.refuse("condition", 'such as { kind = "convective", h = 8, ambient = 20 }')
+    face = _face(section.get("condition"), section.name("condition"), read)
+    if face.temperature is not None:
+        return Fixed(face.temperature)
+    if face.condition in ("fixed", "periodic"):
+        section.refuse(
+            "condition", "held at a temperature, insulated, flux, convective or radiative"
+        )
+    return face.condition
+
+
+def patch_corners(patch: Section, ndim: int) -> tuple[int, int, dict[int, tuple[float, float]]]:
+    """The axis and side of a patch's face, and where it starts and stops along each other axis."""
+    places = {face_name(axis, side): (axis, side) for axis, side in np.ndindex(ndim, 2)}
+    if ndim == 1:
+        raise ValueError(f"{patch.where}: the end of a rod is a point, and can have no patch")
+    if patch.text("face") not in places:
+        patch.refuse("face", f"one of {', '.join(places)}")
+    axis, side = places[patch.text("face")]
+    across = [other for other in range(ndim) if other != axis]
+    if not any(
+        isinstance(patch.get(k), list) and len(patch.get(k)) == ndim for k in ("from", "to")
+    ):
+        corners = zip(patch.numbers("from", ndim - 1), patch.numbers("to", ndim - 1), strict=True)
+        return axis, side, dict(zip(across, corners, strict=True))
+    start, stop = patch.numbers("from", ndim), patch.numbers("to", ndim)
+    return axis, side, {other: (start[other], stop[other]) for other in across}
+
+
+def add_patches(
+    boundary: list[list[Any]], patches: Sequence[Section], grid: Grid, read: Reader
+) -> None:
+    """Put the patches on their faces. A later one wins."""
+    for section in patches:
+        axis, side, corners = patch_corners(section, grid.ndim)
+        face, name = boundary[axis][side], face_name(axis, side)
+        if face in ("fixed", "periodic"):
+            raise ValueError(
+                f"{section.where} lies on {name}, which is {face}; make that face insulated, "
+                '"held" at a temperature, or any other kind'
+            )
+        cells = [cells_of(section, grid, other, *span) for other, span in corners.items()]
+        frame = [range(grid.shape[other]) for other in corners]
+        mask = np.zeros(list(map(len, frame)), bool)
+        mask[within(cells, frame)] = True
+        base, earlier = (face.condition, face.patches) if isinstance(face, Patched) else (face, ())
+        earlier = tuple(patch._replace(mask=patch.mask & ~mask) for patch in earlier)
+        added = Patch(section.text("name", name), mask, read_exchange(section, read))
+        boundary[axis][side] = Patched(base, (*earlier, added))
 
 
 def _parse_flag(text: str) -> tuple[str, dict[str, Any]]:
     """``x_max=convective:25,20`` as the entry that the file would have."""
     name, _, condition = text.rpartition("=")
     kind, _, numbers = condition.partition(":")
-    keys = _keys(kind, f"--boundary {text}")
+    _, needed, optional = _kind(kind, f"--boundary {text}")
+    keys, texts = (*needed, *optional), numbers.split(",") if numbers else []
     try:
-        values = dict(zip(keys, map(float, numbers.split(",")), strict=True)) if numbers else {}
+        count = max(len(texts), len(needed)) if texts else 0
+        values = dict(zip(keys[:count], map(float, texts), strict=True))
     except ValueError:
         form = f"{kind}:{','.join(keys).upper()}".rstrip(":")
         raise ValueError(f"--boundary {text}: write this condition as {form}") from None
     return name or "all", {"kind": kind, **values}
 
 
-def _keys(kind: object, where: str) -> tuple[str, ...]:
-    if not isinstance(kind, str) or kind not in _VALUES:
-        raise ValueError(
-            f"{where}: unknown kind of face {kind!r}; {suggestion(str(kind), _VALUES)}"
-        )
-    return _VALUES[kind]
+def _kind(kind: object, where: str) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
+    if not isinstance(kind, str) or kind not in _KINDS:
+        raise ValueError(f"{where}: unknown kind of face {kind!r}; {suggestion(str(kind), _KINDS)}")
+    return _KINDS[kind]
 
 
-def _face(entry: object, where: str) -> Face:
+def _face(entry: object, where: str, read: Reader) -> Face:
     entry = {"kind": entry} if isinstance(entry, str) else entry
-    every_key = ["kind", *(key for keys in _VALUES.values() for key in keys)]
-    kind = Section(entry, where, every_key).text("kind")
-    table = Section(entry, where, ["kind", *_keys(kind, where)])
-    if kind == "flux":
-        return Face(Flux(table.number("inflow")))
-    if kind == "convective":
-        if table.number("h") < 0:
-            table.refuse("h", "zero or more")
-        return Face(Convective(h=table.number("h"), ambient=table.number("ambient")))
-    held = table.number("temperature") if "temperature" in table else None
-    return Face(cast("Condition", kind), held)
+    every_key = {"kind": None} | {
+        k: None for _, *both in _KINDS.values() for ks in both for k in ks
+    }
+    make, needed, optional = _kind(Section(entry, where, every_key).text("kind"), where)
+    table = Section(entry, where, ["kind", *needed, *optional])
+    if isinstance(make, str):
+        return Face(make, table.number("temperature") if "temperature" in table else None)
+    values = {key: read(table, key) for key in (*needed, *filter(table.__contains__, optional))}
+    if np.min(values.get("h", 0)) < 0:
+        table.refuse("h", "zero or more")
+    try:
+        return Face(make(**values))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{where}: {error}") from None

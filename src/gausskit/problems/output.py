@@ -6,27 +6,30 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.atomic import atomic_path
 from gausskit.checkpoint.ranks import on_each, on_first
 from gausskit.formats.fields import ENCODERS, Encoded, Lattice
-from gausskit.problems.grid import Grid
+from gausskit.problems.case import Case
 from gausskit.resume import Ranks
 
 SERIES = ".pvd"
 
 
-def check(path: Path) -> None:
+def check(path: Path, *, graded: bool = False) -> None:
     if path.suffix.lower() not in (*ENCODERS, SERIES):
         raise ValueError(
-            f"{path}: an output's name must end in .npy, .csv, or for VTK in .vti or {SERIES}"
+            f"{path}: an output's name must end in .npy, .csv, or for VTK in .vti, .vtr or {SERIES}"
         )
+    if graded and path.suffix.lower() == ".vti":
+        raise ValueError(f"{path}: a .vti file cannot hold a graded grid; name a .vtr file")
 
 
-def write_field(path: Path, slab: NDArray[Any], grid: Grid, ranks: Ranks) -> None:
+def write_field(path: Path, slab: NDArray[Any], case: Case, ranks: Ranks) -> None:
     """Collective. The file appears once every rank has written its part."""
-    head, chunks, tail = _encode(path.suffix.lower(), slab, grid, ranks)
+    head, chunks, tail = _encode(path.suffix.lower(), slab, case, ranks)
     lengths = ranks.allgather(sum(map(len, chunks)))
     offset = len(head) + sum(lengths[: ranks.rank])
     if ranks.rank == 0:
@@ -48,12 +51,16 @@ def write_field(path: Path, slab: NDArray[Any], grid: Grid, ranks: Ranks) -> Non
         on_each(ranks, write_own_part)
 
 
-def print_field(field: NDArray[Any], grid: Grid, ranks: Ranks) -> None:
-    head, chunks, _ = _encode(".csv", field, grid, ranks)
+def print_field(field: NDArray[Any], case: Case, ranks: Ranks) -> None:
+    head, chunks, _ = _encode(".csv", field, case, ranks)
     sys.stdout.writelines(bytes(chunk).decode() for chunk in (head, *chunks))
 
 
-def _encode(suffix: str, slab: NDArray[Any], grid: Grid, ranks: Ranks) -> Encoded:
+def _encode(suffix: str, slab: NDArray[Any], case: Case, ranks: Ranks) -> Encoded:
+    grid = case.grid
+    if suffix in (".vti", ".vtr") and case.physics["regions"]:
+        # ParaView leaves NaN out of its colour scale.
+        slab = np.where(case.materials < 0, np.nan, slab)
     cuts = (*ranks.allgather(grid.rows.start), grid.shape[0])
-    lattice = Lattice(grid.shape, grid.origin, grid.spacing, cuts)
+    lattice = Lattice(grid.axes, cuts)
     return ENCODERS[suffix](slab, grid.rows.start, lattice)

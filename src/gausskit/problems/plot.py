@@ -1,17 +1,26 @@
-"""Pictures of a temperature field: a curve, a heat map or three slices, still or animated."""
+"""Pictures of a temperature field: a curve, a heat map or three slices, still or animated.
+
+Regions and perfect insulators are left blank. A map has isotherms, and outlines its materials.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.figures import STILL, new_figure
-from gausskit.problems.grid import AXES, Grid
+from gausskit.formats.figures import STILL, check_plot, new_figure, save_figure
+from gausskit.heat.problem.conditions import AXES
+from gausskit.heat.problem.fields import fetch, on_host
+from gausskit.heat.results import Run, SteadyState
+from gausskit.problems.grid import Grid
+from gausskit.problems.maps import COLOUR_MAP, Map
 
 ANIMATED = ".gif"
 SUFFIXES = (*STILL, ANIMATED)
@@ -20,7 +29,7 @@ _MOST_POINTS = (4000, 800, 800)
 # Beyond this ratio of sides a map is stretched, since at true scale it would be a line.
 _MOST_OBLONG = 6.0
 _SECONDS_A_LOOP = 5.0
-_COLOUR_MAP = "inferno"
+_MOST_ISOTHERMS = 12
 _CURVE_COLOUR = "firebrick"
 # The unit to show in place of metres or seconds: up to what magnitude, its factor, and its name.
 _HANDY_UNITS = {
@@ -43,11 +52,109 @@ class Frame(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Labels:
+class Legend:
+    """A picture's words, the points that it marks, and the one that its slices pass through."""
+
     title: str = ""
     length: str = ""
     time: str = ""
     temperature: str = ""
+    probes: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    through: Sequence[float] | None = None
+
+
+def plot(
+    result: Run | SteadyState, path: str | os.PathLike[str] | None = None, **legend: Any
+) -> Any:
+    """Draw a result: a curve, a map with isotherms, or three slices. It needs Matplotlib.
+
+    Parameters
+    ----------
+    path : path, optional
+        A .png, .svg or .pdf file to write.
+    title, length, time, temperature : str, optional
+        A heading, and the names of the units.
+    probes : dict of name: point, optional
+        Points to mark.
+    through : point, optional
+        Where a solid is sliced; by default at the first probe, or else in the middle.
+
+    Those from `title` on are by default the problem file's, if the result came from one.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    problem, u = result._readings.problem, fetch(result.u)
+    if u.shape != problem.shape:
+        raise ValueError(
+            "this result is one rank's slab; gausskit heat --mpi --plot draws the whole"
+        )
+    grid = Grid(problem.axes, range(len(u)))
+    picture = Picture(grid, _legend(result, path, legend), list(problem.regions))
+    masks = [problem.labels == number for number in range(1, len(problem.regions) + 1)]
+    cells = materials(
+        [k if isinstance(k, float) else on_host(k) for k in problem.conductivity], masks, u.shape
+    )
+    picture.materials = [cells[grid.local(view)] for view in picture.views]
+    views = [u[grid.local(view)] for view in picture.views]
+    return _saved(picture.still([Frame(getattr(result, "time", None), views)]), path)
+
+
+def plot_probes(run: Run, path: str | os.PathLike[str] | None = None, **legend: Any) -> Any:
+    """Draw the ``history`` of a problem file's probes against time. The rest is as for `plot`."""
+    if not getattr(run, "history", None):
+        raise ValueError(
+            "this result has no history; that comes from load_problem(path).run(), with no "
+            "callback, of a file that has probes and a time"
+        )
+    return _saved(history_figure(run.history, _legend(run, path, legend)), path)
+
+
+def _legend(result: Any, path: Any, changes: Mapping[str, Any]) -> Legend:
+    check_plot(None if path is None else Path(path))
+    legend: Legend = result._readings.named.get("legend") or Legend()
+    return replace(legend, **changes)
+
+
+def _saved(figure: Any, path: Any) -> Any:
+    if path is not None:
+        figure.set_dpi(160)
+        save_figure(figure, Path(path))
+    return figure
+
+
+def materials(
+    conductivity: Sequence[Any], regions: Sequence[Any], shape: tuple[int, ...]
+) -> NDArray[Any]:
+    """For each cell a conductivity, which is 0 in a void, or minus the number of its region."""
+    cells = np.broadcast_to(sum(conductivity[1:], conductivity[0]), shape)
+    for number, mask in enumerate(regions, 1):
+        cells = np.where(mask, -number, cells)
+    return cells
+
+
+def _as_written() -> Any:
+    """A dollar sign in a title or a name is not the start of a formula."""
+    from matplotlib import rc_context
+
+    return rc_context({"text.parse_math": False})
+
+
+def history_figure(history: Mapping[str, tuple[Any, Any]], legend: Legend) -> Any:
+    with _as_written():
+        axes = new_figure(7.6, 4.2).subplots()
+        factor, unit = _handy(legend.time, max(times[-1] for times, _ in history.values()) or 1.0)
+        lines = [axes.plot(times * factor, values)[0] for times, values in history.values()]
+        axes.set(
+            xlabel=_with_unit("Time", unit), ylabel=_with_unit("Temperature", legend.temperature)
+        )
+        axes.margins(x=0)
+        axes.ticklabel_format(useOffset=False)
+        axes.grid(alpha=0.3)
+        axes.legend(lines, list(history), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+        axes.figure.suptitle(legend.title)
+    return axes.figure
 
 
 def _handy(unit: str, magnitude: float) -> tuple[float, str]:
@@ -62,40 +169,54 @@ def _with_unit(name: str, unit: str) -> str:
 class Picture:
     """What to show of a grid. A solid is sliced through the first probe, or else its middle."""
 
-    def __init__(self, grid: Grid, labels: Labels, probes: dict[str, tuple[float, ...]]) -> None:
-        self._grid, self._labels, self._probes = grid, labels, probes
-        self._scale, self._length = _handy(labels.length, max(grid.size))
+    materials: Sequence[NDArray[Any]]
+    """What `materials` gives, in each of the views. Set it before drawing."""
+
+    def __init__(self, grid: Grid, legend: Legend, regions: Sequence[str]) -> None:
+        self._grid, self._labels, self._regions = grid, legend, regions
+        self._scale, self._length = _handy(legend.length, max(grid.size))
         most = _MOST_POINTS[grid.ndim - 1]
         thinned = tuple(range(0, count, math.ceil(count / most)) for count in grid.shape)
         self.views = [thinned]
         """The box of cells that each panel shows."""
         if grid.ndim == 3:
-            point = next(iter(probes.values()), [length / 2 for length in grid.size])
+            middle = [(axis.start + axis.stop) / 2 for axis in grid.axes]
+            point = (
+                next(iter(legend.probes.values()), middle)
+                if legend.through is None
+                else legend.through
+            )
             self.views = []
             for axis in (2, 1, 0):
-                cell = min(max(round(grid.position(axis, point[axis])), 0), grid.shape[axis] - 1)
+                cell = min(
+                    max(round(float(grid.axes[axis].position(point[axis])) - 0.5), 0),
+                    grid.shape[axis] - 1,
+                )
                 self.views.append((*thinned[:axis], range(cell, cell + 1), *thinned[axis + 1 :]))
 
     def draw(self, frames: Sequence[Frame], file: IO[bytes], suffix: str) -> None:
-        from matplotlib import rc_context
-
-        # A dollar sign in a title or a name is not the start of a formula.
-        with rc_context({"text.parse_math": False}):
-            if suffix == ANIMATED:
+        if suffix == ANIMATED:
+            with _as_written():
                 self._animate(frames, file)
-            else:
-                self._still(frames, file, suffix)
-
-    def _still(self, frames: Sequence[Frame], file: IO[bytes], suffix: str) -> None:
-        """Draw the last frame; a curve shows a few earlier ones too."""
-        last = frames[-1]
-        if self._grid.ndim == 1 and len(frames) > 1:
-            figure = self._curves(frames)
-            figure.suptitle(self._labels.title)
         else:
-            figure, show = self._panels([last])
-            show(last)
-        figure.savefig(file, format=suffix[1:], dpi=160)
+            self.still(frames).savefig(file, format=suffix[1:], dpi=160)
+
+    def still(self, frames: Sequence[Frame]) -> Any:
+        """A figure of the last frame; a curve shows a few earlier ones too."""
+        with _as_written():
+            if self._grid.ndim == 1 and len(frames) > 1:
+                figure = self._curves(frames)
+                figure.suptitle(self._labels.title)
+            else:
+                figure, show = self._panels(frames[-1:])
+                show(frames[-1])
+        return figure
+
+    def _masked(self, frame: Frame) -> list[NDArray[Any]]:
+        """With nothing solid in sight, the perfect insulators are shown."""
+        least = 0 if any((cells > 0).any() for cells in self.materials) else -1
+        pairs = zip(frame.views, self.materials, strict=True)
+        return [np.where(cells > least, view, np.nan) for view, cells in pairs]
 
     def _animate(self, frames: Sequence[Frame], file: IO[bytes]) -> None:
         """Write a GIF, on one scale of temperature throughout."""
@@ -143,14 +264,15 @@ class Picture:
 
     def _panels(self, frames: Sequence[Frame]) -> tuple[Any, Callable[[Frame], None]]:
         """A figure scaled for all of `frames`, and the function that shows one of them in it."""
-        low = min(float(view.min()) for frame in frames for view in frame.views)
-        high = max(float(view.max()) for frame in frames for view in frame.views)
+        shown = [view[np.isfinite(view)] for frame in frames for view in self._masked(frame)]
+        low = min((float(values.min()) for values in shown if values.size), default=0.0)
+        high = max((float(values.max()) for values in shown if values.size), default=0.0)
         if low == high:
             low, high = low - 0.5, high + 0.5
         figure, setters = (self._curve if self._grid.ndim == 1 else self._maps)(low, high)
 
         def show(frame: Frame) -> None:
-            for set_values, values in zip(setters, frame.views, strict=True):
+            for set_values, values in zip(setters, self._masked(frame), strict=True):
                 set_values(values)
             figure.suptitle(
                 ", ".join(filter(None, (self._labels.title, self._when(frame, frames[-1]))))
@@ -161,10 +283,14 @@ class Picture:
     def _curve_axes(self) -> tuple[Any, NDArray[np.float64]]:
         axes = new_figure(7.2, 4.4).subplots()
         axes.set(xlabel=self._axis_label(0), ylabel=self._temperature_label)
-        axes.set_xlim(0, self._grid.size[0] * self._scale)
+        along, view, (cells,) = self._grid.axes[0], self.views[0][0], self.materials
+        axes.set_xlim(along.start * self._scale, along.stop * self._scale)
+        interfaces = along.edges(np.array(view)[1:][cells[1:] != cells[:-1]])
+        for x in interfaces if len(interfaces) <= 30 else ():
+            axes.axvline(x * self._scale, color="0.5", linewidth=0.7)
         axes.ticklabel_format(useOffset=False)
         axes.grid(alpha=0.3)
-        return axes, self._grid.centres(0, self.views[0][0]) * self._scale
+        return axes, along.centres(np.array(view)) * self._scale
 
     def _curve(self, low: float, high: float) -> tuple[Any, list[Callable[[Any], None]]]:
         axes, x = self._curve_axes()
@@ -184,20 +310,25 @@ class Picture:
             frame = frames[index]
             axes.plot(
                 x,
-                frame.views[0],
-                color=colormaps[_COLOUR_MAP](shade),
+                self._masked(frame)[0],
+                color=colormaps[COLOUR_MAP](shade),
                 label=self._when(frame, frames[-1]),
             )
         axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
         return axes.figure
 
     def _maps(self, low: float, high: float) -> tuple[Any, list[Callable[[Any], None]]]:
+        from matplotlib.ticker import MaxNLocator
+
         grid = self._grid
         planes = [(0, 1), (0, 2), (1, 2)][: len(self.views)]
         true_shapes = [grid.size[up] / grid.size[right] for right, up in planes]
         shapes = np.clip(true_shapes, 1 / _MOST_OBLONG, _MOST_OBLONG)
         if grid.ndim == 2:
-            width = min(5.6, 5.6 / shapes[0])
+            # A strip is stretched further, and drawn longer, to show its layers.
+            is_strip = true_shapes[0] < 1 / _MOST_OBLONG
+            shapes[0] *= 1 + is_strip
+            width = 8.0 if is_strip else min(5.6, 5.6 / shapes[0])
             figure = new_figure(max(width + 1.9, 4.5), max(width * shapes[0] + 1.1, 2.4))
             panels = [figure.subplots()]
         elif max(shapes[1:]) < 0.6:
@@ -211,12 +342,28 @@ class Picture:
             size = inches * widths.sum() + 3.4, inches * max(widths * shapes) + 1.3
             figure = new_figure(*size)
             panels = list(figure.subplots(1, 3, width_ratios=widths))
+        levels = MaxNLocator(_MOST_ISOTHERMS, steps=[1, 2, 5, 10]).tick_values(low, high)
+        levels = levels[(levels > low) & (levels < high)]
         setters: list[Callable[[Any], None]] = []
-        for axes, view, plane, shape in zip(panels, self.views, planes, shapes, strict=True):
-            image = self._map(axes, view, plane)
+        for axes, view, cells, plane, shape in zip(
+            panels, self.views, self.materials, planes, shapes, strict=True
+        ):
+            panel = Map(
+                axes,
+                [grid.axes[a] for a in plane],
+                [view[a] for a in plane],
+                cells,
+                self._scale,
+                levels,
+            )
+            image = panel.image
             image.set_clim(low, high)
+            panel.name_regions(self._regions)
+            self._annotate(axes, view, plane)
             axes.set_box_aspect(shape)
-            setters.append(_image_setter(image))
+            if grid.ndim == 3:
+                axes.locator_params(axis="x", nbins=5)
+            setters.append(panel.show)
         if grid.ndim == 2:
             # An inset keeps the bar as tall as the map.
             place = {"cax": axes.inset_axes((1 + 0.15 / width, 0, 0.2 / width, 1))}
@@ -224,38 +371,44 @@ class Picture:
             place = {"ax": panels, "pad": 0.02, "shrink": 0.85}
         bar = figure.colorbar(image, label=self._temperature_label, **place)
         bar.formatter.set_useOffset(False)
+        if len(levels):
+            bar.set_ticks(levels)
+            bar.add_lines(levels, ["white"] * len(levels), 0.5)
         return figure, setters
 
-    def _map(self, axes: Any, view: tuple[range, ...], plane: tuple[int, int]) -> Any:
+    def _annotate(self, axes: Any, view: tuple[range, ...], plane: tuple[int, int]) -> None:
         from matplotlib.patheffects import withStroke
 
-        grid, scale = self._grid, self._scale
-        extent = []
-        for axis in plane:
-            centres, half = grid.centres(axis, view[axis]), grid.spacing[axis] * view[axis].step / 2
-            extent += [(centres[0] - half) * scale, (centres[-1] + half) * scale]
-        blank = np.zeros([len(view[axis]) for axis in reversed(plane)])
-        image = axes.imshow(blank, origin="lower", extent=extent, cmap=_COLOUR_MAP, aspect="auto")
+        grid, scale, probes = self._grid, self._scale, self._labels.probes
         axes.set(xlabel=self._axis_label(plane[0]), ylabel=self._axis_label(plane[1]))
-        axes.set(xlim=(0, grid.size[plane[0]] * scale), ylim=(0, grid.size[plane[1]] * scale))
-        probes = self._probes
         for normal in set(range(grid.ndim)) - set(plane):
-            cell = view[normal]
-            depth = grid.centres(normal, cell)[0] * scale
+            along, cell = grid.axes[normal], view[normal].start
+            depth = along.centres(cell) * scale
             axes.set_title(f"{AXES[normal]} = {depth:.4g} {self._length}".strip(), fontsize=10)
             probes = {
-                name: point
-                for name, point in probes.items()
-                if abs(grid.position(normal, point[normal]) - cell.start) <= 0.51
+                n: p
+                for n, p in probes.items()
+                if abs(along.position(p[normal]) - cell - 0.5) <= 0.51
             }
         outline = [withStroke(linewidth=2, foreground="black")]
         for name, point in probes.items():
             at = [point[axis] * scale for axis in plane]
-            axes.plot(*at, "o", color="white", markeredgecolor="black", markersize=4, clip_on=False)
+            axes.plot(
+                *at,
+                "o",
+                color="white",
+                markeredgecolor="black",
+                markersize=4,
+                clip_on=False,
+                zorder=4,
+            )
             if plane != (0, 1):
                 continue
             # A label leans towards the middle, to stay on the map.
-            right, up = (1 if point[axis] < 0.6 * grid.size[axis] else -1 for axis in plane)
+            right, up = (
+                1 if point[axis] - grid.axes[axis].start < 0.6 * grid.size[axis] else -1
+                for axis in plane
+            )
             axes.annotate(
                 name,
                 at,
@@ -267,7 +420,6 @@ class Picture:
                 fontsize=8,
                 path_effects=outline,
             )
-        return image
 
 
 def _gif_palette() -> bytes:
@@ -275,13 +427,8 @@ def _gif_palette() -> bytes:
     from matplotlib import colormaps, colors
 
     shades = [
-        colormaps[_COLOUR_MAP](np.linspace(0, 1, 216))[:, :3],
+        colormaps[COLOUR_MAP](np.linspace(0, 1, 216))[:, :3],
         np.linspace((0, 0, 0), (1, 1, 1), 28),
         np.linspace(colors.to_rgb(_CURVE_COLOUR), (1, 1, 1), 12),
     ]
     return np.round(255 * np.concatenate(shades)).astype(np.uint8).tobytes()
-
-
-def _image_setter(image: Any) -> Callable[[Any], None]:
-    rows, columns = image.get_array().shape
-    return lambda values: image.set_data(values.reshape(columns, rows).T)

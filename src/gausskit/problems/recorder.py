@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from gausskit.atomic import atomic_output
 from gausskit.formats.encoding import read_text
 from gausskit.formats.fields import read_vtk_series, vtk_series
+from gausskit.formats.figures import save_figure
+from gausskit.formats.guard import guard
+from gausskit.heat.results import Run, Snapshot, SteadyState
 from gausskit.problems import output, plot
 from gausskit.problems.case import Case
 from gausskit.resume import Ranks
@@ -28,10 +31,14 @@ class Recorder:
         *,
         plots: Sequence[Path],
         probes: Path | None,
+        probes_plot: Path | None,
         series: Sequence[Path],
     ) -> None:
         self._case, self._ranks, self._plots, self._probes = case, ranks, plots, probes
-        self._picture = plot.Picture(case.grid, case.labels, case.probes)
+        self._probes_plot = probes_plot
+        self._picture = plot.Picture(case.grid, case.legend, list(case.physics["regions"]))
+        if plots:
+            self._picture.materials = self._gather(case.materials)
         self._frames: dict[int, plot.Frame] = {}
         self._readings: list[list[Any]] = []
         self._series: dict[Path, list[tuple[float, str]]] = {path: [] for path in series}
@@ -41,28 +48,26 @@ class Recorder:
 
     @property
     def wants_frames(self) -> bool:
-        return bool(self._draws_history or self._probes or self._series)
+        return bool(self._draws_history or self._probes or self._probes_plot or self._series)
 
-    def read_probes(self, slab: NDArray[Any]) -> dict[str, float]:
-        probes = self._case.probes
-        shares = [self._case.grid.interpolate(slab, point) for point in probes.values()]
-        return dict(zip(probes, np.sum(self._ranks.allgather(shares), 0).tolist(), strict=True))
-
-    def record(self, step: int, time: float | None, slab: NDArray[Any]) -> None:
-        grid = self._case.grid
+    def record(self, now: Snapshot | Run | SteadyState) -> None:
+        step, time = getattr(now, "steps", 0), getattr(now, "time", None)
         if self._plots:
-            pieces = self._ranks.allgather([slab[grid.local(view)] for view in self._picture.views])
+            views = self._gather(now.u)
             if not self._draws_history:
                 self._frames.clear()
             if self._ranks.rank == 0:
-                views = [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
                 self._frames[step] = plot.Frame(time, views)
-        if self._probes:
-            self._readings.append([time, *self.read_probes(slab).values()])
+        if self._probes or self._probes_plot:
+            self._readings.append([time, *self._case.read_probes(now, self._ranks).values()])
         for index, frames in self._series.items():
-            name = f"{index.stem}_{step:09}.vti"
-            output.write_field(index.with_name(name), slab, grid, self._ranks)
+            name = f"{index.stem}_{step:09}{'.vtr' if self._case.grid.is_graded else '.vti'}"
+            output.write_field(index.with_name(name), now.u, self._case, self._ranks)
             frames.append((time or 0.0, name))
+
+    def _gather(self, slab: NDArray[Any]) -> list[NDArray[Any]]:
+        own = [slab[self._case.grid.local(view)] for view in self._picture.views]
+        return [np.concatenate(parts) for parts in zip(*self._ranks.allgather(own), strict=True)]
 
     def thin(self, stride: int) -> None:
         """Forget the pictures between multiples of `stride` steps."""
@@ -79,7 +84,7 @@ class Recorder:
         for index, frames in self._series.items():
             if index.is_file():
                 frames += [frame for frame in read_vtk_series(index) if 0 < frame[0] < time]
-        if self._draws_history:
+        if self._draws_history or (self._probes_plot and not self._probes):
             warnings.warn(
                 f"the run was resumed, so the plots lack the frames before t = {time:.4g}",
                 stacklevel=1,
@@ -102,7 +107,13 @@ class Recorder:
         for path in self._plots if self._ranks.rank == 0 else ():
             with atomic_output(path) as file:
                 self._picture.draw(frames, file, path.suffix.lower())
+        if self._probes_plot and self._ranks.rank == 0:
+            times, *columns = np.array(self._readings, float).T
+            history = {
+                n: (times, c) for n, c in zip(self._case.legend.probes, columns, strict=True)
+            }
+            save_figure(plot.history_figure(history, self._case.legend), self._probes_plot)
 
     @property
     def _header(self) -> list[str]:
-        return ["time", *self._case.probes]
+        return ["time", *map(guard, self._case.legend.probes)]

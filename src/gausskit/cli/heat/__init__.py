@@ -77,8 +77,9 @@ def heat(
         _option(
             "--boundary",
             "[FACE=]KIND",
-            "fixed[:TEMPERATURE] (the default), insulated, periodic, flux:INFLOW or "
-            "convective:H,AMBIENT, on all faces or on x, x_min, x_max, y, ... Repeatable.",
+            "fixed[:TEMPERATURE] (the default), held:TEMPERATURE, insulated, periodic, "
+            "flux:INFLOW, convective:H,AMBIENT or radiative:EMISSIVITY,AMBIENT[,OFFSET[,H]], "
+            "on all faces or on x, x_min, x_max, y, ... Repeatable.",
         ),
     ] = None,
     steps: Annotated[int | None, _option("--steps", "N", "Take this many steps.")] = None,
@@ -102,8 +103,8 @@ def heat(
         _option(
             "--output",
             "FILE",
-            "Write the final field to .npy, .csv or .vti (ParaView), or every frame to .pvd "
-            "(ParaView). Repeatable.",
+            "Write the final field to .npy, .csv, .vti or .vtr, or every frame to .pvd "
+            "(the last three for ParaView). Repeatable.",
             "-o",
         ),
     ] = None,
@@ -114,6 +115,10 @@ def heat(
     probes: Annotated[
         Path | None,
         _option("--probes", "FILE", "Write the probes' temperatures at every frame, as CSV."),
+    ] = None,
+    plot_probes: Annotated[
+        Path | None,
+        _option("--plot-probes", "FILE", "Draw the probes against time, to .png, .svg or .pdf."),
     ] = None,
     frames: Annotated[
         int, typer.Option("--frames", metavar="N", min=1, help="About how many frames to record.")
@@ -134,7 +139,7 @@ def heat(
     *,
     hints: Hints,
 ) -> None:
-    """Simulate heat conduction on a regular grid of 1, 2 or 3 dimensions.
+    """Simulate heat conduction on a grid of 1, 2 or 3 dimensions.
 
     With no file to write and no --json, the final field goes to standard output as CSV.
     """
@@ -156,6 +161,7 @@ def heat(
         outputs=output or [],
         plots=plot or [],
         probes=probes,
+        plot_probes=plot_probes,
         frames=frames,
         checkpoint=checkpoint,
         checkpoint_every=checkpoint_every,

@@ -23,7 +23,8 @@ from gausskit.device import timing
 from gausskit.formats.figures import check_plot
 from gausskit.formats.table import Hints
 from gausskit.problems import output, plot
-from gausskit.problems.case import Case, read_case
+from gausskit.problems.case import Case
+from gausskit.problems.reading import read_case
 from gausskit.problems.recorder import Recorder
 from gausskit.resume import Ranks
 
@@ -44,6 +45,7 @@ class Invocation:
     outputs: list[Path]
     plots: list[Path]
     probes: Path | None
+    plot_probes: Path | None
     frames: int
     checkpoint: Path | None
     checkpoint_every: float | None
@@ -55,7 +57,7 @@ class Invocation:
 
     @property
     def files(self) -> list[Path]:
-        return [*self.outputs, *self.plots, *filter(None, [self.probes])]
+        return [*self.outputs, *self.plots, *filter(None, [self.probes, self.plot_probes])]
 
     @property
     def series(self) -> list[Path]:
@@ -78,7 +80,12 @@ def _run(request: Invocation, ranks: Ranks, own_rows: Callable[[int], range]) ->
     case = read_case(request.problem, request.flags, own_rows, hints=request.hints)
     _check_combination(request, case)
     recorder = Recorder(
-        case, ranks, plots=request.plots, probes=request.probes, series=request.series
+        case,
+        ranks,
+        plots=request.plots,
+        probes=request.probes,
+        probes_plot=request.plot_probes,
+        series=request.series,
     )
     clock.append(perf_counter())
 
@@ -90,24 +97,24 @@ def _run(request: Invocation, ranks: Ranks, own_rows: Callable[[int], range]) ->
     ):
         if case.steady:
             result: Any = case.run(device=request.device, progress=progress)
-            recorder.record(0, None, result.u)
+            recorder.record(result)
         else:
             result = _evolve(request, case, ranks, recorder, progress)
     clock.append(perf_counter())
 
     for path in request.outputs:
         if path not in request.series:
-            output.write_field(path, result.u, case.grid, ranks)
+            output.write_field(path, result.u, case, ranks)
     recorder.write_histories()
     recorder.draw()
     if not (request.files or request.as_json):
         if request.mpi or (sys.stdout.isatty() and result.u.size > _MOST_CELLS_FOR_A_TERMINAL):
             note("the field is not printed here; -o FILE keeps it, and --plot FILE draws it")
         else:
-            output.print_field(result.u, case.grid, ranks)
+            output.print_field(result.u, case, ranks)
     clock.append(perf_counter())
 
-    summary = _summarise(case, result, ranks) | {"probes": recorder.read_probes(result.u)}
+    summary = _summarise(case, result, ranks)
     if on_device is not None:
         spans = {name: clock[i + 1] - clock[i] for i, name in enumerate(("read", "run", "write"))}
         summary["seconds"] = spans | asdict(on_device)
@@ -123,6 +130,8 @@ def _check_files(request: Invocation) -> None:
         output.check(path)
     for path in request.plots:
         check_plot(path, plot.SUFFIXES)
+    if request.plot_probes:
+        check_plot(request.plot_probes)
     for path in request.files:
         check_writable(path)
     seen = set()
@@ -135,12 +144,16 @@ def _check_files(request: Invocation) -> None:
 def _check_combination(request: Invocation, case: Case) -> None:
     if request.checkpoint_every is not None and not request.checkpoint:
         raise ValueError("--checkpoint-every needs --checkpoint FILE")
-    if request.probes and not case.probes:
-        raise ValueError("--probes needs a problem file with at least one [[probe]]")
+    for flag, path in {"--probes": request.probes, "--plot-probes": request.plot_probes}.items():
+        if path and not case.legend.probes:
+            raise ValueError(f"{flag} needs a problem file with at least one [[probe]]")
+    for path in request.outputs:
+        output.check(path, graded=case.grid.is_graded)
     of_steps = {
         "--mpi": request.mpi,
         "--checkpoint": request.checkpoint,
         "--probes": request.probes,
+        "--plot-probes": request.plot_probes,
         "a .pvd series": request.series,
         "a .gif": any(path.suffix.lower() == plot.ANIMATED for path in request.plots),
     }
@@ -157,7 +170,12 @@ def _evolve(
 ) -> heat.Run:
     comm = ranks if request.mpi else None
     shared: dict[str, Any] = {**case.physics, "device": request.device, "comm": comm}
-    every = _steps_between_frames(request, case, shared) if recorder.wants_frames else None
+    every = None
+    if recorder.wants_frames:
+        start = case.start(shared | case.stopping)
+        recorder.record(start)
+        every = case.frame_steps(case.stopping, start.dt, request.frames)
+        del start
     watcher = _Watcher(request, case, recorder, progress, every)
     checkpoint = None
     if request.checkpoint:
@@ -166,19 +184,6 @@ def _evolve(
     assert isinstance(result, heat.Run)
     watcher.record(result)
     return result
-
-
-def _steps_between_frames(request: Invocation, case: Case, shared: dict[str, Any]) -> int:
-    stopping = case.stopping
-    steps = stopping.get("steps", math.inf)
-    if "time" in stopping:
-        dt = heat.evolve(case.initial, **shared, steps=0, dt=stopping.get("dt")).dt
-        steps = min(stopping["time"] / dt, 2**53)
-    stride = steps / request.frames
-    if "tol" in stopping:
-        # The end is unknown, so start with a small part of the time that heat needs to cross.
-        stride = min(stride, max(max(case.grid.shape) ** 2 / 4096, 32))
-    return max(1, round(stride))
 
 
 class _Watcher:
@@ -211,12 +216,12 @@ class _Watcher:
             self._recorder.thin(self._stride)
 
     def record(self, now: heat.Snapshot | heat.Run) -> None:
-        if self._recorded_step is None and self._stride and now.steps:
-            self._recorder.record(0, 0.0, self._case.initial)
-            if now.steps > self._stride or isinstance(now, heat.Run):
+        if self._recorded_step is None and self._stride:
+            self._recorded_step = 0
+            if now.steps > self._stride or (now.steps and isinstance(now, heat.Run)):
                 self._recorder.resume(now.time)
         if now.steps != self._recorded_step:
-            self._recorder.record(now.steps, now.time, now.u)
+            self._recorder.record(now)
             self._recorded_step = now.steps
 
     def _fraction_done(self, now: heat.Snapshot) -> float:
@@ -231,7 +236,13 @@ class _Watcher:
 
 
 def _summarise(case: Case, result: Any, ranks: Ranks) -> dict[str, Any]:
-    lows, highs = zip(*ranks.allgather((result.u.min(), result.u.max())), strict=True)
+    # Regions and perfect insulators count only where there is nothing else.
+    counted = case.solid if any(ranks.allgather(case.solid.any())) else True
+    own = (
+        result.u.min(where=counted, initial=math.inf),
+        result.u.max(where=counted, initial=-math.inf),
+    )
+    lows, highs = zip(*ranks.allgather(own), strict=True)
     return {
         **{
             entry.name: getattr(result, entry.name) for entry in fields(result) if entry.name != "u"
@@ -241,6 +252,12 @@ def _summarise(case: Case, result: Any, ranks: Ranks) -> dict[str, Any]:
         "ranks": len(lows),
         "min": float(min(lows)),
         "max": float(max(highs)),
+        "probes": result.probes,
+        "flows": result.flows,
+        "power": result.power,
+        "balance": result.balance,
+        "surfaces": {name: found._asdict() for name, found in result.surfaces.items()},
+        "boxes": {name: found._asdict() for name, found in result.boxes.items()},
     }
 
 
@@ -250,7 +267,7 @@ def _report(request: Invocation, case: Case, summary: dict[str, Any]) -> None:
         return
 
     def degrees(value: float | None, digits: int = 6) -> str | None:
-        return None if value is None else f"{value:.{digits}g} {case.labels.temperature}".strip()
+        return None if value is None else f"{value:.{digits}g} {case.legend.temperature}".strip()
 
     ranks = "1 rank" if summary["ranks"] == 1 else f"{summary['ranks']} ranks"
     lines = {
@@ -261,8 +278,8 @@ def _report(request: Invocation, case: Case, summary: dict[str, Any]) -> None:
         lines |= {"iterations": summary["iterations"], "residual": f"{summary['residual']:.3g}"}
     else:
         lines |= {
-            "steps": f"{summary['steps']} of {summary['dt']:.6g} {case.labels.time}".strip(),
-            "time": f"{summary['time']:.6g} {case.labels.time}".strip(),
+            "steps": f"{summary['steps']} of {summary['dt']:.6g} {case.legend.time}".strip(),
+            "time": f"{summary['time']:.6g} {case.legend.time}".strip(),
             "last change": degrees(summary["max_change"], 3),
         }
     lines |= {
@@ -271,5 +288,14 @@ def _report(request: Invocation, case: Case, summary: dict[str, Any]) -> None:
         "hottest": degrees(summary["max"]),
         **{f"probe {name}": degrees(value) for name, value in summary["probes"].items()},
     }
+    watts = ("W/m²", "W/m", "W")[case.grid.ndim - 1] if case.legend.length == "m" else ""
+    flows = {name: flow for name, flow in summary["flows"].items() if flow}
+    lines |= {f"flow in at {name}": f"{flow:.6g} {watts}".strip() for name, flow in flows.items()}
+    if flows or summary["power"]:
+        lines["sources"] = f"{summary['power']:.6g} {watts}".strip() if summary["power"] else None
+        lines["heat balance"] = f"{summary['balance']:.3g} {watts}".strip()
+    spreads = {f"surface {n}": t for n, t in summary["surfaces"].items() if n in flows}
+    for name, t in (spreads | {f"box {n}": t for n, t in summary["boxes"].items()}).items():
+        lines[name] = f"min {t['min']:.6g}, mean {t['mean']:.6g}, max {degrees(t['max'])}"
     report(lines, quiet=request.quiet)
     report({name: f"{value:.4f} s" for name, value in summary.get("seconds", {}).items()})

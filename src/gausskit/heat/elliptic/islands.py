@@ -8,12 +8,13 @@ hides it from an iteration.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gausskit.heat.problem.fields import HostArray, quotient
 from gausskit.heat.problem.network import HostNetwork, laplacian
+from gausskit.heat.problem.surfaces import Surface
 
 # Clusters are sought at thresholds this far apart, so one falls in any gap that could hide a link.
 _THRESHOLD_RATIO = 1e3
@@ -68,6 +69,19 @@ class Islands:
         """In each island's cells the sum of `values` over that of `weights`, and zero elsewhere."""
         means = quotient(self._sums(values) * self._closed, self._sums(weights))
         return np.asarray(means[self._labels])
+
+    def isothermal(self, surfaces: Sequence[Surface]) -> HostArray:
+        """In each piece whose surroundings have one temperature and no flux, that; else NaN."""
+        lowest, highest = np.full(self._count, np.inf), np.full(self._count, -np.inf)
+        for s in surfaces:
+            pieces, is_met = self._labels.flat[s.cells], np.less(s.film, np.inf)
+            np.minimum.at(
+                lowest, pieces, np.where(s.inflow, -np.inf, np.where(is_met, s.ambient, np.inf))
+            )
+            np.maximum.at(
+                highest, pieces, np.where(s.inflow, np.inf, np.where(is_met, s.ambient, -np.inf))
+            )
+        return np.asarray(np.where(lowest == highest, lowest, np.nan)[self._labels])
 
     def _sums(self, values: HostArray) -> HostArray:
         return np.bincount(self._labels.ravel(), values.ravel(), self._count)

@@ -2,7 +2,8 @@
 
 Each level halves one axis, the most finely spaced, and interpolates along it in proportion to the
 conductances (the semi-coarsening of Ashby and Falgout's ParFlow). That keeps every level a
-nearest-neighbour network, and copes with uneven spacing and with jumps between materials.
+nearest-neighbour network, and copes with uneven spacing and with jumps between materials. On a
+graded axis only the thinner cells are halved, so that coarser levels become more even.
 
 It is written once, against `Network`, which the host and the devices each provide.
 """
@@ -13,6 +14,8 @@ import math
 from collections.abc import Sequence
 from typing import Generic, Protocol, Self, TypeVar
 
+import numpy as np
+
 from gausskit.heat.problem.fields import HostArray
 from gausskit.heat.problem.network import HostNetwork
 
@@ -21,6 +24,7 @@ V = TypeVar("V")
 # Two Jacobi sweeps with these weights make the Chebyshev polynomial for eigenvalues from 1/2 to 2.
 _JACOBI_WEIGHTS = (0.56, 1.39)
 _SOLVED_EXACTLY = 128
+_MOST_UNEVEN = 6.0
 
 
 class Network(Protocol[V]):
@@ -35,9 +39,10 @@ class Network(Protocol[V]):
     def relax(self, b: V, x: V | None, weight: float) -> V:
         """A weighted Jacobi sweep from `x`, or from zero."""
 
-    def coarsened(self, axis: int) -> Self:
-        """The network of the even cells along `axis`, which the next two methods then serve.
+    def coarsened(self, axis: int, kept: HostArray) -> Self:
+        """The network of the `kept` cells along `axis`, which the next two methods then serve.
 
+        Call those even, and the others odd: each follows an even one, and the first cell is even.
         An odd cell with no link along the axis takes the place of an even one that has none at all.
         """
 
@@ -65,14 +70,20 @@ class Network(Protocol[V]):
 
 
 class Multigrid(Generic[V]):
-    def __init__(self, finest: Network[V], spacing: Sequence[float]) -> None:
-        self._levels, self._axes = [finest], []
-        widths = list(spacing)
-        while math.prod(shape := self._levels[-1].shape) > _SOLVED_EXACTLY:
-            axis = min((a for a, count in enumerate(shape) if count > 1), key=widths.__getitem__)
-            widths[axis] *= 2
+    def __init__(self, finest: Network[V], spacing: Sequence[HostArray]) -> None:
+        """`spacing` has the cells' widths along each axis."""
+        self._levels, self._axes, widths = [finest], [], list(spacing)
+        while math.prod(self._levels[-1].shape) > _SOLVED_EXACTLY:
+            pairs = [w[0 : len(w) - 1 : 2] + w[1::2] for w in widths]
+            # The last pair may be a remnant, and is no guide.
+            finest_pairs = [p[: max(len(p) - 1, 1)].min(initial=np.inf) for p in pairs]
+            axis = int(np.argmin(finest_pairs))
+            is_kept = np.ones(len(widths[axis]), bool)
+            is_kept[1::2] = pairs[axis] > _MOST_UNEVEN * finest_pairs[axis]
+            kept = np.flatnonzero(is_kept)
+            widths[axis] = np.add.reduceat(widths[axis], kept)
             self._axes.append(axis)
-            self._levels.append(self._levels[-1].coarsened(axis))
+            self._levels.append(self._levels[-1].coarsened(axis, kept))
         self._inverse = self._levels[-1].on_host().inverse()
 
     def cycle(self, b: V, depth: int = 0) -> V:

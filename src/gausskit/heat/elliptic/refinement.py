@@ -19,9 +19,9 @@ from gausskit.heat.elliptic import algebraic
 from gausskit.heat.elliptic.conjugate import ConjugateGradients, largest
 from gausskit.heat.elliptic.islands import Islands, cluster_errors, cluster_thresholds
 from gausskit.heat.elliptic.multigrid import Multigrid, Network, V
-from gausskit.heat.problem.conditions import ambients
 from gausskit.heat.problem.discretisation import Discretisation
-from gausskit.heat.problem.fields import HostArray, on_host
+from gausskit.heat.problem.fields import HostArray, extremes, on_host
+from gausskit.heat.problem.grid import volumes
 from gausskit.host_memory import available_memory
 
 # The default tolerance as a share of the range of temperatures, by the type's size.
@@ -59,15 +59,26 @@ class Refinement(Generic[V]):
         self._network, self._source, self.u, self._goal = network, source, u, goal
         self._eps = float(np.finfo(problem.dtype).eps)
         self._negligible = self._eps**2 * largest(network, u)
-        self._source_unit = 1 / (discretisation.per_volume * math.prod(discretisation.widths))
+        widths = [axis.typical_width / discretisation.length for axis in problem.axes]
+        self._source_unit = 1 / (discretisation.per_volume * math.prod(widths))
+        self._ambients = problem.ambients()
         weakest, strongest = problem.conductivity_range
-        self._expected_coverage = max(weakest / (strongest or 1.0), _LEAST_EXPECTED_COVERAGE)
+        grading = min(float(np.min(axis.spacing) / np.max(axis.spacing)) for axis in problem.axes)
+        self._expected_coverage = max(
+            weakest / (strongest or 1.0) * grading, _LEAST_EXPECTED_COVERAGE
+        )
         self._islands: Islands | None = None
+        self._known: HostArray | None = None
         self._weak_links: list[float] = []
         grounded = discretisation.surface[0].any()
-        if not grounded or self._expected_coverage == _LEAST_EXPECTED_COVERAGE:
-            self._pin_islands(discretisation.conductance_unit)
-        self._solver = ConjugateGradients(network, Multigrid(network, problem.spacing).cycle)
+        if not grounded or problem.regions or self._expected_coverage == _LEAST_EXPECTED_COVERAGE:
+            self._pin_islands(discretisation)
+        spacing = [axis.widths(slice(None)) for axis in problem.axes]
+        # Along an axis that conducts better, cells are in effect closer together.
+        for axis, k in enumerate(problem.conductivity if len(problem.conductivity) > 1 else ()):
+            best = k if isinstance(k, float) else extremes(k)[1]
+            spacing[axis] = spacing[axis] / (math.sqrt(best) or 1e-150)
+        self._solver = ConjugateGradients(network, Multigrid(network, spacing).cycle)
         self._patience = _PATIENCE
         if goal.on_gpu:
             self._patience *= math.ceil(math.prod(network.shape) / _GPU_CELLS_PER_PATIENCE)
@@ -82,15 +93,19 @@ class Refinement(Generic[V]):
             u, hidden = self._balance_clusters()
             distance = max(distance, hidden)
             exhausted = self._iterations >= self._goal.max_iterations
-            if hidden <= self._tolerance() or exhausted or attempt == _MOST_CLUSTER_ROUNDS:
+            if hidden <= self.tolerance() or exhausted or attempt == _MOST_CLUSTER_ROUNDS:
                 break
             self.u = self._network.from_host(u)
-        converged = distance <= self._tolerance()
+        converged = distance <= self.tolerance()
         if self._islands:
             u, given = self._network.to_host(self.u), self._problem.capacity
-            capacity = np.broadcast_to(1.0 if isinstance(given, float) else on_host(given), u.shape)
+            capacity = volumes(self._problem.axes, list(map(range, u.shape)))
+            capacity = capacity * (given if isinstance(given, float) else on_host(given))
             gained = self._islands.mean((u - self._start.astype(np.float64)) * capacity, capacity)
             self.u = self._network.from_host(u - gained)
+        if self._known is not None:
+            u = self._network.to_host(self.u)
+            self.u = self._network.from_host(np.where(np.isnan(self._known), u, self._known))
         figures = {"distance": distance, "residual": residual, "iterations": self._iterations}
         return {"converged": converged, **figures}
 
@@ -99,7 +114,7 @@ class Refinement(Generic[V]):
         network, previous = self._network, math.inf
         while True:
             r = network.residual(self._source, self.u)
-            scale, tolerance = self._finite(largest(network, r)), self._tolerance()
+            scale, tolerance = self._finite(largest(network, r)), self.tolerance()
             if scale < float(np.finfo(self._problem.dtype).tiny):
                 return 0.0, scale * self._source_unit
             # Scaled so that neither the flows nor the temperatures overflow when multiplied.
@@ -122,7 +137,7 @@ class Refinement(Generic[V]):
             floor = floor or _DEEPEST_REDUCTION * self._eps * correction
             if count == 1:
                 # The first guess may know nothing of the range of temperatures.
-                tolerance = max(tolerance, self._tolerance(scale * largest(self._network, x)) / 4)
+                tolerance = max(tolerance, self.tolerance(scale * largest(self._network, x)) / 4)
             cautious = min(solver.coverage, self._expected_coverage)
             enough = tolerance / 4 * cautious
             self._report(correction, enough)
@@ -138,12 +153,12 @@ class Refinement(Generic[V]):
                     return self._solve(r, scale, tolerance)
         return x, correction / solver.coverage
 
-    def _tolerance(self, change: float = 0.0) -> float:
+    def tolerance(self, change: float = 0.0) -> float:
         if self._goal.tol is not None:
             return self._goal.tol
         lowest, highest = self._network.extremes(self.u)
         rounding = 4 * float(np.finfo(self._goal.dtype).eps) * max(-lowest, highest)
-        present = [lowest, highest, *ambients(self._problem.faces)]
+        present = [lowest, highest, *self._ambients]
         span = max(present) - min(present)
         share = _RELATIVE_TOLERANCE[self._goal.dtype.itemsize]
         return max(share * max(span, change), rounding, self._negligible)
@@ -163,17 +178,25 @@ class Refinement(Generic[V]):
             )
         return value
 
-    def _pin_islands(self, conductance_unit: float) -> None:
+    def _pin_islands(self, discretisation: Discretisation) -> None:
         network, source = self._network, self._network.to_host(self._source)
         host = self._host = network.on_host()
         islands, gross = Islands(host), np.abs(source)
         rounding = max(16 * float(np.finfo(self._goal.dtype).eps), 1e-12)
-        if net := islands.net_source(source, gross, rounding) * conductance_unit:
+        if net := islands.net_source(source, gross, rounding) * discretisation.conductance_unit:
             raise LinAlgError(
                 f"no steady state exists: a region {'gains' if net > 0 else 'loses'} heat at a net "
-                f"rate of {abs(net):.6g}, with no path to a fixed or convective face. Give it "
+                f"rate of {abs(net):.6g}, with no path to any surroundings. Give it "
                 "one, or make its sources and fluxes cancel"
             )
+        if isinstance(self._problem.source, float) and not self._problem.source:
+            # These need no solving, and no flow through a blocked sample is left by rounding.
+            known = islands.isothermal(discretisation.surfaces)
+            if np.isfinite(known).any():
+                self._known = known
+                self.u = network.from_host(
+                    np.where(np.isnan(known), network.to_host(self.u), known)
+                )
         if islands.pins.any():
             self._islands, self._start = islands, network.to_host(self.u)
             source = source - islands.mean(source, gross) * gross + islands.pins * self._start

@@ -5,28 +5,34 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gausskit.device import auto
 from gausskit.device.contract import Device
-from gausskit.device.copying import copy
 from gausskit.heat.arguments import Arguments
 from gausskit.heat.elliptic.refinement import Goal, Refinement
+from gausskit.heat.flows import Readings
+from gausskit.heat.problem.conditions import check_above_absolute_zero
 from gausskit.heat.problem.device_network import DeviceDiscretisation
 from gausskit.heat.problem.discretisation import Discretisation
-from gausskit.heat.problem.fields import DeviceArray, Field, as_type, extremes, on_device
+from gausskit.heat.problem.fields import DeviceArray, Field, as_type, extremes, on_device, take
 from gausskit.heat.problem.statement import Problem, check_values
+from gausskit.heat.problem.surfaces import find_surfaces
 from gausskit.heat.results import SteadyState
 from gausskit.host_memory import require_host_memory
 
 # How many arrays of the grid's size a solve holds, beside its links and coefficients.
-_FIELDS = 16
+_FIELDS = 12
 # Along a longer axis the curvature of a smooth field is lost in the rounding of float32.
 _LONGEST_IN_FLOAT32 = 1 << 16
 _HOST_SECONDS_PER_CELL = 2e-6
 _DEVICE_SECONDS = 0.04
+_LEAST_FIRST_KELVIN = 300.0
+_MOST_NEWTON_ROUNDS = 100
 
 
 def solve_steady(
@@ -46,28 +52,24 @@ def solve_steady(
         for count, pair in zip(problem.shape, problem.faces, strict=True)
     )
     field_bytes = math.prod(problem.shape) * dtype.itemsize
-    nbytes = (2 * problem.ndim + _FIELDS + len(problem.per_cell())) * field_bytes
+    # A graded grid has more levels, and larger ones.
+    levels = 4 if any(axis.is_graded for axis in problem.axes) else 2
+    nbytes = (levels * (problem.ndim + 2) + _FIELDS + len(problem.per_cell())) * field_bytes
     what = f"the steady state of a {dtype} grid of shape {problem.shape}"
     problem = problem.mapped(partial(as_type, dtype=dtype), dtype=dtype, faces=faces)
     # Overflow is reported from the values.
     with np.errstate(over="ignore", invalid="ignore"):
         if device is None:
             require_host_memory(nbytes, what, "Use float32, or a coarser grid.")
-            start = np.array(given.u, dtype, order="C")
-            discretisation = _discretise(problem, start)
-            solver = Refinement(discretisation, *discretisation.network(), start, goal)
-            outcome, u = solver.run(), given.export(solver.u.astype(goal.dtype, copy=False))
+            field, figures = _solve(problem, np.array(given.u, dtype, order="C"), goal)
+            u = given.export(as_type(field, goal.dtype))
         else:
             with device.session(given.queue):
                 device.require(nbytes, what, largest=(problem.ndim + 1) * field_bytes)
-                first = on_device(given.u, device, dtype)
-                discretisation = _discretise(problem, DeviceArray(device, first, given.queue))
-                network = DeviceDiscretisation(discretisation, device).network()
-                on_card = Refinement(discretisation, *network, first, goal)
-                outcome, out = on_card.run(), given.home.empty(device, problem.shape, goal.dtype)
-                copy(device, out, on_card.u)
-                u = given.home.give(device, out)
-    rest = SteadyState(u=u, device=device.info.id if device else "host", **outcome)
+                start = DeviceArray(device, on_device(given.u, device, dtype), given.queue)
+                field, figures = _solve(problem, start, goal)
+                u = given.export(as_type(field, goal.dtype), own_memory=True)
+    rest = SteadyState(u=u, device=device.info.id if device else "host", **figures)
     if not rest.converged:
         cause = f"when {goal.dtype} ran out of precision. "
         cause += "Use float64, or a larger tol" if goal.dtype.itemsize == 4 else "Raise tol"
@@ -77,12 +79,53 @@ def solve_steady(
         warnings.warn(message, RuntimeWarning, stacklevel=4)
     if progress is not None:
         progress(1.0)
-    return rest
+    return rest._with(Readings.lasting(given.problem, u, copy=True))
 
 
-def _discretise(problem: Problem, u: Field) -> Discretisation:
+def _solve(problem: Problem, u: Field, goal: Goal) -> tuple[Field, dict[str, Any]]:
+    """By Newton's method, which takes one round unless a surface radiates."""
     check_values("u", *extremes(u), problem.dtype)
-    return Discretisation(problem, u)
+    surfaces = find_surfaces(problem, u)
+    linear, radiating = ([s for s in surfaces if s.radiates == kind] for kind in (False, True))
+    # In kelvin. The tangent at a cold first guess would be flat, and lead far astray.
+    warm = max([_LEAST_FIRST_KELVIN, *problem.ambients()])
+    points = [
+        np.maximum(s.radiating_at(take(u, s.cells)) + s.condition.offset, warm) for s in radiating
+    ]
+    done = 0
+    for _ in range(_MOST_NEWTON_ROUNDS):
+        tangents = [
+            s.linearised(p - s.condition.offset) for s, p in zip(radiating, points, strict=True)
+        ]
+        left = replace(goal, max_iterations=goal.max_iterations - done)
+        u, figures, tolerance = _solve_linear(Discretisation(problem, linear + tangents), u, left)
+        done = figures["iterations"] = done + figures["iterations"]
+        error = 0.0
+        for number, (s, before) in enumerate(zip(tangents, points, strict=True)):
+            reached, offset = s.linear_balance(take(u, s.cells))[1], s.condition.offset
+            # Each round lies above the solution.
+            check_above_absolute_zero(f"the temperature on {s.name}", reached + tolerance, offset)
+            error = max(error, (1.5 * (reached + offset - before) ** 2 / before).max(initial=0))
+            points[number] = np.clip(reached + offset, before / 4, 2 * before)
+        if error <= tolerance / 4 or done >= goal.max_iterations:
+            break
+        goal = replace(goal, progress=None)
+    figures["distance"] = max(figures["distance"], float(error))
+    return u, figures | {"converged": figures["converged"] and bool(error <= tolerance)}
+
+
+def _solve_linear(
+    discretisation: Discretisation, u: Field, goal: Goal
+) -> tuple[Field, dict[str, Any], float]:
+    """The field, the figures of a `SteadyState`, and the tolerance."""
+    if isinstance(u, np.ndarray):
+        on_host = Refinement(discretisation, *discretisation.network(), u, goal)
+        figures = on_host.run()
+        return on_host.u, figures, on_host.tolerance()
+    network = DeviceDiscretisation(discretisation, u.device).network()
+    solver = Refinement(discretisation, *network, u.array, goal)
+    figures = solver.run()
+    return replace(u, array=solver.u), figures, solver.tolerance()
 
 
 def _resolve_device(given: Arguments) -> Device | None:

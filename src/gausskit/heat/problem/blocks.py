@@ -64,7 +64,7 @@ def block_edges(problem: Problem) -> list[HostArray]:
     most, cells = _MOST_BLOCKS[problem.ndim - 1], problem.shape
     counts = list(cells) if math.prod(cells) <= most else [1] * problem.ndim
     while divisible := [axis for axis, count in enumerate(counts) if count < cells[axis]]:
-        axis = max(divisible, key=lambda a: cells[a] * problem.spacing[a] / counts[a])
+        axis = max(divisible, key=lambda a: cells[a] * problem.axes[a].typical_width / counts[a])
         room = most * counts[axis] // math.prod(counts)
         if room == counts[axis]:
             break
@@ -83,11 +83,11 @@ def sum_blocks(
     """`u` is packed. Without a `history`, the sums that concern one mean nothing."""
     start, dt, steps = history or (u, 1.0, 1)
     if isinstance(u, DeviceArray) and math.prod(u.shape) >= _SUMMED_ON_DEVICE_FROM:
-        discretisation = Discretisation(problem, u)
+        discretisation = Discretisation.tangent_at(problem, u)
         sums = _on_device(discretisation, u, edges, History(start, dt, steps))
     else:
         u, history = on_host(u), History(on_host(start), dt, steps)
-        discretisation = Discretisation(problem.mapped(on_host), u)
+        discretisation = Discretisation.tangent_at(problem.mapped(on_host), u)
         height = max(1, _CELLS_PER_HOST_PIECE * len(u) // u.size)
         picks = [*np.flatnonzero(np.diff(edges[0][:-1] // height, prepend=-1)), len(edges[0]) - 1]
         pieces = ([edges[0][a : b + 1], *edges[1:]] for a, b in itertools.pairwise(picks))

@@ -1,15 +1,25 @@
-"""What happens at the faces of the grid."""
+"""What happens where the solid ends: at the faces of the grid, and round its regions."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from numbers import Real
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from gausskit.heat.problem.fields import HostArray, fetch
 
 NAMES = ("fixed", "insulated", "periodic")
+AXES = "xyz"
+
+
+def face_name(axis: int, side: int) -> str:
+    return f"{AXES[axis]}_{('min', 'max')[side]}"
 
 
 def finite_number(name: str, value: Any) -> float:
@@ -23,49 +33,162 @@ def finite_number(name: str, value: Any) -> float:
     return float(value)
 
 
-@dataclass(frozen=True)
-class Flux:
-    """A face through which heat enters at the rate `inflow` per unit area (W/m² in SI units).
+def finite_values(name: str, value: Any) -> Any:
+    """A float, or a float64 copy on the host of an array of any library."""
+    if not _is_list(value) and len(getattr(value, "shape", ())) == 0:
+        return finite_number(name, value)
+    values = fetch(value)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} must be finite, but holds NaN or infinity")
+    return values.astype(np.float64)
 
-    A negative value draws heat out.
+
+def _check(condition: object, **names: str) -> None:
+    for field, name in names.items():
+        object.__setattr__(condition, field, finite_values(name, getattr(condition, field)))
+    if (lowest := np.min(getattr(condition, "h", 0), initial=0)) < 0:
+        raise ValueError(f"the heat transfer coefficient h must not be negative, not {lowest}")
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A surface that is held at `temperature`.
+
+    Unlike ``"fixed"``, which holds the outermost cells, this holds the face half a cell beyond.
     """
 
-    inflow: float
+    temperature: Any
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "inflow", finite_number("a flux", self.inflow))
+        _check(self, temperature="a fixed temperature")
+
+
+@dataclass(frozen=True)
+class Flux:
+    """A surface through which heat enters at the rate `inflow` per unit area (W/m² in SI units).
+
+    A negative value draws heat out. None enters a perfect insulator.
+    """
+
+    inflow: Any
+
+    def __post_init__(self) -> None:
+        _check(self, inflow="a flux")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Convective:
-    """A face that loses ``h * (surface temperature - ambient)`` per unit area to a fluid.
+    """A surface that loses ``h * (surface temperature - ambient)`` per unit area to a fluid.
 
     `h` is the heat transfer coefficient (W/(m² K) in SI units).
     """
 
-    h: float
-    ambient: float
+    h: Any
+    ambient: Any
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "h", finite_number("h", self.h))
-        object.__setattr__(self, "ambient", finite_number("ambient", self.ambient))
-        if self.h < 0:
-            raise ValueError(f"the heat transfer coefficient h must not be negative, not {self.h}")
+        _check(self, h="h", ambient="ambient")
 
 
-Condition: TypeAlias = Literal["fixed", "insulated", "periodic", "halo"] | Flux | Convective
+@dataclass(frozen=True, kw_only=True)
+class Radiative:
+    """A grey surface that loses ``emissivity * σ * (T⁴ - ambient⁴)`` per unit area, in SI units.
+
+    Attributes
+    ----------
+    emissivity : float or array
+        From 0 to 1.
+    ambient : float or array
+        The temperature of the surroundings that it sees.
+    offset : float
+        What turns the problem's temperatures into kelvin: 273.15 if they are in °C.
+    h, fluid : float or array
+        Convection as well, to a fluid at the temperature `fluid`, which is by default `ambient`.
+    """
+
+    emissivity: Any
+    ambient: Any
+    offset: float = 0.0
+    h: Any = 0.0
+    fluid: Any = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "offset", finite_number("offset", self.offset))
+        object.__setattr__(self, "fluid", self.ambient if self.fluid is None else self.fluid)
+        _check(self, emissivity="emissivity", ambient="ambient", h="h", fluid="fluid")
+        if np.any(self.emissivity < 0) or np.any(self.emissivity > 1):
+            raise ValueError("emissivity must be from 0 to 1")
+        for name in ("ambient", "fluid"):
+            check_above_absolute_zero(name, getattr(self, name), self.offset)
+
+
+def check_above_absolute_zero(what: str, temperatures: Any, offset: float) -> None:
+    if (lowest := np.min(temperatures, initial=np.inf)) + offset < 0:
+        remedy = "check the sources" if offset else "for °C, give offset = 273.15"
+        raise ValueError(
+            f"radiation works in kelvin, but {what} is {lowest:.6g}, below absolute zero; {remedy}"
+        )
+
+
+Exchange: TypeAlias = Literal["insulated"] | Fixed | Flux | Convective | Radiative
+"""What any surface may have, a region's too."""
+
+
+class Patch(NamedTuple):
+    name: str
+    mask: HostArray
+    condition: Exchange
+
+
+@dataclass(frozen=True)
+class Patched:
+    """A face of a problem file that has `condition` outside its patches, which do not overlap."""
+
+    condition: Exchange
+    patches: tuple[Patch, ...]
+
+
+Condition: TypeAlias = Literal["fixed", "periodic", "halo"] | Exchange | Patched
 """ "halo" ends a slab's copy of its neighbour's rows: no cell that matters feels that face."""
 Faces: TypeAlias = tuple[tuple[Condition, Condition], ...]
 """The conditions on the low and the high face of each axis."""
 
-_Spelled: TypeAlias = str | Flux | Convective
+_Spelled: TypeAlias = str | Fixed | Flux | Convective | Radiative | Patched
 Boundary: TypeAlias = _Spelled | Sequence[_Spelled | Sequence[_Spelled]]
 """One condition for all faces, or an entry per axis: a condition or a (low, high) pair."""
 
 
-def parse_boundary(boundary: Boundary, ndim: int) -> Faces:
+def with_arrays(condition: Any, change: Callable[[HostArray], HostArray]) -> Any:
+    """`condition` with each of its arrays changed."""
+    if isinstance(condition, Patched):
+        patches = (
+            Patch(n, change(mask), with_arrays(c, change)) for n, mask, c in condition.patches
+        )
+        return Patched(with_arrays(condition.condition, change), tuple(patches))
+    arrays = {name: change(v) for name, v in numbers(condition) if isinstance(v, np.ndarray)}
+    return dataclasses.replace(condition, **arrays) if arrays else condition
+
+
+def numbers(condition: object) -> Iterator[tuple[str, Any]]:
+    """The entries of a condition that is not `Patched`, under the names that checkpoints hold."""
+    return iter(() if isinstance(condition, str) else vars(condition).items())
+
+
+def describe(condition: Any, spell: Callable[[HostArray], Any]) -> Any:
+    """A condition as plain data, with what `spell` makes of its arrays."""
+    if isinstance(condition, Patched):
+        patches = [[name, spell(mask), describe(c, spell)] for name, mask, c in condition.patches]
+        return {"elsewhere": describe(condition.condition, spell), "patches": patches}
+    entries = {name: v if isinstance(v, float) else spell(v) for name, v in numbers(condition)}
+    return entries or condition
+
+
+def parse_boundary(boundary: Boundary, shape: tuple[int, ...]) -> Faces:
     """Spell out the ``boundary=`` argument face by face."""
     entries: Sequence[Any]
+    ndim = len(shape)
     if not _is_list(boundary):
         entries = [boundary] * ndim
     else:
@@ -77,45 +200,51 @@ def parse_boundary(boundary: Boundary, ndim: int) -> Faces:
             f"boundary has {len(entries)} entries but the grid has {ndim} axes; give one condition "
             "for all faces, or for each axis a condition or a (low, high) pair"
         )
-    return tuple(_parse_axis(entry, axis) for axis, entry in enumerate(entries))
+    return tuple(_parse_axis(entry, axis, shape) for axis, entry in enumerate(entries))
 
 
-def ambients(faces: Faces) -> list[float]:
-    """The temperatures of the fluids that touch the grid."""
-    every = (face for pair in faces for face in pair)
-    return [face.ambient for face in every if isinstance(face, Convective) and face.h]
+def parse_condition(condition: object, where: str, shape: tuple[int, ...]) -> Condition:
+    """Check a condition, whose arrays must have `shape`."""
 
+    def checked(values: HostArray) -> HostArray:
+        if values.shape != shape:
+            raise ValueError(
+                f"the condition on {where} has an array of shape {values.shape}; give one number"
+                + (f", or an array of shape {shape}" if shape else "")
+            )
+        return values
 
-def _is_list(entry: object) -> bool:
-    return isinstance(entry, Sequence) and not isinstance(entry, str)
-
-
-def _parse_axis(entry: Any, axis: int) -> tuple[Condition, Condition]:
-    pair = entry if _is_list(entry) else (entry, entry)
-    if len(pair) != 2:
-        raise ValueError(
-            f"boundary gives {len(pair)} conditions for axis {axis}, which has two faces; "
-            "give one condition or a (low, high) pair"
-        )
-    low, high = map(_parse_condition, pair)
-    if (low == "periodic") != (high == "periodic"):
-        raise ValueError(
-            f"axis {axis} has a lone periodic face ({low!r}, {high!r}); a periodic face is joined "
-            "to the opposite one, so make both periodic or neither"
-        )
-    return low, high
-
-
-def _parse_condition(condition: object) -> Condition:
-    if isinstance(condition, Flux | Convective) or (
+    if isinstance(condition, Fixed | Flux | Convective | Radiative | Patched) or (
         isinstance(condition, str) and condition in NAMES
     ):
-        return cast("Condition", condition)
+        return cast("Condition", with_arrays(condition, checked))
     spellings = {name: repr(name) for name in NAMES}
     spellings |= {"flux": "Flux(inflow)", "convective": "Convective(h=..., ambient=...)"}
+    spellings |= {"held": "Fixed(T)", "radiative": "Radiative(emissivity=..., ambient=...)"}
     choices = f"the choices are {', '.join(spellings.values())}"
     if not isinstance(condition, str):
         raise TypeError(f"a boundary condition cannot be a {type(condition).__name__}; {choices}")
     nearest = get_close_matches(condition.lower(), spellings, n=1)
     hint = f"did you mean {spellings[nearest[0]]}?" if nearest else choices
     raise ValueError(f"unknown boundary condition {condition!r}; {hint}")
+
+
+def _is_list(entry: object) -> bool:
+    return isinstance(entry, Sequence) and not isinstance(entry, str)
+
+
+def _parse_axis(entry: Any, axis: int, shape: tuple[int, ...]) -> tuple[Condition, Condition]:
+    pair = entry if _is_list(entry) else (entry, entry)
+    if len(pair) != 2:
+        raise ValueError(
+            f"boundary gives {len(pair)} conditions for axis {axis}, which has two faces; "
+            "give one condition or a (low, high) pair"
+        )
+    across = shape[:axis] + shape[axis + 1 :]
+    low, high = (parse_condition(c, face_name(axis, side), across) for side, c in enumerate(pair))
+    if (low == "periodic") != (high == "periodic"):
+        raise ValueError(
+            f"axis {axis} has a lone periodic face ({low!r}, {high!r}); a periodic face is joined "
+            "to the opposite one, so make both periodic or neither"
+        )
+    return low, high

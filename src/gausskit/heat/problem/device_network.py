@@ -44,8 +44,11 @@ class DeviceNetwork:
             return self._compute("relax_from_zero", b, self._real(weight))
         return self._compute("relax", b, x, self._real(weight))
 
-    def coarsened(self, axis: int) -> Self:
-        shape = [(count + 1) // 2 if a == axis else count for a, count in enumerate(self.shape)]
+    def coarsened(self, axis: int, kept: HostArray) -> Self:
+        shape = [len(kept) if a == axis else count for a, count in enumerate(self.shape)]
+        self._kept = self._kernels.device.to_device(
+            np.append(kept, self.shape[axis]).astype(np.int64)
+        )
         coarse = type(self)(self._kernels, shape, self._periodic)
         self._weights = self._kernels.empty((2, *shape))
         self._transfer("set_weights", axis, self.cells, self.links, axis)
@@ -93,7 +96,8 @@ class DeviceNetwork:
 
     def _transfer(self, name: str, axis: int, *arguments: Argument) -> None:
         count = self._weights.size // 2
-        halving = (count, self.shape[axis], math.prod(self.shape[axis + 1 :]), self._weights)
+        stride = math.prod(self.shape[axis + 1 :])
+        halving = (count, self.shape[axis], self._kept.size - 1, stride, self._kept, self._weights)
         self._kernels.over_cells("network.cl", name, count, *halving, *arguments)
 
 
@@ -101,22 +105,25 @@ class DeviceDiscretisation:
     def __init__(self, discretisation: Discretisation, device: Device) -> None:
         problem = self._problem = discretisation.problem
         self.kernels = CellKernels(device, problem.dtype, problem.ndim)
-        values = (problem.conductivity, problem.capacity, problem.source)
+        axes, k = [*problem.axes, *problem.axes * 2][:3], [*problem.conductivity * 3][:3]
         # A number is an array that every cell reads at the same place.
+        values = [*k, problem.capacity, problem.source]
+        values += [axis.spacing / discretisation.length for axis in axes]
         steps = [not isinstance(value, float) for value in values]
-        arrays = [
-            on_device(np.array([v]) if isinstance(v, float) else v, device, problem.dtype)
-            for v in values
-        ]
+        arrays = {
+            id(v): on_device(np.array([v]) if isinstance(v, float) else v, device, problem.dtype)
+            for v in {id(v): v for v in values}.values()
+        }
+        solid = np.ones(1, bool) if problem.labels is None else problem.labels == 0
         free = [*problem.free, range(1), range(1)][:3]
-        numbers = (*(r.start for r in free), *(r.stop for r in free), *steps)
-        widths = [*discretisation.widths, 1, 1][:3]
-        reals = np.array([*widths, discretisation.conductivity_unit, discretisation.per_volume, 0])
+        numbers = (*(r.start for r in free), *(r.stop for r in free), *steps, solid.size > 1)
+        reals = np.array([discretisation.conductivity_unit, discretisation.per_volume])
         self._arguments: tuple[Argument, ...] = (
             _pack_cells(problem.shape, problem.periodic)
-            + struct.pack("10q", *numbers, len(discretisation.cells))
+            + struct.pack("16q", *numbers, len(discretisation.cells))
             + reals.astype(problem.dtype).tobytes(),
-            *arrays,
+            *(arrays[id(value)] for value in values),
+            device.to_device(solid.view(np.uint8)),
             device.to_device(discretisation.cells.astype(np.int64)),
             device.to_device(discretisation.surface),
         )
@@ -124,10 +131,10 @@ class DeviceDiscretisation:
     def launch(self, name: str, cells: int, *arguments: Argument) -> None:
         self.kernels.over_cells("discretisation.cl", name, cells, *self._arguments, *arguments)
 
-    def network(self) -> tuple[DeviceNetwork, Array]:
-        """The whole network, and its sources."""
+    def network(self, capacity: Array | None = None) -> tuple[DeviceNetwork, Array]:
+        """The whole network, and its sources. The capacities go to that array, if there is one."""
         shape = self._problem.shape
         network = DeviceNetwork(self.kernels, shape, self._problem.periodic)
         source = self.kernels.empty(shape)
-        self.launch("assemble", math.prod(shape), network.links, source)
+        self.launch("assemble", math.prod(shape), network.links, source, capacity or source)
         return network, source

@@ -10,6 +10,10 @@ A link is its face's area over the resistances of the two half cells, ``width / 
 Where a cell face meets the surroundings, half a cell and the film in series add to G, and add G
 times the ambient temperature to S; a flux adds to S alone. The cells of a fixed face have no C, S,
 G or links. To their neighbours they are surroundings, whose film is their own half cell.
+The cells of a region have none of them either, and a perfect insulator has no surface.
+
+Radiation enters by its tangent at the surface's temperature. For explicit steps it enters instead
+as a surface that is held at that temperature, which each step works out anew; G is then constant.
 
 An explicit step is stable while ``dt <= C / (G + Σ g)`` in every cell. Each new value is then a
 weighted mean of old ones, plus the source, so no step overshoots.
@@ -21,15 +25,22 @@ float32 and changes no digit. Capacities are then in units of time.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gausskit.heat.problem.fields import Field, HostArray, layers, quotient
+from gausskit.heat.problem.fields import Field, HostArray, layers, quotient, take
 from gausskit.heat.problem.network import HostNetwork, difference
 from gausskit.heat.problem.statement import Problem
-from gausskit.heat.problem.surfaces import find_surfaces
+from gausskit.heat.problem.surfaces import (
+    STEFAN_BOLTZMANN,
+    Surface,
+    find_surfaces,
+    radiating_temperatures,
+)
 
 
 class Terms(NamedTuple):
@@ -61,36 +72,69 @@ class Terms(NamedTuple):
         return total
 
 
+class Radiation(NamedTuple):
+    """The radiating cell faces of an explicit step, by their cells."""
+
+    cells: HostArray
+    """Rising, and each once."""
+    starts: HostArray
+    """The first column of each cell in `table`, and then the end."""
+    table: HostArray
+    """Rows: the conductance, then the arguments of `radiating_temperatures` from ambient on."""
+
+    def sources(self, u: HostArray) -> HostArray:
+        """What they add to those cells."""
+        inner = np.repeat(u.flat[self.cells], np.diff(self.starts))
+        flows = self.table[0] * radiating_temperatures(inner, *self.table[1:])
+        return np.asarray(np.add.reduceat(flows, self.starts[:-1]))
+
+
 class Discretisation:
     """The units, and what the surfaces add. The rest is worked out for the rows that are asked for.
 
     Those methods need the problem on the host; `device_network` has their twins.
     """
 
-    def __init__(self, problem: Problem, u: Field) -> None:
-        self.problem = problem
-        length = 2.0 ** round(sum(map(math.log2, problem.spacing)) / problem.ndim)
-        self.widths = [dx / length for dx in problem.spacing]
+    def __init__(self, problem: Problem, surfaces: Sequence[Surface]) -> None:
+        """Radiating surfaces count as they were linearised."""
+        self.problem, self.surfaces = problem, surfaces
+        typical = [axis.typical_width for axis in problem.axes]
+        self.length = length = 2.0 ** round(sum(map(math.log2, typical)) / problem.ndim)
         self.conductivity_unit = 2.0 ** math.frexp(problem.conductivity_range[1] or 1.0)[1] / 2
         self.conductance_unit = self.conductivity_unit * length ** (problem.ndim - 2)
         self.per_volume = length / self.conductivity_unit * length
         """What turns a source or a capacity, times the widths, into these units."""
 
-        cells, columns = [np.zeros(0, np.intp)], [np.zeros((3, 0))]
-        for surface in find_surfaces(problem, u):
-            area = surface.area / self.conductance_unit
-            ground = area / (surface.depth + surface.film)
-            inflow = np.broadcast_to(area * surface.inflow, ground.shape)
-            cells.append(surface.cells)
-            columns.append(np.stack([ground, ground * surface.ambient, inflow]))
-        order = np.argsort(numbers := np.concatenate(cells), kind="stable")
-        firsts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
-        self.cells = numbers[order[firsts]]
+        columns = []
+        for s in surfaces:
+            ground = s.area / self.conductance_unit / (s.depth + s.film)
+            columns.append([ground, ground * s.ambient, s.area / self.conductance_unit * s.inflow])
+        cells, starts, table = _by_cell(surfaces, columns, 3)
+        self.cells = cells
         """The numbers of the cells that have a surface, rising."""
-        ground, heat, inflow = np.add.reduceat(np.hstack(columns)[:, order], firsts, axis=1)
+        ground, heat, inflow = np.add.reduceat(table, starts[:-1], axis=1)
         with np.errstate(over="ignore"):
             self.surface = np.array([ground, quotient(heat, ground), inflow], problem.dtype)
         """For each of those its conductance to ground, the ambient temperature and the inflow."""
+
+    @classmethod
+    def tangent_at(cls, problem: Problem, u: Field) -> Discretisation:
+        """With the flows that the packed field `u` has."""
+        surfaces = find_surfaces(problem, u)
+        at = (s.linearised(s.radiating_at(take(u, s.cells))) if s.radiates else s for s in surfaces)
+        return cls(problem, list(at))
+
+    @classmethod
+    def for_steps(cls, problem: Problem, u: Field) -> tuple[Discretisation, Radiation]:
+        surfaces = find_surfaces(problem, u)
+        made = cls(problem, [replace(s, film=0.0) if s.radiates else s for s in surfaces])
+        radiating, columns = [s for s in surfaces if s.radiates], []
+        for s in radiating:
+            c, conductance = s.condition, s.area / made.conductance_unit / s.depth
+            beta = STEFAN_BOLTZMANN * c.emissivity * s.depth
+            columns.append([conductance, c.ambient, c.fluid, c.h * s.depth, beta, c.offset])
+        cells, starts, table = _by_cell(radiating, columns, 6)
+        return made, Radiation(cells, starts, table.astype(problem.dtype))
 
     def terms(self, rows: range, *, ambient: bool = True) -> Terms:
         """Without `ambient`, the sources are those of a problem whose surroundings are at zero."""
@@ -99,9 +143,15 @@ class Discretisation:
         widths = [self._widths(axis, around) for axis in range(problem.ndim)]
         own = [widths[0][1:-1], *widths[1:]]
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            k = np.abs(_rows_of(problem.conductivity, around)) / self.conductivity_unit
-            links = [self._links(axis, rows, widths, k.astype(real)) for axis in range(len(widths))]
+            labels = problem.labels
+            solid = np.ones([1] * problem.ndim, real) if labels is None else labels[around] == 0
+            links = []
+            for axis in range(problem.ndim):
+                k = np.abs(_rows_of(problem.conductivity_along(axis), around))
+                k = (k / self.conductivity_unit).astype(real) * solid
+                links.append(self._links(axis, rows, widths, k))
             volume = reduce(np.multiply, own) * real(self.per_volume)
+            volume *= 1 if labels is None else solid[1:-1]
             source, capacity = (
                 volume * _rows_of(values, slice(rows.start, rows.stop)).astype(real)
                 for values in (problem.source, problem.capacity)
@@ -123,8 +173,10 @@ class Discretisation:
         """Along that axis of an array; zero in a fixed face."""
         problem, free = self.problem, self.problem.free[axis]
         cells = np.arange(problem.shape[axis]) if axis else rows
-        widths = ((cells >= free.start) & (cells < free.stop)) * self.widths[axis]
-        return np.asarray(widths, problem.dtype).reshape(-1, *[1] * (problem.ndim - 1 - axis))
+        widths = ((cells >= free.start) & (cells < free.stop)) * problem.axes[axis].widths(cells)
+        return np.asarray(widths / self.length, problem.dtype).reshape(
+            -1, *[1] * (problem.ndim - 1 - axis)
+        )
 
     def _links(self, axis: int, rows: range, widths: list[HostArray], k: HostArray) -> HostArray:
         """`widths` and `k` cover one more row at each end."""
@@ -136,6 +188,17 @@ class Discretisation:
             outer = np.arange(rows.start - 1, rows.stop + 1) % self.problem.shape[0] == 0
             links[layers(axis, 0, 1) if axis else outer] = 0
         return links[1:-1] if axis else links[1:]
+
+
+def _by_cell(
+    surfaces: Sequence[Surface], columns: Sequence[Sequence[Any]], height: int
+) -> tuple[HostArray, HostArray, HostArray]:
+    """Sort the surfaces' `columns` of numbers: the distinct cells, their starts, and the table."""
+    numbers = np.concatenate([np.zeros(0, np.intp), *(surface.cells for surface in surfaces)])
+    table = np.hstack([np.zeros((height, 0)), *(np.broadcast_arrays(*part) for part in columns)])
+    order = np.argsort(numbers, kind="stable")
+    starts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
+    return numbers[order[starts]], np.append(starts, len(order)), table.take(order, axis=1)
 
 
 def _rows_of(values: Any, rows: HostArray | slice) -> HostArray:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device, Kernel
-from gausskit.device.copying import packed
+from gausskit.device.copying import copy, packed
+from gausskit.device.interop import home_of
 
 KERNELS = Path(__file__).with_name("kernels")
 _VECTORS = KERNELS / "vectors.cl"
@@ -36,6 +37,10 @@ class DeviceArray:
     def dtype(self) -> np.dtype[Any]:
         return self.array.dtype
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A result that holds one can still be pickled."""
+        return np.asarray, (on_host(self),)
+
 
 HostArray: TypeAlias = NDArray[Any]
 Field: TypeAlias = HostArray | DeviceArray
@@ -57,6 +62,37 @@ def on_host(field: Field) -> HostArray:
         return field
     with field.device.session(field.queue):
         return field.device.to_host(packed(field.device, field.array))
+
+
+def view(value: Any) -> Field:
+    """The memory of an array of any library."""
+    home = home_of(value)
+    seen = home.view(value)
+    if not isinstance(seen, Array):
+        return seen
+    assert home.device is not None
+    return DeviceArray(home.device, seen, home.queue)
+
+
+def fetch(value: Any) -> HostArray:
+    """An array of any library, on the host."""
+    return on_host(view(value))
+
+
+def copied(field: Field, step: int = 1) -> Field:
+    """A packed copy, where the field is: of every cell, or as a vector of those a `step` apart."""
+    if isinstance(field, np.ndarray):
+        return field.copy() if step == 1 else field.flat[::step]
+    array = field.array if step == 1 else field.array.reshape(field.array.size)[::step]
+    with field.device.session(field.queue):
+        result = field.device.empty(array.shape, array.dtype)
+        copy(field.device, result, array)
+    return DeviceArray(field.device, result, field.queue)
+
+
+def without_queue(field: Field) -> Field:
+    """For use after the call, when the caller's queue may be gone."""
+    return DeviceArray(field.device, field.array) if isinstance(field, DeviceArray) else field
 
 
 def as_type(field: Field, dtype: np.dtype[Any]) -> Field:

@@ -56,32 +56,45 @@ class HostNetwork:
             result += x
         return result
 
-    def coarsened(self, axis: int) -> Self:
-        along = self.links[axis]
-        low, high = _odd(along, axis), _odd(np.roll(along, -1, axis), axis)
+    def coarsened(self, axis: int, kept: HostArray) -> Self:
+        along, count = self.links[axis], self.shape[axis]
+        self._even, self._odd = (
+            _index(axis, cells) for cells in (kept, np.minimum(kept + 1, count - 1))
+        )
+        has_odd = (np.diff(kept, append=count) == 2).reshape(-1, *[1] * (along.ndim - 1 - axis))
+        self._dropped = (
+            _index(axis, kept[has_odd.ravel()] + 1),
+            _index(axis, np.flatnonzero(has_odd)),
+        )
+        low, high = along[self._odd] * has_odd, np.roll(along[self._even], -1, axis) * has_odd
         # Only at the end of a line of cells does the ground lie along this axis.
-        through = low + high + _odd(self.ground, axis) * ((low == 0) | (high == 0))
-        adopted = (low + high == 0) & (self.total()[layers(axis, 0, None, 2)] == 0)
+        through = low + high + self.ground[self._odd] * ((low == 0) | (high == 0))
+        adopted = (low + high == 0) & (self.total()[self._even] == 0) & has_odd
         below, above = self._weights = quotient(low, through) + adopted, quotient(high, through)
         links = [
-            _share_out(link, axis, *((w + np.roll(w, 1, other)) / 2 for w in (below, above)))
+            self._share_out(link, axis, *((w + np.roll(w, 1, other)) / 2 for w in (below, above)))
             for other, link in enumerate(self.links)
         ]
         # An odd cell's two links, in series, become one.
-        links[axis] = np.roll(low * above, 1, axis) * (self.shape[axis] > 2)
-        if self.shape[axis] % 2:
-            links[axis][layers(axis, 0, 1)] = along[layers(axis, 0, 1)]
+        series = np.where(np.roll(has_odd, 1, 0), np.roll(low * above, 1, axis), along[self._even])
+        links[axis] = series * (len(kept) > 1)
         return type(self)(links, self.restrict(self.ground, axis))
 
     def restrict(self, fine: HostArray, axis: int) -> HostArray:
-        return _share_out(fine, axis, *self._weights)
+        return self._share_out(fine, axis, *self._weights)
 
     def add_interpolated(self, coarse: HostArray, fine: HostArray, axis: int) -> None:
         below, above = self._weights
         odd = below * coarse + above * np.roll(coarse, -1, axis)
-        fine[layers(axis, 0, None, 2)] += coarse
-        fine[layers(axis, 1, None, 2)] += odd[layers(axis, 0, self.shape[axis] // 2)]
+        fine[self._even] += coarse
+        fine[self._dropped[0]] += odd[self._dropped[1]]
         fine *= self._resistance > 0
+
+    def _share_out(
+        self, fine: HostArray, axis: int, below: HostArray, above: HostArray
+    ) -> HostArray:
+        odd = fine[self._odd]
+        return np.asarray(fine[self._even] + below * odd + np.roll(above * odd, 1, axis))
 
     def inverse(self) -> HostArray:
         """The dense inverse, with one cell of each ungrounded part held at zero.
@@ -147,14 +160,8 @@ class HostNetwork:
         return quotient(1, self.total())
 
 
-def _odd(values: HostArray, axis: int) -> HostArray:
-    """The odd cell above each even one, or zero if there is none."""
-    odd = values[layers(axis, 1, None, 2)]
-    if values.shape[axis] % 2 == 0:
-        return odd
-    return np.concatenate([odd, np.zeros_like(values[layers(axis, 0, 1)])], axis)
-
-
-def _share_out(fine: HostArray, axis: int, below: HostArray, above: HostArray) -> HostArray:
-    odd = _odd(fine, axis)
-    return np.asarray(fine[layers(axis, 0, None, 2)] + below * odd + np.roll(above * odd, 1, axis))
+def _index(axis: int, cells: HostArray) -> tuple[Any, ...]:
+    """By a slice where that will do, since it is quicker."""
+    steps = np.unique(np.diff(cells))
+    is_even = len(steps) == 1 and steps[0] > 0
+    return (*[slice(None)] * axis, slice(cells[0], cells[-1] + 1, steps[0]) if is_even else cells)

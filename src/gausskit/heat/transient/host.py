@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def row_blocks(problem: Problem, rows: range | None = None) -> Iterator[range]:
 def stable_dt(discretisation: Discretisation) -> float:
     """The longest stable step of a problem that is on the host."""
     problem, limit = discretisation.problem, math.inf
-    if isinstance(problem.conductivity, float) and isinstance(problem.capacity, float):
+    if problem.is_regular and problem.per_cell().keys() <= {"source"}:
         return Scheme(problem).uniform_limit()
     for terms in map(discretisation.terms, row_blocks(problem)):
         total = terms.total()
@@ -47,7 +46,8 @@ class HostStepper(Stepper):
     thorough = True
 
     def __init__(self, problem: Problem) -> None:
-        arrays = 2 + bool(problem.per_cell()) * (problem.ndim + 3)
+        self._is_uniform = problem.is_regular and not problem.per_cell()
+        arrays = 2 + (not self._is_uniform) * (problem.ndim + 3)
         needed = arrays * math.prod(problem.shape) * problem.dtype.itemsize
         what = f"a {problem.dtype} grid of shape {problem.shape}"
         require_host_memory(needed, what, "Use float32, or a coarser grid.")
@@ -56,25 +56,29 @@ class HostStepper(Stepper):
         self._spare = np.zeros(problem.shape, problem.dtype)
         self._moved = False
 
-    @cached_property
-    def _discretisation(self) -> Discretisation:
-        return Discretisation(self.problem, self._current)
-
     def stable_dt(self) -> float:
+        self._discretisation, self._radiation = Discretisation.for_steps(
+            self.problem, self._current
+        )
         return stable_dt(self._discretisation)
 
     def prepare(self, dt: float, tol: float | None) -> None:
         self._dt, self.tol = dt, tol
         self._threshold = moving_threshold(tol, self.problem.dtype)
         self._kept: dict[object, Terms] = {}
-        self._alike = range(0) if self.problem.per_cell() else range(2, self.problem.shape[0] - 2)
+        self._alike = range(2, self.problem.shape[0] - 2) if self._is_uniform else range(0)
 
     def sweep(self, steps: int, rows: range | None = None, *, thorough: bool = False) -> None:
         # An overflow is reported by the run loop, as it is for a device.
         with np.errstate(over="ignore", invalid="ignore"):
+            radiating, row = self._radiation.cells, self._current[0].size
+            radiated = self._radiation.sources(self._current) if radiating.size else radiating
             for block in row_blocks(self.problem, rows):
                 terms, own = self._terms(block), slice(block.start, block.stop)
                 flow, old = terms.inflow(self._current, block), self._current[own]
+                if radiating.size:
+                    here = slice(*np.searchsorted(radiating, [own.start * row, own.stop * row]))
+                    flow.flat[radiating[here] - own.start * row] += radiated[here]
                 flow *= terms.capacity
                 new = np.add(flow, old, out=self._spare[own])
                 if self.tol is not None and not self._moved:

@@ -17,7 +17,7 @@ import numpy as np
 
 from gausskit.heat.arguments import Arguments
 from gausskit.heat.problem.blocks import History
-from gausskit.heat.problem.conditions import Condition, Convective, Flux, ambients
+from gausskit.heat.problem.conditions import describe
 from gausskit.heat.problem.fields import as_type, on_host
 from gausskit.heat.problem.statement import check_values
 from gausskit.heat.results import Run, Snapshot
@@ -43,30 +43,32 @@ def describe_job(given: Arguments, schedule: Schedule, first_row: int) -> dict[s
     them all as another job's.
     """
     problem = given.problem.mapped(on_host)
+
+    def rows(value: Any) -> Any:
+        return Rows(value, first_row) if isinstance(value, np.ndarray) else value
+
+    conductivity = list(map(rows, problem.conductivity))
     job = {
         "kind": "heat",
-        "u": on_host(as_type(given.u, problem.dtype)),
+        "u": rows(on_host(as_type(given.u, problem.dtype))),
         "steps": schedule.steps,
         "time": schedule.time,
         "dt": schedule.dt,
         "tol": schedule.tol,
         "dtype": problem.dtype.name,
-        "spacing": problem.spacing,
-        "faces": [[_describe_face(face) for face in pair] for pair in problem.faces],
-        "conductivity": problem.conductivity,
-        "capacity": problem.capacity,
-        "source": problem.source,
+        "spacing": [rows(problem.axes[0].spacing), *(axis.spacing for axis in problem.axes[1:])],
+        "faces": [
+            [describe(face, rows if axis else np.asarray) for face in pair]
+            for axis, pair in enumerate(problem.faces)
+        ],
+        "conductivity": conductivity if len(conductivity) > 1 else conductivity[0],
+        "capacity": rows(problem.capacity),
+        "source": rows(problem.source),
     }
-    return {
-        name: Rows(value, first_row) if isinstance(value, np.ndarray) else value
-        for name, value in job.items()
-    }
-
-
-def _describe_face(face: Condition) -> Any:
-    if isinstance(face, Flux):
-        return {"inflow": face.inflow}
-    return {"h": face.h, "ambient": face.ambient} if isinstance(face, Convective) else face
+    if problem.regions:
+        conditions = [[name, describe(c, rows)] for name, c in problem.regions.items()]
+        job |= {"regions": conditions, "region cells": rows(problem.labels)}
+    return job
 
 
 @dataclass
@@ -101,7 +103,16 @@ class Loop:
         stepper, problem = self.stepper, self.stepper.problem
         first = stepper.survey_all()
         check_values("u", first.lowest, first.highest, problem.dtype)
-        limit = -float(stepper.combine(np.array([-stepper.stable_dt()]))[0])
+        if problem.radiates:
+            stepper.readings().check_radiation()
+        ambients = problem.ambients()
+        least = (
+            stepper.stable_dt(),
+            min(ambients, default=np.inf),
+            -max(ambients, default=-np.inf),
+        )
+        limit, lowest, minus_highest = (-stepper.combine(-np.array(least))).tolist()
+        self._ambients = list(filter(math.isfinite, (lowest, -minus_highest)))
         state = self._state = _State(*self.schedule.resolve(limit, problem.dtype))
         self._last = first
         if self.session and (restored := self.session.restored):
@@ -115,6 +126,8 @@ class Loop:
             self._take_steps()
             self._save()
 
+        if problem.radiates:
+            stepper.readings().check_radiation()
         distance = self._distance() if state.converged else None
         history = History(self.given.u, state.dt, state.steps)
         span = self._span(first, self._last)
@@ -124,7 +137,7 @@ class Loop:
         ]
         for message in filter(None, messages):
             warnings.warn(message, RuntimeWarning, stacklevel=4)
-        return Run(
+        run = Run(
             u=self.given.export(stepper.result()),
             steps=state.steps,
             time=self._time(),
@@ -134,11 +147,12 @@ class Loop:
             distance=distance,
             device=stepper.device_name,
         )
+        return run._with(stepper.final_readings(run.u))
 
     def _span(self, *surveys: Survey) -> float:
         """The range of the temperatures seen, with those of the surroundings."""
         values = [value for survey in surveys for value in (survey.lowest, survey.highest)]
-        values += ambients(self.stepper.problem.faces)
+        values += self._ambients
         return max(values) - min(values)
 
     def _distance(self) -> float:
@@ -217,6 +231,7 @@ class Loop:
             max_change=state.max_change,
             total_steps=state.total_steps,
             _fetch=lambda: self.given.export(self.stepper.field(), own_memory=True),
+            _at=self.stepper.readings().at,
         )
         stop = False
         try:
@@ -224,7 +239,7 @@ class Loop:
         except StopIteration:
             stop = True
         finally:
-            snapshot._fetch = None
+            snapshot._fetch = snapshot._at = None
         return not self.stepper.combine(np.array([float(stop)]))[0]
 
     def _time(self) -> float:

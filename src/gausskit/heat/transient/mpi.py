@@ -10,6 +10,7 @@ from gausskit.device import selection
 from gausskit.device.contract import Device
 from gausskit.device.interop import home_of
 from gausskit.heat.arguments import Arguments
+from gausskit.heat.problem.conditions import describe
 from gausskit.heat.transient.schedule import Schedule
 from gausskit.heat.transient.slabs import SlabStepper
 from gausskit.heat.transient.stepper import Stepper
@@ -95,16 +96,26 @@ def make_slab_stepper(
     return SlabStepper(team, given.problem, _resolve_device(team, given, schedule), given.queue)
 
 
+def _unless_array(value: Any) -> float | str:
+    return value if isinstance(value, float) else "an array"
+
+
 def _check_alike(team: Team, given: Arguments, schedule: Schedule, **optional: object) -> None:
     """Ranks that disagreed would wait for each other for ever, or solve different problems."""
     problem = given.problem
     settings = {
         "the shape of a row": problem.shape[1:],
         "the type of u": problem.dtype.name,
-        "dx": problem.spacing,
-        "boundary": problem.faces,
-        **{name: getattr(problem, name) for name in ("conductivity", "capacity", "source")},
-        **dict.fromkeys(problem.per_cell(), "an array"),
+        "dx": (
+            _unless_array(problem.axes[0].spacing),
+            *(np.asarray(a.spacing).tolist() for a in problem.axes[1:]),
+        ),
+        "origin": [axis.start for axis in problem.axes],
+        "boundary": [[describe(face, _unless_array) for face in pair] for pair in problem.faces],
+        "regions": [(name, describe(c, _unless_array)) for name, c in problem.regions.items()],
+        "conductivity": ", ".join(str(_unless_array(k)) for k in problem.conductivity),
+        "capacity": _unless_array(problem.capacity),
+        "source": _unless_array(problem.source),
         **vars(schedule),
         **{name: "absent" if value is None else "given" for name, value in optional.items()},
     }

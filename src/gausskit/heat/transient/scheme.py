@@ -35,8 +35,9 @@ class Scheme:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self._axes = problem, _KERNEL_AXES[problem.ndim]
-        k = problem.conductivity if isinstance(problem.conductivity, float) else None
-        first_dx = problem.spacing[0]
+        k = problem.conductivity[0] if isinstance(problem.conductivity[0], float) else None
+        spacing = [axis.typical_width for axis in problem.axes]
+        first_dx = spacing[0]
         reference = (k or 1.0) / first_dx / first_dx
         self._rate = reference / (problem.capacity if isinstance(problem.capacity, float) else 1.0)
         self._source = (problem.source if isinstance(problem.source, float) else 1.0) / reference
@@ -46,7 +47,7 @@ class Scheme:
         # For each face. In a uniform material a contact is the link to a ghost, or else its 1/k.
         self._held, self._ambient, self._contact, self._inflow = ([0.0] * 6 for _ in range(4))
         for axis, size, dx, pair in zip(
-            self._axes, problem.shape, problem.spacing, problem.faces, strict=True
+            self._axes, problem.shape, spacing, problem.faces, strict=True
         ):
             weight = (2 if k is None else k > 0) * (first_dx / dx) * (first_dx / dx)
             self.sizes[axis], self._weight[axis] = size, weight

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device.contract import Device
+from gausskit.heat.flows import Readings, Totals
 from gausskit.heat.problem.blocks import Blocks, History, block_edges, sum_blocks
-from gausskit.heat.problem.fields import DeviceArray, Field, on_host
+from gausskit.heat.problem.fields import DeviceArray, Field, fetch, on_host
+from gausskit.heat.problem.grid import GridAxis
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.transient.stepper import Stepper, Survey
 from gausskit.heat.transient.steppers import fusion_depth, make_stepper
@@ -40,13 +43,23 @@ class SlabStepper(Stepper):
     def __init__(
         self, team: Team, problem: Problem, device: Device | None, queue: Any = None
     ) -> None:
-        self._team, self.problem = team, problem.mapped(on_host)
+        lows, highs = zip(*team.allgather(problem.conductivity_range), strict=True)
+        is_regular = all(team.allgather(problem.is_regular))
+        problem = problem.mapped(
+            on_host, conductivity_range=(min(lows), max(highs)), is_regular=is_regular
+        )
+        self._team, self.problem = team, problem
         rows, *across = problem.shape
         heights = team.allgather(rows)
         self.first_row = sum(heights[: team.rank])
         self.whole_shape = (sum(heights), *across)
+        whole = replace(problem.axes[0], count=sum(heights))
+        if whole.is_graded:
+            whole = replace(whole, spacing=np.concatenate(team.allgather(whole.spacing)))
+        self._whole = replace(problem, axes=(whole, *problem.axes[1:]))
+        """Only its grid and its faces' kinds mean anything."""
         # A halo comes from one neighbour, so it is no deeper than the thinnest slab.
-        deepest = fusion_depth(replace(problem, shape=self.whole_shape), device)
+        deepest = fusion_depth(self._whole, device)
         halo = min(*team.allgather(deepest), *heights)
 
         periodic = problem.faces[0][0] == "periodic"
@@ -74,11 +87,12 @@ class SlabStepper(Stepper):
             "halo" if cut and (more or face != "fixed") else face
             for face, cut, more in zip(problem.faces[0], is_cut, beyond, strict=True)
         )
-        self._extended = self.problem.mapped(
-            self._with_halos,
-            shape=(rows + halo * len(self._cuts), *across),
-            faces=(faces, *problem.faces[1:]),
+        spacing = self._with_halos(problem.axes[0].spacing) if whole.is_graded else whole.spacing
+        first = GridAxis(
+            rows + halo * len(self._cuts), spacing, (faces[0] == "fixed", faces[1] == "fixed")
         )
+        first = replace(first, start=float(whole.edges(self.first_row) - first.edges(own.start)))
+        self._extended = problem.with_rows(self._with_halos, first, faces)
         self._local = make_stepper(self._extended, device, queue)
         self.device_name = self._local.device_name
         self.depth = min(halo, *team.allgather(self._local.depth))
@@ -144,7 +158,7 @@ class SlabStepper(Stepper):
 
     def blocks(self, history: History | None) -> Blocks:
         """No block reaches across a cut."""
-        rows, *others = block_edges(replace(self.problem, shape=self.whole_shape))
+        rows, *others = block_edges(self._whole)
         shift = self._own.start - self.first_row
         own = np.unique(np.clip(rows + shift, self._own.start, self._own.stop))
         u = self._local.result() if history else self._local.field()
@@ -152,6 +166,28 @@ class SlabStepper(Stepper):
             history = history._replace(start=self._with_halos(on_host(history.start)))
         parts = self._team.allgather(sum_blocks(self._extended, u, [own, *others], history))
         return Blocks(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def readings(self) -> Readings:
+        return Readings(self._extended, cache(self._local.field), self._own)
+
+    def final_readings(self, u: Any) -> Readings:
+        """The totals are gathered now, since later a rank might ask alone."""
+        readings, team = Readings(self._extended, self._local.result, self._own), self._team
+        if self.problem.periodic[0]:
+            readings.joined_sides = (0,) * (team.rank == 0) + (1,) * (team.rank == team.size - 1)
+        names = self.problem.surface_names()
+        parts, powers = zip(*team.allgather((readings.totals, readings.power)), strict=True)
+        lasting = Readings(self._extended, partial(_between, u, *self._halo_rows()), self._own)
+        flows = {name: sum(part.flows.get(name, 0.0) for part in parts) for name in names}
+        pieces = {
+            name: [p for part in parts for p in part.surfaces.get(name, ())] for name in names
+        }
+        lasting.totals, lasting.power = Totals(flows, pieces), sum(powers)
+        return lasting
+
+    def _halo_rows(self) -> list[NDArray[Any]]:
+        ends = range(self._own.start), range(self._own.stop, self._extended.shape[0])
+        return [self._local.read(rows) for rows in ends]
 
     def _rows(self, rows: range | None) -> range:
         return self._own if rows is None else self._own[rows.start : rows.stop]
@@ -189,12 +225,20 @@ class SlabStepper(Stepper):
         self._finish_exchange()
         self._attempt(write)
 
-    def _with_halos(self, values: NDArray[Any]) -> NDArray[Any]:
+    def _with_halos(self, values: Any) -> NDArray[Any]:
+        """Any array that has this slab's rows."""
+        team, parts = self._team, [values[:0], values, values[:0]]
+        team.agree()
+        sending = []
         for cut in self._cuts:
             start = cut.edge.start - self._own.start
-            cut.outgoing[...] = values[start : start + len(cut.edge)]
-        self._team.agree()
-        self._start_exchange()
-        self._finish_exchange()
-        before, after = ([c.incoming for c in self._cuts if c.side == side] for side in (0, 1))
-        return np.concatenate([*before, values, *after])
+            edge = values[start : start + len(cut.edge)]
+            sending.append(team.comm.isend(edge, cut.neighbour, tag=1 - cut.side))
+        for cut in self._cuts:
+            parts[2 * cut.side] = team.comm.recv(source=cut.neighbour, tag=cut.side)
+        team.wait(sending)
+        return np.concatenate(parts)
+
+
+def _between(u: Any, before: NDArray[Any], after: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([before, fetch(u), after])

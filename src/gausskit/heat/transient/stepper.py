@@ -15,11 +15,13 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.heat.flows import Readings
 from gausskit.heat.problem.blocks import Blocks, History, block_edges, sum_blocks
 from gausskit.heat.problem.fields import Field
 from gausskit.heat.problem.statement import Problem
@@ -37,7 +39,7 @@ class Survey(NamedTuple):
 
 
 class Stepper(ABC):
-    """A field and the means to advance it. Call `write` and `prepare` before the first pass."""
+    """A field and the means to advance it. Call `write`, `stable_dt` and `prepare` first."""
 
     problem: Problem
     whole_shape: tuple[int, ...]
@@ -111,6 +113,14 @@ class Stepper(ABC):
         """Sum the whole grid's balance over blocks. With a `history`, the run has ended."""
         u = self.result() if history else self.field()
         return sum_blocks(self.problem, u, block_edges(self.problem), history)
+
+    def readings(self) -> Readings:
+        """Of the current field, until the next sweep."""
+        return Readings(self.problem, cache(self.field))
+
+    def final_readings(self, u: Any) -> Readings:
+        """Of `result`, which the caller has as `u`."""
+        return Readings.lasting(self.problem, u)
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the queued work."""

@@ -12,11 +12,12 @@ from gausskit.device.contract import Device
 from gausskit.heat.arguments import Arguments
 from gausskit.heat.problem.discretisation import Discretisation
 from gausskit.heat.problem.statement import Problem
-from gausskit.heat.transient.device_stepper import DeviceStepper
+from gausskit.heat.transient.fused import FusedStepper
 from gausskit.heat.transient.host import HostStepper, stable_dt
 from gausskit.heat.transient.schedule import Schedule
 from gausskit.heat.transient.scheme import Scheme
 from gausskit.heat.transient.stepper import Stepper
+from gausskit.heat.transient.stored import StoredStepper
 from gausskit.heat.transient.tilings import choose_tiling
 
 # What a step takes on the host, per axis.
@@ -30,12 +31,16 @@ _DEVICE_SHARE = 0.1
 
 def make_stepper(problem: Problem, device: Device | None, queue: Any = None) -> Stepper:
     """A stepper on `device`, or on the host for None."""
-    return HostStepper(problem) if device is None else DeviceStepper(problem, device, queue)
+    if device is None:
+        return HostStepper(problem)
+    return (FusedStepper if problem.is_regular else StoredStepper)(problem, device, queue)
 
 
 def fusion_depth(problem: Problem, device: Device | None) -> int:
     """The depth of a stepper for a grid like this one, with any number of rows. Never more."""
-    return 1 if device is None else choose_tiling(device, Scheme(problem), any_size=True).depth
+    if device is None or not problem.is_regular:
+        return 1
+    return choose_tiling(device, Scheme(problem), any_size=True).depth
 
 
 def resolve_device(given: Arguments, schedule: Schedule) -> Device | None:
@@ -44,11 +49,12 @@ def resolve_device(given: Arguments, schedule: Schedule) -> Device | None:
         return given.place if isinstance(given.place, Device) else None
     problem, on_host = given.problem, host_seconds(given.problem, schedule)
     overhead = _DEVICE_SECONDS + math.prod(problem.shape) * _TRANSFER_SECONDS_PER_CELL
+    kind = Scheme(problem).defines().values() if problem.is_regular else [problem.ndim]
     return auto.choose(
         on_host,
         lambda _: overhead + _DEVICE_SHARE * on_host,
         float64=problem.dtype.itemsize == 8,
-        kernels=("evolve", problem.dtype, *Scheme(problem).defines().values()),
+        kernels=("evolve", problem.dtype, *kind),
     )
 
 
@@ -59,6 +65,6 @@ def host_seconds(problem: Problem, schedule: Schedule) -> float:
     # Heat takes about n² steps to cross n cells. On a large grid, a better guess would be dear.
     steps: float = max(problem.shape) ** 2 if schedule.steps is None else schedule.steps
     if schedule.time is not None and (schedule.dt or step < auto.TINY_SECONDS):
-        dt = schedule.dt or stable_dt(Discretisation(problem, np.zeros(problem.shape)))
+        dt = schedule.dt or stable_dt(Discretisation.for_steps(problem, np.zeros(problem.shape))[0])
         steps = min(schedule.time / dt if dt else math.inf, 2**53)
     return steps * step

@@ -1,21 +1,25 @@
 // A problem's network, worked out cell by cell as discretisation.py does it in NumPy.
 //
-// cells.cl has the data layout and the defines NDIM and RUN. A coefficient's array is read at
-// `step` times the cell's number, so that one value can stand for all. `surface` has three rows,
-// with a column for each of the rising `surface_cells`.
+// cells.cl has the data layout and the defines NDIM and RUN. An array is read at its `step`
+// times the cell's number, so that one value can stand for all. `surface` has three rows, with a
+// column for each of the rising `surface_cells`.
 
 #include "cells.cl"
 
+// The arrays of reals. There is a conductivity and a width for each axis.
+enum { CONDUCTIVITY = 0, CAPACITY = 3, SOURCE, WIDTH, ARRAYS = WIDTH + 3 };
+
 typedef struct {
     Cells cells;
-    index_t first_free[3], end_free[3];
-    index_t conductivity_step, capacity_step, source_step, surfaces;
-    real width[3], conductivity_unit, per_volume, padding;
+    index_t first_free[3], end_free[3], step[ARRAYS], solid_step, surfaces;
+    real conductivity_unit, per_volume;
 } Constants;
 
 typedef struct {
-    Values conductivity, capacity, source, surface;
+    Values of[ARRAYS];
+    const GLOBAL unsigned char *solid;
     const GLOBAL index_t *surface_cells;
+    Values surface;
 } Arrays;
 
 typedef struct {
@@ -23,35 +27,44 @@ typedef struct {
     real ground, ambient, heating, capacity;
 } Terms;
 
-#define PROBLEM                                                                      \
-    const Constants p, ARRAY(const real, conductivity), ARRAY(const real, capacity), \
-        ARRAY(const real, source), ARRAY(const index_t, surface_cells), ARRAY(const real, surface)
-#define OPEN_PROBLEM                                                                      \
-    OPEN(conductivity), OPEN(capacity), OPEN(source), OPEN(surface_cells), OPEN(surface); \
-    const Arrays arrays = {conductivity, capacity, source, surface, surface_cells}
+#define PROBLEM                                                                                   \
+    const Constants p, ARRAY(const real, k0), ARRAY(const real, k1), ARRAY(const real, k2),       \
+        ARRAY(const real, c), ARRAY(const real, q), ARRAY(const real, w0), ARRAY(const real, w1), \
+        ARRAY(const real, w2), ARRAY(const unsigned char, solid),                                 \
+        ARRAY(const index_t, surface_cells), ARRAY(const real, surface)
+#define OPEN_PROBLEM                                                              \
+    OPEN(k0), OPEN(k1), OPEN(k2), OPEN(c), OPEN(q), OPEN(w0), OPEN(w1), OPEN(w2); \
+    OPEN(solid), OPEN(surface_cells), OPEN(surface);                              \
+    const Arrays arrays = {{k0, k1, k2, c, q, w0, w1, w2}, solid, surface_cells, surface}
 
-FUNCTION real width_at(const Constants *p, const int axis, const index_t i)
+FUNCTION real value_of(const Constants *p, const Arrays arrays, const int which, const index_t i)
 {
-    return i >= p->first_free[axis] && i < p->end_free[axis] ? p->width[axis] : 0;
+    return arrays.of[which][i * p->step[which]];
+}
+
+FUNCTION real width_at(const Constants *p, const Arrays arrays, const int axis, const index_t i)
+{
+    const bool is_free = i >= p->first_free[axis] && i < p->end_free[axis];
+    return is_free ? value_of(p, arrays, WIDTH + axis, i) : 0;
 }
 
 // Twice the resistance of a unit area of half the cell, which is the i-th along the axis.
 FUNCTION real resistance(const Constants *p, const Arrays arrays, const index_t cell,
                          const int axis, const index_t i)
 {
-    const real k = fabs(arrays.conductivity[cell * p->conductivity_step]) / p->conductivity_unit;
-    const real width = width_at(p, axis, i);
-    return width > 0 ? width / k : INFINITY;
+    const real k = fabs(value_of(p, arrays, CONDUCTIVITY + axis, cell)) / p->conductivity_unit;
+    const real width = width_at(p, arrays, axis, i);
+    return width > 0 && arrays.solid[cell * p->solid_step] ? width / k : INFINITY;
 }
 
 FUNCTION Terms terms_at(const Constants *p, const Arrays arrays, const index_t cell)
 {
     Terms terms = {{{0}}};
     index_t at[3];
-    real width[3], volume = p->per_volume;
+    real width[3], volume = arrays.solid[cell * p->solid_step] ? p->per_volume : 0;
     FOR_AXES(axis) {
         at[axis] = coordinate(p->cells, cell, axis);
-        volume *= width[axis] = width_at(p, axis, at[axis]);
+        volume *= width[axis] = width_at(p, arrays, axis, at[axis]);
     }
     FOR_AXES(axis) {
         real area = 2;
@@ -65,8 +78,8 @@ FUNCTION Terms terms_at(const Constants *p, const Arrays arrays, const index_t c
                 terms.link[axis][above] = area / (own + resistance(p, arrays, other, axis, i));
         }
     }
-    terms.capacity = volume * arrays.capacity[cell * p->capacity_step];
-    terms.heating = volume * arrays.source[cell * p->source_step];
+    terms.capacity = volume * value_of(p, arrays, CAPACITY, cell);
+    terms.heating = volume * value_of(p, arrays, SOURCE, cell);
     index_t low = 0;
     for (index_t high = p->surfaces; low < high;) {
         const index_t middle = (low + high) / 2;
@@ -81,14 +94,16 @@ FUNCTION Terms terms_at(const Constants *p, const Arrays arrays, const index_t c
     return terms;
 }
 
-KERNEL assemble(PROBLEM, ARRAY(real, links), ARRAY(real, sources))
+// `capacities` may be `sources`, which are written last.
+KERNEL assemble(PROBLEM, ARRAY(real, links), ARRAY(real, sources), ARRAY(real, capacities))
 {
     OPEN_PROBLEM;
-    OPEN(links), OPEN(sources);
+    OPEN(links), OPEN(sources), OPEN(capacities);
     FOR_RUN(cell, p.cells.count) {
         const Terms terms = terms_at(&p, arrays, cell);
         FOR_AXES(axis) links[axis * p.cells.count + cell] = terms.link[axis][0];
         links[NDIM * p.cells.count + cell] = terms.ground;
+        capacities[cell] = terms.capacity;
         sources[cell] = fma(terms.ground, terms.ambient, terms.heating);
     }
 }
@@ -101,8 +116,8 @@ FUNCTION void add_cell(real *sums, const Cells cells, const Terms terms, Values 
     real flow = fma(terms.ground, terms.ambient - own, terms.heating), total = terms.ground;
     FOR_AXES(axis) {
         const real below = terms.link[axis][0], above = terms.link[axis][1];
-        flow += below * (u[neighbour(cells, cell, axis, -1, true)] - own)
-                + above * (u[neighbour(cells, cell, axis, 1, true)] - own);
+        flow += below * (u[neighbour(cells, cell, axis, -1)] - own)
+                + above * (u[neighbour(cells, cell, axis, 1)] - own);
         total += below + above;
     }
     const real wanted = dt * quotient(flow, terms.capacity), applied = (own + wanted) - own;

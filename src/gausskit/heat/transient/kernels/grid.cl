@@ -17,6 +17,8 @@
 // Results must not depend on which kernel or which path through one computes a cell. So every
 // product that feeds a sum is an explicit fma, and the compiler is left nothing to contract.
 
+#include "marks.cl"
+
 #define Z 0
 #define Y 1
 #define X 2
@@ -55,22 +57,6 @@ typedef struct {
         const index_t end_row
 #define OPEN_PASS_ARGUMENTS \
     OPEN(field), OPEN(next), OPEN(resistivity), OPEN(inverse_capacity), OPEN(heating), OPEN(marks)
-#define MARK_WORDS ((DEPTH + 31) / 32)
-
-#ifdef DEPTH
-// Whether the pass before had a step without a mark. This one then leaves both fields as they are,
-// and its own marks empty, so that the host can go back to the start of that pass.
-FUNCTION bool run_has_halted(GLOBAL const uint *marks, const int mark)
-{
-    if (mark == 0) return false;
-    uint missing = 0;
-    for (int word = 0; word < MARK_WORDS; word++) {
-        const int bits = min(32, DEPTH - 32 * word);
-        missing |= ~marks[mark - MARK_WORDS + word] & (0xffffffffu >> (32 - bits));
-    }
-    return missing != 0;
-}
-#endif
 
 // Marks a constant of the time loop, which NVIDIA's compiler would otherwise work out again in each
 // step to save its register.

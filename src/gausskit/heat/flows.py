@@ -1,0 +1,260 @@
+"""What an engineer reads off a field: flows, the temperatures of surfaces, and probes.
+
+The field stays where it is. Only the cells at a surface, or round a probe, are fetched from it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gausskit.heat.problem.blocks import block_edges, sum_blocks
+from gausskit.heat.problem.conditions import AXES, Fixed, check_above_absolute_zero, finite_values
+from gausskit.heat.problem.fields import (
+    DeviceArray,
+    Field,
+    HostArray,
+    as_type,
+    copied,
+    on_host,
+    quotient,
+    take,
+    view,
+    without_queue,
+)
+from gausskit.heat.problem.grid import integral
+from gausskit.heat.problem.statement import Problem
+from gausskit.heat.problem.surfaces import Surface, find_surfaces, on_face
+
+# In cells. A point this near a cell's side lies on it.
+_SLACK = 1e-6
+_MOST_CELLS_COPIED = 1 << 20
+_SAMPLE = 1 << 14
+
+
+class Temperatures(NamedTuple):
+    """The lowest, the mean by area or volume, and the highest temperature of a surface or a box."""
+
+    min: float
+    mean: float
+    max: float
+
+
+class Totals(NamedTuple):
+    """Of a field, or of one slab."""
+
+    flows: dict[str, float]
+    surfaces: dict[str, list[tuple[float, float, float, float]]]
+    """For each piece: its size, the integral of its temperature, the lowest and the highest."""
+
+
+def piece(temperatures: HostArray, sizes: HostArray) -> tuple[float, float, float, float]:
+    return sizes.sum(), (sizes * temperatures).sum(), temperatures.min(), temperatures.max()
+
+
+def joined(pieces: list[tuple[float, float, float, float]]) -> Temperatures:
+    sizes, integrals, lows, highs = zip(*pieces, strict=True)
+    return Temperatures(float(min(lows)), float(sum(integrals) / sum(sizes)), float(max(highs)))
+
+
+def _if_unchanged(u: Any, watched: list[tuple[Field, Field]], step: int) -> Field:
+    if not all(np.array_equal(on_host(copied(a, step)), on_host(sample)) for a, sample in watched):
+        raise RuntimeError(
+            "an array that this run was given has been changed since; read the result's flows and "
+            "temperatures first, or give the run a copy"
+        )
+    field = view(u)
+    return as_type(field, field.dtype)
+
+
+class Readings:
+    """Of the packed field that `fetch` gives. For a slab, both it and `problem` include halos."""
+
+    def __init__(
+        self, problem: Problem, fetch: Callable[[], Field], own: range | None = None
+    ) -> None:
+        self.problem, self.fetch = problem, fetch
+        self.own = range(problem.shape[0]) if own is None else own
+        self.joined_sides: tuple[int, ...] = ()
+        """The ends of a slab's own rows that are periodic faces of the whole grid."""
+        self.named: dict[str, Any] = {"probes": {}, "boxes": {}, "history": {}}
+        """What a problem file adds."""
+
+    @classmethod
+    def lasting(cls, problem: Problem, u: Any, *, copy: bool = False) -> Readings:
+        """Of the caller's array `u`, whatever becomes of the arrays that they gave.
+
+        Copies would slow a large regular grid's steps. So unless told to `copy`, its arrays are
+        only watched for changes, by a sample.
+        """
+        step = math.prod(problem.shape) // _SAMPLE | 1
+        watched: list[tuple[Field, Field]] = []
+
+        def kept(field: Field) -> Field:
+            if copy or not problem.is_regular or step * _SAMPLE <= _MOST_CELLS_COPIED:
+                return without_queue(copied(field))
+            watched.append((without_queue(field), without_queue(copied(field, step))))
+            return watched[-1][0]
+
+        problem = replace(problem, capacity=1.0).mapped(kept)
+        return cls(problem, partial(_if_unchanged, u, watched, step))
+
+    @cached_property
+    def totals(self) -> Totals:
+        totals = Totals(dict.fromkeys(self.problem.surface_names(), 0.0), {})
+        first, end = (
+            row * math.prod(self.problem.shape[1:]) for row in (self.own.start, self.own.stop)
+        )
+        for surface, flux, temperatures in self._surfaces:
+            own = (surface.cells >= first) & (surface.cells < end)
+            if own.any():
+                totals.flows[surface.name] += float(surface.area[own] @ flux[own])
+                held = surface.ambient if surface.condition == "fixed" else temperatures
+                pieces = totals.surfaces.setdefault(surface.name, [])
+                pieces.append(piece(np.asarray(held)[own], surface.area[own]))
+        return totals
+
+    @cached_property
+    def power(self) -> float:
+        """The sum of the sources."""
+        problem = self.problem
+        if not isinstance(problem.source, DeviceArray):
+            if not np.any(problem.source):
+                return 0.0
+            rows, *others = problem.free
+            box = [range(max(rows.start, self.own.start), min(rows.stop, self.own.stop)), *others]
+            source = (
+                problem.source if problem.labels is None else problem.source * (problem.labels == 0)
+            )
+            index = tuple(slice(cells.start, cells.stop) for cells in box)
+            return integral(np.broadcast_to(source, problem.shape)[index], problem.axes, box)
+        sealed: Any = [[f if f == "fixed" else "insulated" for f in pair] for pair in problem.faces]
+        regions: Any = dict.fromkeys(problem.regions, "insulated")
+        # With no conduction and no surfaces, the sources are all of the inflow.
+        problem = replace(problem, faces=sealed, regions=regions, conductivity=(0.0,), capacity=1.0)
+        return float(sum_blocks(problem, self.fetch(), block_edges(problem)).inflow.sum())
+
+    def check_radiation(self) -> None:
+        if self.problem.radiates:
+            for surface, _, temperatures in self._surfaces:
+                if surface.radiates:
+                    what = f"the temperature on {surface.name}"
+                    check_above_absolute_zero(what, temperatures, surface.condition.offset)
+
+    def at(self, points: Any) -> Any:
+        """See `SteadyState.at`."""
+        points, ndim = np.asarray(finite_values("a point", points)), self.problem.ndim
+        if ndim == 1 and points.shape[-1:] != (1,):
+            points = points[..., None]
+        if points.shape[-1:] != (ndim,):
+            raise ValueError(f"a point needs {ndim} coordinates, one for each axis of the grid")
+        values = self._interpolate(points.reshape(-1, ndim)).reshape(points.shape[:-1])
+        return values if values.ndim else float(values)
+
+    @cached_property
+    def _surfaces(self) -> list[tuple[Surface, HostArray, HostArray]]:
+        """Each with its inflows per unit area, and its temperatures."""
+        problem, u = self.problem, self.fetch()
+        found = find_surfaces(problem, u, idle=True)
+        for side in self.joined_sides:
+            found += on_face(problem, u, 0, side, "periodic", [self.own, *problem.free[1:]])
+        return [(surface, *surface.balance(take(u, surface.cells))) for surface in found]
+
+    @cached_property
+    def _cell_faces(self) -> tuple[HostArray, HostArray, HostArray]:
+        """The rising keys of all surfaces' cell faces, their temperatures, and which are held."""
+        parts = [(np.array([np.iinfo(np.int64).max]), np.zeros(1), np.zeros(1, bool))]
+        for s, _, temperatures in self._surfaces:
+            held = np.full(len(s.cells), isinstance(s.condition, Fixed))
+            parts.append((6 * s.cells + 2 * s.axis + s.side, temperatures, held))
+        keys, temperatures, held = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(keys, kind="stable")
+        return keys[order], temperatures[order], held[order]
+
+    def _interpolate(self, points: HostArray) -> HostArray:
+        """Multilinear between the centre of a point's cell and its nearest faces and corner.
+
+        Each of those is a mean of the cells that meet there, by their conductances, so the flux is
+        continuous across an interface. A cell at a surface counts with the surface's own value.
+        """
+        problem, (at, position) = self.problem, self._locate(points)
+        every_axis, size = range(problem.ndim), np.array(problem.shape)[:, None]
+        high, share = position - at > 0.5, np.minimum(np.abs(2 * (position - at) - 1), 1)
+        beside = at + 2 * high - 1
+        exists = (beside >= 0) & (beside < size) | np.array(problem.periodic)[:, None]
+        corners = list(itertools.product((0, 1), repeat=problem.ndim))
+        places = np.array([np.where(np.array(c)[:, None], beside % size, at) for c in corners])
+        cells = np.ravel_multi_index(tuple(places.swapaxes(0, 1)), problem.shape)
+        u = take(self.fetch(), cells)
+        k = np.abs([take(problem.conductivity_along(axis), cells) for axis in every_axis])
+        solid = self._is_solid(cells) & [exists[np.flatnonzero(c)].all(axis=0) for c in corners]
+        keys, surface, is_held = self._cell_faces
+
+        result = np.zeros(len(points))
+        for node in corners:
+            axes = np.flatnonzero(node)
+            weights, values, holds, held = np.zeros((4, len(points)))
+            # A cell that touches the point's own only along an edge is no part of it.
+            reached = np.zeros_like(solid)
+            for number, corner in enumerate(corners):
+                if any(np.greater(corner, node)):
+                    continue
+                others = [number ^ 1 << problem.ndim - 1 - axis for axis in axes]
+                reached[number] = solid[number] & (reached[others].any(axis=0) | (number == 0))
+                value, weight = u[number].copy(), reached[number] * 1.0
+                for axis, other in zip(axes, others, strict=True):
+                    width = problem.axes[axis].widths(places[number, axis])
+                    weight *= k[axis, number] ** (1 / len(axes)) / width
+                    key = 6 * cells[number] + 2 * axis + (high[axis] ^ corner[axis])
+                    found = np.searchsorted(keys, key)
+                    meets = reached[number] & ~solid[other] & (keys[found] == key)
+                    value += meets * (surface[found] - u[number])
+                    holds += meets & is_held[found]
+                    held += (meets & is_held[found]) * surface[found]
+                weights += weight
+                values += weight * value
+            mean = np.where(weights > 0, quotient(values, weights), u[0])
+            nearness = np.where(np.array(node)[:, None], share, 1 - share).prod(axis=0)
+            result += nearness * np.where(holds > 0, quotient(held, holds), mean)
+        return result
+
+    def _locate(self, points: HostArray) -> tuple[HostArray, HostArray]:
+        """For each axis and point, its cell and its position in cells. Solid cells come first."""
+        problem, positions = self.problem, []
+        for letter, axis, x in zip(AXES, problem.axes, points.T, strict=False):
+            start, stop = axis.start, axis.stop
+            if letter == "x" and len(self.own) < axis.count:
+                start = max(start, float(axis.edges(self.own.start)))
+                stop = min(stop, float(axis.edges(self.own.stop)))
+            slack = _SLACK * float(np.min(axis.spacing)) + 1e-9 * (stop - start)
+            if (outside := (x < start - slack) | (x > stop + slack)).any():
+                held = "this rank's slab" if len(self.own) < problem.shape[0] else "the grid"
+                raise ValueError(
+                    f"the point {points[outside][0].tolist()} is outside {held}, where {letter} "
+                    f"runs from {start:g} to {stop:g}"
+                )
+            positions.append(axis.position(np.clip(x, start, stop)))
+        position, last = np.array(positions), np.array(problem.shape)[:, None] - 1
+        shifts = np.array(list(itertools.product((_SLACK, -_SLACK), repeat=problem.ndim)))
+        options = np.clip(np.floor(position + shifts[..., None]), 0, last).astype(np.intp)
+        cells = np.ravel_multi_index(tuple(options.swapaxes(0, 1)), problem.shape)
+        labels = np.zeros_like(cells) if problem.labels is None else problem.labels.flat[cells]
+        if (in_air := labels.all(axis=0)).any():
+            raise ValueError(
+                f"the point {points[in_air][0].tolist()} is in the region "
+                f"{list(problem.regions)[labels[0][in_air][0] - 1]!r}, which is not solid; move it "
+                "into the solid, or onto its surface"
+            )
+        best = np.argmax(self._is_solid(cells) * 1 + (labels == 0), axis=0)
+        return options[best, :, np.arange(len(points))].T, position
+
+    def _is_solid(self, cells: HostArray) -> HostArray:
+        labels = self.problem.labels
+        conducts = np.any([take(k, cells) != 0 for k in self.problem.conductivity], axis=0)
+        return np.asarray(conducts if labels is None else conducts & (labels.flat[cells] == 0))

@@ -1,0 +1,156 @@
+"""The boxes and the labels of a problem file, which paint materials and regions on its cells."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gausskit.heat.problem.conditions import AXES
+from gausskit.heat.problem.fields import HostArray
+from gausskit.heat.problem.grid import integral
+from gausskit.heat.problem.statement import check_values
+from gausskit.problems.grid import Grid, common, within
+from gausskit.problems.section import Section
+
+DEFAULTS = {"initial": 0.0, "conductivity": 1.0, "capacity": 1.0, "source": 0.0}
+
+# A box whose cells are this much thicker or thinner than it is gets a warning. So does a material
+# whose side misses the cells' sides by a notable share of its thickness, and of a cell.
+_NOTABLE_MISFIT = 0.1
+_NOTABLE_SHIFT = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """A box, or the voxels of one label."""
+
+    section: Section
+    cells: tuple[range, ...]
+    region: int
+    """Its number, or 0 if it is solid."""
+    voxels: HostArray | None = None
+    """For a label, those of the whole grid."""
+
+    @property
+    def is_material(self) -> bool:
+        """Whether it takes its cells from the boxes before it."""
+        return bool(self.region) or "conductivity" in self.section
+
+    def fill(self, array: HostArray, frame: Sequence[range], value: Any) -> None:
+        """Set its cells in an array that covers `frame`."""
+        if self.voxels is None:
+            array[within(self.cells, frame)] = value
+        else:
+            array[self.voxels[within(frame, self.cells)] == self.section.number("value")] = value
+
+
+def box_corners(box: Section, ndim: int) -> list[tuple[float, float]]:
+    return list(zip(box.numbers("from", ndim), box.numbers("to", ndim), strict=True))
+
+
+def cells_of(box: Section, grid: Grid, axis: int, start: float, stop: float) -> range:
+    """Along one axis, the cells of a box or a patch."""
+    along = grid.axes[axis]
+    step = float(np.max(along.spacing))
+    span = f"{box.where} runs from {AXES[axis]} = {start:g} to {stop:g}"
+    if start >= stop:
+        raise ValueError(f"{span}, but 'from' must be below 'to'")
+    if start < along.start - step or stop > along.stop + step:
+        raise ValueError(
+            f"{span}, but the grid runs from {along.start:g} to {along.stop:g}; check the units"
+        )
+    cells = grid.cells_between(axis, start, stop)
+    if not cells:
+        raise ValueError(f"{span}, which takes in no cell {step:.3g} wide; use a finer grid")
+    low, high = np.clip(along.edges([cells.start, cells.stop]), along.start, along.stop)
+    shift = max(abs(np.clip([start, stop], along.start, along.stop) - (low, high)))
+    is_shifted = shift > max(_NOTABLE_SHIFT * (stop - start), 0.05 * step)
+    remedy = "use a grid that fits it, as smallest and largest under [grid] do"
+    if abs(high - low - (stop - start)) > _NOTABLE_MISFIT * (stop - start):
+        warnings.warn(f"{span}, but its cells are {high - low:.3g} across; {remedy}", stacklevel=1)
+    elif is_shifted and ("conductivity" in box or "condition" in box):
+        warnings.warn(f"{span}, but its cells run from {low:g} to {high:g}; {remedy}", stacklevel=1)
+    return cells
+
+
+def regions_in(boxes: Sequence[Box], frame: Sequence[range]) -> HostArray:
+    """For each cell of `frame`, the number of its region or 0."""
+    numbers = np.zeros(list(map(len, frame)), np.min_scalar_type(len(boxes)))
+    for box in boxes if any(box.region for box in boxes) else ():
+        if box.is_material:
+            box.fill(numbers, frame, box.region)
+    return numbers
+
+
+def check(where: str, name: str, values: Any, dtype: np.dtype[Any]) -> None:
+    try:
+        check_values(name, float(np.min(values)), float(np.max(values)), dtype)
+    except ValueError as error:
+        raise ValueError(f"{where.removesuffix(f' {name}')}: {error}") from None
+
+
+def paint(boxes: Sequence[Box], grid: Grid, arrays: Mapping[str, Sequence[HostArray]]) -> None:
+    """Each of `arrays` is one array, or for an anisotropic conductivity one for each axis."""
+    for box in boxes:
+        section = box.section
+        section.at_most_one("source", "power")
+        for name in filter(section.__contains__, arrays):
+            count = len(arrays[name])
+            values = section.numbers(name, count) if count > 1 else [section.number(name)]
+            for array, value in zip(arrays[name], values, strict=True):
+                check(section.where, name, value, array.dtype)
+                box.fill(array, grid.own, value)
+        if "power" in section:
+            index, warms, volume = heated_cells(box, boxes, grid)
+            arrays["source"][0][index][warms] += section.number("power") / volume
+
+
+def heated_cells(box: Box, boxes: Sequence[Box], grid: Grid) -> tuple[Any, HostArray, float]:
+    """The cells of `box` that can warm: an index and a mask of those here, and the volume of all.
+
+    Spread over those, a power is exact on any grid.
+    """
+    free = tuple(grid.free_cells(axis, cells) for axis, cells in enumerate(box.cells))
+    warms = np.zeros(list(map(len, free)), bool)
+    box.fill(warms, free, True)
+    warms &= regions_in(boxes, free) == 0
+    if not warms.any():
+        raise ValueError(
+            f"{box.section.where} lies wholly in a fixed face or a region, which its power "
+            "cannot heat"
+        )
+    return within(free, grid.own), warms[within(grid.own, free)], integral(warms, grid.axes, free)
+
+
+def box_temperatures(
+    boxes: Sequence[Box], grid: Grid, u: HostArray, solid: HostArray
+) -> dict[str, list[tuple[float, float, float, float]]]:
+    """For each named box that has solid cells here, what `flows.joined` takes."""
+    found: dict[str, list[tuple[float, float, float, float]]] = {}
+    for number, box in enumerate(boxes):
+        frame = common(box.cells, grid.own)
+        if box.region or "name" not in box.section:
+            continue
+        pieces, inside = (
+            found.setdefault(box.section.text("name"), []),
+            np.zeros(list(map(len, frame)), bool),
+        )
+        box.fill(inside, frame, True)
+        for later in boxes[number + 1 :] if box.is_material else ():
+            if later.is_material:
+                later.fill(inside, frame, False)
+        inside &= solid[within(frame, grid.own)]
+        if inside.any():
+            own = u[within(frame, grid.own)]
+            size, heat = (integral(v, grid.axes, frame) for v in (inside, np.where(inside, own, 0)))
+            lowest, highest = (
+                own.min(where=inside, initial=math.inf),
+                own.max(where=inside, initial=-math.inf),
+            )
+            pieces.append((size, heat, lowest, highest))
+    return found

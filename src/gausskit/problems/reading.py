@@ -1,0 +1,481 @@
+"""Reading a problem file, and the flags that add to it or replace parts of it.
+
+docs/problem-file.md defines the format. A file is data: nothing in it is evaluated.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gausskit.formats.fields import is_tiff, read_cell_table, read_tiff_stack
+from gausskit.formats.systems import read_field
+from gausskit.formats.table import Hints
+from gausskit.formats.toml import read_toml
+from gausskit.heat.problem.conditions import AXES, Fixed, face_name, parse_condition, with_arrays
+from gausskit.heat.problem.grid import GridAxis
+from gausskit.heat.problem.statement import Anisotropic, field_dtype
+from gausskit.host_memory import require_host_memory
+from gausskit.problems.boxes import DEFAULTS, Box, box_corners, cells_of, check, paint, regions_in
+from gausskit.problems.case import Case
+from gausskit.problems.faces import (
+    Face,
+    Reader,
+    add_patches,
+    patch_corners,
+    read_exchange,
+    read_faces,
+)
+from gausskit.problems.grid import SLACK, Grading, Grid
+from gausskit.problems.plot import Legend
+from gausskit.problems.section import Section, is_whole
+from gausskit.problems.voxels import check_labels
+
+VERSION = 1
+
+_SECTIONS = (
+    *("version", "title", "units", "grid", "material", "label", "box", "boundary", "patch"),
+    *("run", "probe", "plot"),
+)
+_GRID_KEYS = ("shape", "size", "dx", "origin", "smallest", "largest", "growth", "dtype")
+_PAINT_KEYS = ("name", *DEFAULTS, "power", "condition")
+_GROWTH = 1.2
+
+
+def load_problem(path: str | os.PathLike[str]) -> Case:
+    """Read a problem file, as ``gausskit heat`` does.
+
+    Returns
+    -------
+    Case
+        Its ``run(**options)`` gives what `steady` or `evolve` gives, and takes their options, such
+        as `device`. Its result also has ``probes`` and ``boxes``, by the file's names.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a sound problem. The message names the entry.
+    """
+    return read_case(Path(path))
+
+
+def read_case(
+    path: Path | None,
+    flags: Mapping[str, Any] | None = None,
+    own_rows: Callable[[int], range] = range,
+    *,
+    hints: Hints | None = None,
+    locate: Callable[[str], Path] | None = None,
+) -> Case:
+    """Build the part of a problem that `own_rows` picks, given the number of all rows.
+
+    `locate` finds the file for an array's name, which is otherwise looked for beside the problem.
+    """
+    document, flags = _read_document(path), defaultdict(lambda: None, flags or {})
+    sizes = document.table("grid", _GRID_KEYS)
+    material = document.table("material", (*DEFAULTS, "labels"))
+    boxes = document.tables("box", ("from", "to", *_PAINT_KEYS))
+    labels = document.tables("label", ("value", *_PAINT_KEYS))
+    patches = document.tables("patch", ("name", "face", "from", "to", "condition"))
+    sizes.override("shape", flags["shape"], dropping=["smallest", "largest", "growth"])
+    sizes.override("dx", flags["dx"], dropping=["size"])
+    sizes.override("dtype", flags["dtype"])
+    steady, stopping = _read_run(document, flags)
+
+    beside = locate or (path.parent if path else Path()).joinpath
+    reader = partial(_number_or_array, locate=beside, hints=hints or Hints())
+    cells = partial(reader, shape=_shape(sizes, {}) if "shape" in sizes else None)
+    values = {}
+    for name, default in DEFAULTS.items():
+        material.override(name, flags[name])
+        finder = beside if flags[name] is None else locate or Path
+        values[name] = _material(material, name, partial(cells, locate=finder)) or [default]
+    voxels = cells(material, "labels") if "labels" in material else None
+    arrays = {
+        material.name(n): a
+        for n, each in {**values, "labels": [voxels]}.items()
+        for a in each
+        if np.ndim(a)
+    }
+    axes, faces = _read_grid(
+        document, sizes, arrays, flags["boundary"] or (), reader, boxes, patches
+    )
+    grid = Grid(axes, own_rows(axes[0].count))
+    dtype = _dtype(sizes, values["initial"][0])
+
+    # A field given by --initial is a state to go on from, which the boxes must not paint over.
+    names = [name for name in DEFAULTS if name != "initial" or flags["initial"] is None]
+    painted = {name for name in names for box in (*labels, *boxes) if name in box}
+    painted |= {"source" for box in (*labels, *boxes) if "power" in box}
+    listed = [box.get("conductivity") for box in (material, *labels, *boxes)]
+    if grid.ndim > 1 and any(isinstance(k, list) for k in listed):
+        if len(values["conductivity"]) not in (1, grid.ndim):
+            material.refuse("conductivity", f"one value, or one for each of the {grid.ndim} axes")
+        values["conductivity"] = (values["conductivity"] * 3)[: grid.ndim]
+    per_cell = {"initial", *painted, *(n for n, each in values.items() if any(map(np.ndim, each)))}
+    _require_room(
+        list(map(len, grid.own)),
+        sum(len(values[name]) for name in per_cell) * dtype.itemsize,
+        grid.shape,
+    )
+    rows = slice(grid.rows.start, grid.rows.stop)
+    for name, each in values.items():
+        own = [value[rows] if np.ndim(value) else value for value in each]
+        for value in own:
+            check(material.name(name), name, value, dtype)
+        values[name] = (
+            [np.full(list(map(len, grid.own)), v, dtype) for v in own] if name in per_cell else own
+        )
+    conditions: dict[str, Any] = {}
+    painters = [
+        _box(box, grid, conditions, reader, voxels) for box in _labels(material, labels, voxels)
+    ]
+    painters += [_box(box, grid, conditions, reader, None) for box in boxes]
+    paint(painters, grid, {name: values[name] for name in painted})
+    (initial,), (capacity,), (source,), k = (
+        values[n] for n in ("initial", "capacity", "source", "conductivity")
+    )
+
+    boundary = _boundary(faces, initial, grid, material)
+    add_patches(boundary, patches, grid, reader)
+    for axis, side in np.ndindex(grid.ndim, 2):
+        across = grid.shape[:axis] + grid.shape[axis + 1 :]
+        whole = parse_condition(boundary[axis][side], face_name(axis, side), across)
+        boundary[axis][side] = with_arrays(whole, lambda array: array[rows]) if axis else whole
+    numbers = regions_in(painters, grid.own) if conditions else None
+    physics = {
+        "dx": [
+            axis.widths(rows) if a == 0 and axis.is_graded else axis.spacing
+            for a, axis in enumerate(axes)
+        ],
+        "origin": [axis.start for axis in axes],
+        "conductivity": Anisotropic(*k) if len(k) > 1 else k[0],
+        "capacity": capacity,
+        "source": source,
+        "boundary": boundary,
+        "regions": {name: (numbers == n, c) for n, (name, c) in enumerate(conditions.items(), 1)},
+    }
+    legend = _legend(document, grid, painters, list(conditions))
+    return Case(grid, initial, physics, steady, stopping, painters, legend)
+
+
+def _read_document(path: Path | None) -> Section:
+    if path is None:
+        return Section({}, "", _SECTIONS)
+    try:
+        entries = read_toml(path)
+    except ValueError as error:
+        hint = "" if path.suffix == ".toml" else ". To start from a field in a file, use --initial"
+        raise ValueError(f"{path} is not a TOML problem file: {error}{hint}") from None
+    version = entries.get("version")
+    if is_whole(version, VERSION + 1):
+        raise ValueError(
+            f"{path} is a problem file of version {version}, but this gausskit reads version "
+            f"{VERSION}; upgrade gausskit"
+        )
+    document = Section(entries, f"{path}:", _SECTIONS)
+    if not is_whole(version, VERSION):
+        raise ValueError(f"{path} must begin with the line: version = {VERSION}")
+    return document
+
+
+def _read_run(document: Section, flags: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
+    run = document.table("run", ("steady", "steps", "time", "dt", "tol"))
+    if not isinstance(run.get("steady", False), bool):
+        run.refuse("steady", "true or false")
+    # The file's tol means one thing to a steady solve and another to steps.
+    was_steady = run.get("steady", False)
+    if flags["steady"]:
+        run.override("steady", True, dropping=[] if was_steady else ["steps", "time", "dt", "tol"])
+    for name in ("steps", "time"):
+        rivals = ["steps", "time", "steady", *(["tol"] if was_steady else [])]
+        run.override(name, flags[name], dropping=rivals)
+    for name in ("dt", "tol"):
+        run.override(name, flags[name])
+
+    steady = run.get("steady", False)
+    run.at_most_one("steps", "time")
+    for name in ("steps", "time", "dt") if steady else ():
+        run.at_most_one("steady", name)
+    stopping: dict[str, Any] = {n: run.number(n) for n in ("time", "dt", "tol") if n in run}
+    if "steps" in run:
+        if not is_whole(run.get("steps"), 0):
+            run.refuse("steps", "a whole number, zero or more")
+        stopping["steps"] = int(run.get("steps"))
+    if not steady and not stopping.keys() - {"dt"}:
+        raise ValueError(
+            "say when to stop: give --steps, --time, --tol or --steady, or one of them under [run]"
+        )
+    return steady, stopping
+
+
+def _material(material: Section, name: str, read: Reader) -> list[Any]:
+    """No value if the key is missing, or one, or for a conductivity one for each axis."""
+    given = material.get(name)
+    if name == "conductivity" and isinstance(given, list) and given:
+        return [read(Section({name: entry}, material.where, [name]), name) for entry in given]
+    return [read(material, name)] if name in material else []
+
+
+def _number_or_array(
+    section: Section,
+    name: str,
+    locate: Callable[[str], Path],
+    hints: Hints,
+    shape: Sequence[int] | None = None,
+) -> Any:
+    value = section.get(name)
+    if not isinstance(value, str):
+        return section.number(name)
+    path = locate(value)
+    try:
+        array: NDArray[Any] | None = None
+        if value.lower().endswith(".csv") or is_tiff(Path(value)):
+            array = read_tiff_stack(path) if is_tiff(Path(value)) else read_cell_table(path, hints)
+        # Mapped, so that each rank of an MPI run reads only its own rows.
+        array = (
+            read_field(path, replace(hints, mmap=True), shape).values if array is None else array
+        )
+    except FileNotFoundError:
+        raise ValueError(
+            f"{section.name(name)} must be a number or a file, but there is no file {path}"
+        ) from None
+    if array.dtype.kind not in "biuf" or not 1 <= array.ndim <= 3 or not array.size:
+        raise ValueError(
+            f"{section.name(name)}: {path} must hold real numbers in 1, 2 or 3 dimensions, "
+            f"but holds {array.dtype} of shape {array.shape}"
+        )
+    # One line of text is a rod. So is one row or column from a format that has only matrices.
+    is_rod = array.ndim == 2 and 1 in array.shape and not value.lower().endswith(".npy")
+    return array.ravel() if is_rod else array
+
+
+def _read_grid(
+    document: Section,
+    sizes: Section,
+    arrays: Mapping[str, NDArray[Any]],
+    flags: Sequence[str],
+    read: Reader,
+    boxes: Sequence[Section],
+    patches: Sequence[Section],
+) -> tuple[tuple[GridAxis, ...], list[list[Face]]]:
+    sizes.at_most_one("size", "dx")
+    shapes = {name: array.shape for name, array in arrays.items()}
+    if not any(key in sizes for key in ("smallest", "largest", "growth")):
+        shape = _shape(sizes, shapes)
+        faces = read_faces(document, flags, len(shape), read)
+        return _regular_axes(sizes, shape, faces), faces
+    for key in ("smallest", "largest", "growth"):
+        sizes.at_most_one("shape", key)
+    ndim = len(given) if isinstance(given := sizes.get("size"), list) else 1
+    if not 1 <= ndim <= 3:
+        sizes.refuse("size", "1, 2 or 3 lengths")
+    faces = read_faces(document, flags, ndim, read)
+    axes = _fitted_axes(sizes, faces, boxes, patches)
+    _shape(None, {"the graded grid": tuple(axis.count for axis in axes), **shapes})
+    return axes, faces
+
+
+def _shape(sizes: Section | None, shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    if sizes and "shape" in sizes:
+        given = sizes.get("shape")
+        counts = given if isinstance(given, list) else [given]
+        if not 1 <= len(counts) <= 3 or not all(is_whole(count, 1) for count in counts):
+            sizes.refuse("shape", "1, 2 or 3 whole numbers of cells")
+        shapes = {sizes.name("shape"): tuple(map(int, counts)), **shapes}
+    if not shapes:
+        raise ValueError(
+            "the grid has no shape: give a problem file with one under [grid], or --shape, "
+            "or a file for --initial"
+        )
+    (first, shape), *others = shapes.items()
+    for name, other in others:
+        if other != shape:
+            raise ValueError(
+                f"{name} has shape {other}, but {first} gives {shape}; "
+                "an array needs one value for each cell"
+            )
+    return tuple(shape)
+
+
+def _origin(sizes: Section, ndim: int) -> tuple[float, ...]:
+    return sizes.numbers("origin", ndim) if "origin" in sizes else (0.0,) * ndim
+
+
+def _regular_axes(
+    sizes: Section, shape: tuple[int, ...], faces: list[list[Face]]
+) -> tuple[GridAxis, ...]:
+    fixed = [(low.condition == "fixed", high.condition == "fixed") for low, high in faces]
+    widths = [count - sum(ends) / 2 for count, ends in zip(shape, fixed, strict=True)]
+    if 0 in widths:
+        axis = AXES[widths.index(0)]
+        raise ValueError(
+            f"the grid has one cell along {axis}, which its two fixed faces cannot share; "
+            f"give it more cells, leave that axis out, or make {axis} insulated"
+        )
+    if "size" in sizes:
+        lengths = sizes.numbers("size", len(shape), positive=True)
+        spacing = tuple(length / width for length, width in zip(lengths, widths, strict=True))
+    elif "dx" in sizes:
+        spacing = sizes.numbers("dx", len(shape), positive=True)
+    else:
+        spacing = (1.0,) * len(shape)
+    return tuple(map(GridAxis, shape, spacing, fixed, _origin(sizes, len(shape))))
+
+
+def _fitted_axes(
+    sizes: Section, faces: list[list[Face]], boxes: Sequence[Section], patches: Sequence[Section]
+) -> tuple[GridAxis, ...]:
+    ndim = len(faces)
+    lengths, largest = (sizes.numbers(key, ndim, positive=True) for key in ("size", "largest"))
+    smallest = sizes.numbers("smallest", ndim, positive=True) if "smallest" in sizes else largest
+    growth = sizes.number("growth") if "growth" in sizes else _GROWTH
+    if not 1 < growth <= 10:
+        sizes.refuse("growth", "above 1, and at most 10")
+    if np.greater(smallest, largest).any():
+        sizes.refuse("smallest", "no more than largest")
+    on_faces = [patch_corners(patch, ndim) for patch in patches]
+    spans = [dict(enumerate(box_corners(box, ndim))) for box in boxes] + [p[2] for p in on_faces]
+    origin, gradings = _origin(sizes, ndim), []
+    for axis, start in enumerate(origin):
+        edges = [edge for span in spans for edge in span.get(axis, ())]
+        # Nothing changes quickly next to a plane of symmetry.
+        fine = [
+            face.condition not in ("insulated", "periodic")
+            or (axis, side) in [p[:2] for p in on_faces]
+            for side, face in enumerate(faces[axis])
+        ]
+        stop = start + lengths[axis]
+        gradings.append(Grading(start, stop, edges, fine, smallest[axis], largest[axis], growth))
+    shape = [grading.count for grading in gradings]
+    _require_room([sum(shape)], 64, shape)
+    return tuple(
+        GridAxis(g.count, g.widths(), start=s) for g, s in zip(gradings, origin, strict=True)
+    )
+
+
+def _require_room(held: Sequence[int], bytes_per_cell: int, shape: Sequence[int]) -> None:
+    require_host_memory(
+        math.prod(held) * bytes_per_cell,
+        f"a grid of {' × '.join(map(str, shape))} cells",
+        "Use float32, a coarser grid, or several machines with --mpi.",
+    )
+
+
+def _dtype(sizes: Section, initial: Any) -> np.dtype[Any]:
+    if "dtype" not in sizes:
+        return np.dtype(np.float32 if _is_single(initial) else np.float64)
+    if sizes.get("dtype") not in ("float32", "float64"):
+        sizes.refuse("dtype", "float32 or float64")
+    return np.dtype(str(sizes.get("dtype")))
+
+
+def _is_single(initial: Any) -> bool:
+    return np.ndim(initial) > 0 and initial.itemsize <= 4 and field_dtype(initial.dtype) == "f4"
+
+
+def _labels(material: Section, labels: list[Section], voxels: Any) -> list[Section]:
+    if (labels or voxels is not None) and not np.ndim(voxels):
+        material.refuse(
+            "labels", "the name of a TIFF stack or an array file, for the [[label]] tables"
+        )
+    if voxels is not None:
+        check_labels(voxels, [label.number("value") for label in labels], material.name("labels"))
+    return labels
+
+
+def _box(section: Section, grid: Grid, regions: dict[str, Any], read: Reader, voxels: Any) -> Box:
+    """Boxes of one name make one of the `regions`."""
+    if voxels is None and not any(key in section for key in _PAINT_KEYS):
+        raise ValueError(
+            f"{section.where} sets nothing; give it {', '.join(DEFAULTS)}, power or a condition"
+        )
+    cells = tuple(map(range, grid.shape))
+    if voxels is None:
+        spans = enumerate(box_corners(section, grid.ndim))
+        cells = tuple(cells_of(section, grid, axis, *span) for axis, span in spans)
+    if "condition" not in section:
+        return Box(section, cells, 0, voxels)
+    for key in ("conductivity", "capacity", "source", "power"):
+        section.at_most_one("condition", key)
+    name, condition = section.text("name"), read_exchange(section, read)
+    with_arrays(
+        condition, lambda _: section.refuse("condition", "one of numbers, without array files")
+    )
+    if regions.setdefault(name, condition) != condition:
+        raise ValueError(
+            f"{section.where} has the name of a region with another condition; rename one"
+        )
+    return Box(section, cells, list(regions).index(name) + 1, voxels)
+
+
+def _boundary(
+    faces: list[list[Face]], initial: NDArray[Any], grid: Grid, material: Section
+) -> list[list[Any]]:
+    """The conditions, with the temperatures of the "fixed" faces put where they belong."""
+    boundary = [[face.condition for face in pair] for pair in faces]
+    for axis, side in np.ndindex(grid.ndim, 2):
+        held = faces[axis][side].temperature
+        if held is not None:
+            check(f"the face {face_name(axis, side)}", "temperature", held, initial.dtype)
+        if grid.is_graded and boundary[axis][side] == "fixed":
+            # A fitted grid has no layer of cells on its faces.
+            default = material.number("initial") if held is None and "initial" in material else 0.0
+            boundary[axis][side] = Fixed(default if held is None else held)
+        elif held is not None:
+            box = list(map(range, grid.shape))
+            box[axis] = box[axis][-1:] if side else box[axis][:1]
+            initial[grid.local(box)] = held
+    return boundary
+
+
+def _legend(document: Section, grid: Grid, boxes: Sequence[Box], regions: Sequence[str]) -> Legend:
+    probes: dict[str, tuple[float, ...]] = {}
+    for probe in document.tables("probe", ("name", "at")):
+        name, point = probe.text("name"), _point(probe, "at", grid)
+        if name in probes:
+            raise ValueError(f"{probe.where} has the name of an earlier probe; rename one")
+        places = [axis.position(x) for axis, x in zip(grid.axes, point, strict=True)]
+        sides = zip(places, grid.shape, strict=True)
+        touched = [
+            range(max(math.floor(p - SLACK), 0), min(math.floor(p + SLACK) + 1, n))
+            for p, n in sides
+        ]
+        if (numbers := regions_in(boxes, touched)).all():
+            air = regions[numbers.flat[0] - 1]
+            raise ValueError(
+                f"{probe.where} is in the region {air!r}, which is not solid; move it into the "
+                "solid, or onto its surface"
+            )
+        probes[name] = point
+    units = document.table("units", ("length", "time", "temperature"))
+    plot = document.table("plot", ["through"])
+    return Legend(
+        title=document.text("title", ""),
+        length=units.text("length", ""),
+        time=units.text("time", ""),
+        temperature=units.text("temperature", ""),
+        probes=probes,
+        through=_point(plot, "through", grid) if "through" in plot else None,
+    )
+
+
+def _point(section: Section, key: str, grid: Grid) -> tuple[float, ...]:
+    point = section.numbers(key, grid.ndim)
+    starts, stops = [a.start for a in grid.axes], [a.stop for a in grid.axes]
+    slack = 1e-9 * np.array(grid.size)
+    if (point < starts - slack).any() or (point > stops + slack).any():
+        near, far = ("[" + ", ".join(f"{x:g}" for x in corner) + "]" for corner in (starts, stops))
+        section.refuse(
+            key, f"in the grid, between {near if any(starts) else 'the origin'} and {far}"
+        )
+    return point
