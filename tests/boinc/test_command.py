@@ -219,7 +219,11 @@ def test_a_batch_workunit(slot):
 
 @pytest.mark.parametrize(
     ("run", "expected"),
-    [("steps = 2\ndt = 0.5", [1, 0.5, 0.25, 2.5, 5, 10]), ("steady = true", np.linspace(1, 10, 6))],
+    [
+        ("steps = 2\ndt = 0.5", [1, 0.5, 0.25, 2.5, 5, 10]),
+        ("steady = true", np.linspace(1, 10, 6)),
+        ("time = 500\naccuracy = 1e-9", np.linspace(1, 10, 6)),
+    ],
 )
 def test_a_heat_workunit_finds_its_arrays_by_their_logical_names(slot, run, expected):
     slot.link("input").write_text(f'version = 1\n[material]\ninitial = "u.npy"\n[run]\n{run}\n')

@@ -78,8 +78,9 @@ def test_the_kernels_keep_in_bounds_and_have_no_races(oclgrind, monkeypatch, lar
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-def test_the_kernels_compile_for_cuda_without_spills(nvrtc, dtype):
-    sizes = {"RUN": 1, "ROWS": 4, "NDIM": 3, "DEPTH": 256}
+@pytest.mark.parametrize("wave", [0, 1])
+def test_the_kernels_compile_for_cuda_without_spills(nvrtc, dtype, wave):
+    sizes = {"RUN": 1, "ROWS": 4, "NDIM": 3, "DEPTH": 256, "WAVE": wave}
     report = nvrtc(tilings.KERNELS / "network_steps.cl", dtype=np.dtype(dtype), group=256, **sizes)
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
 

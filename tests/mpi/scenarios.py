@@ -119,6 +119,12 @@ def failing_sweep(comm):
         return on_slab(comm, "ring")
 
 
+def varying(comm=None, rows=slice(None)):
+    ramp, pattern = gk.heat.Series([0, 2, 9], [0, 5, 1]), np.arange(27.0).reshape(9, 3)[rows]
+    faces = [(Convective(h=2, ambient=ramp), gk.heat.Fixed(np.cos)), Flux(pattern[:, 0] * ramp)]
+    return evolve(pattern, time=9, source=pattern * ramp, boundary=faces, device="host", comm=comm)
+
+
 def drifting(comm):
     """Only the second rank's rows are slow."""
     k, source = np.full(6, 45.0), np.full(6, (3e6, 8e3)[comm.rank])
@@ -184,6 +190,9 @@ def scenarios(folder, devices):
         3,
         partial(part_on_slab, seed=1, checkpoint=gk.Checkpoint(folder / "p.ckpt")),
     )
+    yield "varying", 3, lambda c: varying(c, gk.heat.slab(9, c))
+    yield "accuracy", 2, lambda c: evolve(np.ones(4), time=1, accuracy=0.1, comm=c)
+    yield "function", 2, lambda c: evolve(np.ones(4), time=1, source=lambda t: np.ones(4), comm=c)
     yield "drift", 2, drifting
     yield "empty", 4, lambda c: evolve(np.ones(3)[c.rank : c.rank + 1], steps=1, comm=c)
 

@@ -73,6 +73,14 @@ def test_ctrl_c_on_one_rank_saves_and_another_count_resumes(played):
     assert_array_equal(np.concatenate([run.u for run in runs]), alone("ring", device="host").u)
 
 
+def test_ranks_follow_varying_inputs(played):
+    runs, expected = played["varying"], scenarios.varying()
+    assert_array_equal(np.concatenate([run.u for run in runs]), expected.u)
+    assert runs[1].flows == pytest.approx(expected.flows)
+    with pytest.raises(ValueError, match="does not work under MPI"):
+        _ = runs[0].heat
+
+
 def test_all_ranks_warn_of_rounding_on_one(played):
     first, second = played["drift"]
     assert first == second
@@ -98,6 +106,8 @@ def test_one_process_resumes_what_ranks_saved(played, folder):
         ("coefficient", ValueError, "on rank 2: capacity"),
         ("unlike", ValueError, "tol is 0.1 on rank 0 but 0.2 on rank 1"),
         ("unstable", ValueError, "the limit for this grid and material is 0.125"),
+        ("accuracy", ValueError, "accuracy= (--accuracy) does not work under MPI"),
+        ("function", ValueError, "the source is a function that gives an array"),
         ("nan", ValueError, "u must be finite"),
         ("empty", ValueError, "each of the 4 ranks needs at least one row"),
     ],

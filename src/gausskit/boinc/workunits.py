@@ -37,7 +37,8 @@ def run_heat(app: App, device: str | None) -> bool:
 
     def report(now: Snapshot) -> None:
         # A run that only a tolerance ends has no known length; the client then makes a guess.
-        app.progress(now.steps / now.total_steps if now.total_steps else 0.0)
+        done = now.steps / now.total_steps if now.total_steps else 0.0
+        app.progress(now.time / case.stopping["time"] if "accuracy" in case.stopping else done)
 
     case = read_case(app.resolve("input"), locate=app.resolve)
     if case.steady:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from gausskit.heat.api import evolve, steady
 from gausskit.heat.problem.conditions import Convective, Fixed, Flux, Radiative
+from gausskit.heat.problem.signals import Series
 from gausskit.heat.problem.statement import Anisotropic
 from gausskit.heat.results import Run, Snapshot, SteadyState
 from gausskit.heat.transient.mpi import slab
@@ -16,6 +17,7 @@ __all__ = [
     "Flux",
     "Radiative",
     "Run",
+    "Series",
     "Snapshot",
     "SteadyState",
     "evolve",

@@ -13,6 +13,8 @@ from gausskit.heat.elliptic.steady import solve_steady
 from gausskit.heat.problem.conditions import Boundary
 from gausskit.heat.problem.statement import positive_number
 from gausskit.heat.results import Run, Snapshot, SteadyState
+from gausskit.heat.transient.leaps.leapers import make_leaper
+from gausskit.heat.transient.leaps.spans import Spans
 from gausskit.heat.transient.loop import Loop, describe_job
 from gausskit.heat.transient.mpi import make_slab_stepper, own_device
 from gausskit.heat.transient.schedule import make_schedule, whole_number
@@ -29,6 +31,7 @@ def evolve(
     time: float | None = None,
     tol: float | None = None,
     dt: float | None = None,
+    accuracy: float | None = None,
     dx: Any = 1.0,
     origin: float | Sequence[float] = 0.0,
     conductivity: Any = 1.0,
@@ -38,11 +41,12 @@ def evolve(
     regions: Mapping[str, tuple[Any, Any]] | None = None,
     callback: Callable[[Snapshot], object] | None = None,
     every: int | None = None,
+    times: Any = None,
     checkpoint: Checkpointer | None = None,
     device: DeviceChoice = None,
     comm: Any = None,
 ) -> Run:
-    """Advance ``capacity * du/dt = div(conductivity * grad u) + source`` by explicit steps.
+    """Advance ``capacity * du/dt = div(conductivity * grad u) + source`` in time.
 
     Parameters
     ----------
@@ -57,13 +61,17 @@ def evolve(
         Stop after the first step whose largest change is under this.
     dt : float, optional
         The length of a step; by default 0.9 of the stability limit.
+    accuracy : float, optional
+        With `time`, the error allowed in any cell, in the units of `u`. The steps are then chosen
+        to suit, and a long run is many times quicker. Without it they are explicit, of length `dt`.
     dx : float, or one entry per axis
         The width of the cells. An entry that is an array of widths grades its axis.
     origin : float, or one per axis
         Where the low faces lie, for the result's ``at`` and for plots.
     conductivity, capacity, source : float, or an array of the shape of `u`
         In SI units W/(m K), J/(m³ K) and W/m³. Two cells conduct as their halves do in series.
-        `Anisotropic` gives a conductivity for each axis.
+        `Anisotropic` gives a conductivity for each axis. The source may vary in time, as may the
+        temperatures and fluxes of conditions: as a `Series`, an array times one, or a function.
     boundary : condition, or one entry per axis
         A condition is ``"fixed"``, ``"insulated"``, ``"periodic"``, or a `Fixed`, `Flux`,
         `Convective` or `Radiative`, whose numbers may be arrays over the face. An axis takes one,
@@ -77,6 +85,8 @@ def evolve(
         `StopIteration` to end the run there.
     every : int, optional
         Call `callback` after each multiple of this many steps, rather than several times a second.
+    times : array, optional
+        With `accuracy`, call `callback` at just these times, rather than after each step.
     checkpoint : gausskit.Checkpoint, optional
         Save the run from time to time, and resume it if it was saved before.
     device : str, optional
@@ -105,8 +115,8 @@ def evolve(
 
     Notes
     -----
-    On one device the result is the same to the last bit, however the run is fused, observed or
-    interrupted. Between devices it differs by rounding.
+    On one device the result is the same to the last bit, however the run is fused or interrupted,
+    and without `times` however it is observed. Between devices it differs by rounding.
 
     Examples
     --------
@@ -116,11 +126,15 @@ def evolve(
     with ExitStack() as stack:
         # First, so that an argument which one rank refuses ends the others too.
         team = None if comm is None else stack.enter_context(join(comm))
-        schedule = make_schedule(steps=steps, time=time, dt=dt, tol=tol, every=every)
+        schedule = make_schedule(
+            steps=steps, time=time, dt=dt, tol=tol, every=every, accuracy=accuracy, times=times
+        )
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function, not {type(callback).__name__}")
         if every is not None and callback is None:
             raise ValueError("every says how often to call the callback, but none was given")
+        if times is not None and callback is None:
+            raise ValueError("times says when to call the callback, but none was given")
         cells = {"conductivity": conductivity, "capacity": capacity, "source": source}
         if team is not None:
             device = own_device(team, device, u, *arrays_among(cells))
@@ -128,7 +142,8 @@ def evolve(
             u, device, cells, dx=dx, origin=origin, boundary=boundary, regions=regions
         )
         if team is None:
-            stepper = make_stepper(given.problem, resolve_device(given, schedule), given.queue)
+            make = make_stepper if accuracy is None else make_leaper
+            stepper = make(given.problem, resolve_device(given, schedule), given.queue)
         else:
             stepper = make_slab_stepper(team, given, schedule, callback, checkpoint)
         stepper.write(given.u)
@@ -137,7 +152,8 @@ def evolve(
             job = describe_job(given, schedule, stepper.first_row)
             opening = open_session(checkpoint, job, ranks=team, device=stepper.device_name)
             session = stack.enter_context(opening)
-        return Loop(given, stepper, schedule, session, callback).run()
+        loop = Loop if accuracy is None else Spans
+        return loop(given, stepper, schedule, session, callback).run()
 
 
 @uncompiled

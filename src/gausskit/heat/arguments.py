@@ -13,6 +13,7 @@ from gausskit.device.copying import copy
 from gausskit.device.interop import Home, home_of
 from gausskit.device.selection import DeviceChoice
 from gausskit.heat.problem.fields import DeviceArray, Field
+from gausskit.heat.problem.signals import Varying
 from gausskit.heat.problem.statement import Anisotropic, Problem, field_dtype, make_problem
 
 
@@ -52,6 +53,8 @@ def read_arguments(u: Any, device: DeviceChoice, cells: dict[str, Any], **grid: 
     def view(value: Any) -> Any:
         if isinstance(value, Anisotropic):
             return Anisotropic(*map(view, value.along))
+        if isinstance(value, Varying) or callable(value):
+            return value
         seen = value if type(value) is float else home.view(value)
         if not isinstance(seen, Array):
             return seen

@@ -9,13 +9,13 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gausskit.heat.problem.blocks import block_edges, sum_blocks
-from gausskit.heat.problem.conditions import AXES, Fixed, check_above_absolute_zero, finite_values
+from gausskit.heat.problem.conditions import AXES, Fixed, check_above_absolute_zero
 from gausskit.heat.problem.fields import (
     DeviceArray,
     Field,
@@ -29,13 +29,14 @@ from gausskit.heat.problem.fields import (
     without_queue,
 )
 from gausskit.heat.problem.grid import integral
+from gausskit.heat.problem.signals import finite_values
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.problem.surfaces import Surface, find_surfaces, on_face
 
 # In cells. A point this near a cell's side lies on it.
 _SLACK = 1e-6
 _MOST_CELLS_COPIED = 1 << 20
-_SAMPLE = 1 << 14
+_SAMPLE = 1 << 12
 
 
 class Temperatures(NamedTuple):
@@ -63,14 +64,38 @@ def joined(pieces: list[tuple[float, float, float, float]]) -> Temperatures:
     return Temperatures(float(min(lows)), float(sum(integrals) / sum(sizes)), float(max(highs)))
 
 
-def _if_unchanged(u: Any, watched: list[tuple[Field, Field]], step: int) -> Field:
-    if not all(np.array_equal(on_host(copied(a, step)), on_host(sample)) for a, sample in watched):
-        raise RuntimeError(
-            "an array that this run was given has been changed since; read the result's flows and "
-            "temperatures first, or give the run a copy"
-        )
-    field = view(u)
-    return as_type(field, field.dtype)
+class Keeper:
+    """Keeps what a result needs of the caller's arrays, whatever becomes of them.
+
+    Copies would slow a large regular grid's steps. So unless told to `copy`, its arrays are only
+    watched for changes, by a sample.
+    """
+
+    def __init__(self, problem: Problem, *, copy: bool = False) -> None:
+        cells = math.prod(problem.shape)
+        self._copies = copy or not problem.is_regular or cells <= _MOST_CELLS_COPIED
+        self._step, self._watched = cells // _SAMPLE | 1, list[tuple[Field, Field]]()
+
+    def keep(self, field: Field) -> Field:
+        if self._copies:
+            return without_queue(copied(field))
+        field = field if isinstance(field, np.ndarray) else as_type(field, field.dtype)
+        self._watched.append((without_queue(field), without_queue(copied(field, self._step))))
+        return self._watched[-1][0]
+
+    def field(self, u: Any) -> Field:
+        """The caller's array `u`, packed."""
+        field = self.checked(view(u))
+        return as_type(field, field.dtype)
+
+    def checked(self, field: Field) -> Field:
+        for array, sample in self._watched:
+            if not np.array_equal(on_host(copied(array, self._step)), on_host(sample)):
+                raise RuntimeError(
+                    "an array that this run was given has been changed since; read the result's "
+                    "flows and temperatures first, or give the run a copy"
+                )
+        return field
 
 
 class Readings:
@@ -85,25 +110,7 @@ class Readings:
         """The ends of a slab's own rows that are periodic faces of the whole grid."""
         self.named: dict[str, Any] = {"probes": {}, "boxes": {}, "history": {}}
         """What a problem file adds."""
-
-    @classmethod
-    def lasting(cls, problem: Problem, u: Any, *, copy: bool = False) -> Readings:
-        """Of the caller's array `u`, whatever becomes of the arrays that they gave.
-
-        Copies would slow a large regular grid's steps. So unless told to `copy`, its arrays are
-        only watched for changes, by a sample.
-        """
-        step = math.prod(problem.shape) // _SAMPLE | 1
-        watched: list[tuple[Field, Field]] = []
-
-        def kept(field: Field) -> Field:
-            if copy or not problem.is_regular or step * _SAMPLE <= _MOST_CELLS_COPIED:
-                return without_queue(copied(field))
-            watched.append((without_queue(field), without_queue(copied(field, step))))
-            return watched[-1][0]
-
-        problem = replace(problem, capacity=1.0).mapped(kept)
-        return cls(problem, partial(_if_unchanged, u, watched, step))
+        self.heat: Callable[[], dict[str, float]] | None = None
 
     @cached_property
     def totals(self) -> Totals:

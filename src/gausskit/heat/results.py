@@ -76,7 +76,7 @@ class Run(Measured):
     steps : int
         The number of steps taken.
     time, dt : float
-        The simulated time, and the length of one step.
+        The simulated time, and the length of one step; with `accuracy`, of the last.
     max_change : float
         The largest change of any cell in the last step; 0 if there was none.
     converged : bool
@@ -86,6 +86,8 @@ class Run(Measured):
         infinity if there is no steady state.
     device : str
         Where the steps were computed.
+    error : float or None
+        With `accuracy`, a bound on how far any cell is from the grid's exact solution.
     flows, power, balance, surfaces, at
         What can be read off the final field.
     """
@@ -98,11 +100,25 @@ class Run(Measured):
     converged: bool
     distance: float | None
     device: str
+    error: float | None = None
+
+    @property
+    def heat(self) -> dict[str, float]:
+        """The heat that has entered the solid over the run, by the names of `flows`: joules in SI.
+
+        It costs a steady solve, when first asked for.
+        """
+        if self._readings.heat is None:
+            raise ValueError("heat needs a steady solve, which does not work under MPI")
+        return self._readings.heat()
 
     @property
     def history(self) -> dict[str, Any]:
         """For a problem file with probes, each one's ``(times, temperatures)`` through the run."""
-        return dict(self._readings.named["history"])
+        named = self._readings.named
+        if callable(named["history"]):
+            named["history"] = named["history"]()
+        return dict(named["history"])
 
 
 @dataclass(kw_only=True, eq=False)
@@ -114,7 +130,7 @@ class Snapshot:
     steps, time, max_change
         As in `Run`, so far.
     total_steps : int or None
-        The most steps that the run will take; None if only `tol` ends it.
+        The most steps that the run will take; None if only `tol` ends it, or with `accuracy`.
     """
 
     steps: int

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,20 +94,44 @@ def check(where: str, name: str, values: Any, dtype: np.dtype[Any]) -> None:
         raise ValueError(f"{where.removesuffix(f' {name}')}: {error}") from None
 
 
-def paint(boxes: Sequence[Box], grid: Grid, arrays: Mapping[str, Sequence[HostArray]]) -> None:
-    """Each of `arrays` is one array, or for an anisotropic conductivity one for each axis."""
+def paint(
+    boxes: Sequence[Box],
+    grid: Grid,
+    arrays: Mapping[str, Sequence[HostArray]],
+    traces: list[tuple[HostArray, Any]],
+    read: Callable[[Section, str], Any],
+) -> None:
+    """Each of `arrays` is one array, or for an anisotropic conductivity one for each axis.
+
+    Sources that vary go to `traces`, each as a pattern and its Series.
+    """
     for box in boxes:
         section = box.section
         section.at_most_one("source", "power")
+        varying = [key for key in ("source", "power") if isinstance(section.get(key), dict)]
         for name in filter(section.__contains__, arrays):
             count = len(arrays[name])
-            values = section.numbers(name, count) if count > 1 else [section.number(name)]
+            values = (
+                [0.0]
+                if name in varying
+                else section.numbers(name, count)
+                if count > 1
+                else [section.number(name)]
+            )
             for array, value in zip(arrays[name], values, strict=True):
                 check(section.where, name, value, array.dtype)
                 box.fill(array, grid.own, value)
+        for pattern, _ in traces if "source" in section else ():
+            box.fill(pattern, grid.own, 0)
+        traces += [(np.zeros(arrays["source"][0].shape), read(section, key)) for key in varying]
         if "power" in section:
             index, warms, volume = heated_cells(box, boxes, grid)
-            arrays["source"][0][index][warms] += section.number("power") / volume
+            heated, power = (
+                (traces[-1][0], 1.0) if varying else (arrays["source"][0], section.number("power"))
+            )
+            heated[index][warms] += power / volume
+        elif varying:
+            box.fill(traces[-1][0], grid.own, 1)
 
 
 def heated_cells(box: Box, boxes: Sequence[Box], grid: Grid) -> tuple[Any, HostArray, float]:

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,6 +22,14 @@ from gausskit.problems.plot import Legend, materials
 from gausskit.resume import Ranks
 
 _READINGS = 200
+# What an option displaces from the file.
+_RIVALS = {
+    "steps": ("time", "accuracy"),
+    "time": ("steps",),
+    "dt": ("accuracy",),
+    "tol": ("accuracy",),
+    "accuracy": ("dt", "tol"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,8 @@ class Case:
     """The arguments that say when the one or the other ends."""
     boxes: Sequence[Box]
     legend: Legend
+    varies: bool
+    """Whether any input does, in time."""
 
     def run(self, **options: Any) -> Run | SteadyState:
         """Call `steady` or `evolve`, as the file says, with `options` such as ``device=``.
@@ -44,19 +54,37 @@ class Case:
         An option replaces the file's entry of the same name. Unless there is a callback, a run in
         time keeps the history of its probes.
         """
-        stopping = dict(self.stopping)
-        for name in ("steps", "time") if options.keys() & {"steps", "time"} else ():
-            stopping.pop(name, None)
-        options, ranks = self.physics | stopping | options, options.get("comm") or Alone()
-        seen: list[list[float]] = []
+        is_timed = bool(options.keys() & {"steps", "time"})
+        is_steady = self.steady and not is_timed
+        stopping = {} if self.steady and is_timed else dict(self.stopping)
+        for given, rivals in _RIVALS.items():
+            for name in rivals if given in options else ():
+                stopping.pop(name, None)
+        given_options, options = options, self.physics | stopping | options
+        ranks, seen = options.get("comm") or Alone(), list[list[float]]()
 
         def record(now: Snapshot | Run) -> None:
             seen.append([now.time, *self.read_probes(now, ranks).values()])
 
-        if not self.steady and self.legend.probes and "callback" not in options:
-            record(start := self.start(options))
-            options |= {"callback": record, "every": self.frame_steps(options, start.dt, _READINGS)}
-        solve: Callable[..., Run | SteadyState] = steady if self.steady else evolve
+        later = None
+        if not is_steady and self.legend.probes and "callback" not in options:
+            if options.get("accuracy") is None:
+                record(start := self.start(options))
+                options |= {
+                    "callback": record,
+                    "every": self.frame_steps(options, start.dt, _READINGS),
+                }
+            elif "times" in options:
+                options["callback"] = record
+            else:
+                # Each reading would end a leap, and slow a run whose history nobody wants.
+                again = {
+                    n: v for n, v in given_options.items() if n not in ("checkpoint", "device")
+                }
+                later = partial(
+                    self._history, again | {"times": np.linspace(0, options["time"], _READINGS + 1)}
+                )
+        solve: Callable[..., Run | SteadyState] = steady if is_steady else evolve
         result = solve(self.initial, **options)
         parts = ranks.allgather(box_temperatures(self.boxes, self.grid, result.u, self.solid))
         pieces = {name: [piece for part in parts for piece in part[name]] for name in parts[0]}
@@ -64,10 +92,14 @@ class Case:
         result._readings.named = {
             "probes": self.read_probes(result, ranks),
             "boxes": {name: joined(found) for name, found in pieces.items() if found},
-            "history": {n: (times, c) for n, c in zip(self.legend.probes, columns, strict=False)},
+            "history": later
+            or {n: (times, c) for n, c in zip(self.legend.probes, columns, strict=False)},
             "legend": self.legend,
         }
         return result
+
+    def _history(self, options: dict[str, Any]) -> dict[str, Any]:
+        return cast(Run, self.run(**options)).history
 
     def start(self, options: dict[str, Any]) -> Run:
         """The run with these `options`, before its first step."""

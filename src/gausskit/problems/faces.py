@@ -146,6 +146,10 @@ def _face(entry: object, where: str, read: Reader) -> Face:
     make, needed, optional = _kind(Section(entry, where, every_key).text("kind"), where)
     table = Section(entry, where, ["kind", *needed, *optional])
     if isinstance(make, str):
+        if isinstance(table.get("temperature"), dict):
+            raise ValueError(
+                f'{where}: a "fixed" temperature cannot vary in time; use the kind "held"'
+            )
         return Face(make, table.number("temperature") if "temperature" in table else None)
     values = {key: read(table, key) for key in (*needed, *filter(table.__contains__, optional))}
     if np.min(values.get("h", 0)) < 0:

@@ -23,6 +23,7 @@ from gausskit.formats.table import Hints
 from gausskit.formats.toml import read_toml
 from gausskit.heat.problem.conditions import AXES, Fixed, face_name, parse_condition, with_arrays
 from gausskit.heat.problem.grid import GridAxis
+from gausskit.heat.problem.signals import Series
 from gausskit.heat.problem.statement import Anisotropic, field_dtype
 from gausskit.host_memory import require_host_memory
 from gausskit.problems.boxes import DEFAULTS, Box, box_corners, cells_of, check, paint, regions_in
@@ -38,6 +39,7 @@ from gausskit.problems.faces import (
 from gausskit.problems.grid import SLACK, Grading, Grid
 from gausskit.problems.plot import Legend
 from gausskit.problems.section import Section, is_whole
+from gausskit.problems.series import VARYING, read_series
 from gausskit.problems.voxels import check_labels
 
 VERSION = 1
@@ -91,14 +93,18 @@ def read_case(
     sizes.override("dtype", flags["dtype"])
     steady, stopping = _read_run(document, flags)
 
+    seen: dict[str, Series] = {}
     beside = locate or (path.parent if path else Path()).joinpath
-    reader = partial(_number_or_array, locate=beside, hints=hints or Hints())
+    reader = partial(_number_or_array, locate=beside, hints=hints or Hints(), seen=seen)
     cells = partial(reader, shape=_shape(sizes, {}) if "shape" in sizes else None)
     values = {}
     for name, default in DEFAULTS.items():
         material.override(name, flags[name])
         finder = beside if flags[name] is None else locate or Path
         values[name] = _material(material, name, partial(cells, locate=finder)) or [default]
+    everywhere = values["source"][0] if isinstance(values["source"][0], Series) else None
+    if everywhere:
+        values["source"] = [0.0]
     voxels = cells(material, "labels") if "labels" in material else None
     arrays = {
         material.name(n): a
@@ -140,7 +146,8 @@ def read_case(
         _box(box, grid, conditions, reader, voxels) for box in _labels(material, labels, voxels)
     ]
     painters += [_box(box, grid, conditions, reader, None) for box in boxes]
-    paint(painters, grid, {name: values[name] for name in painted})
+    traces = [(np.ones(list(map(len, grid.own))), everywhere)] if everywhere else []
+    paint(painters, grid, {name: values[name] for name in painted}, traces, reader)
     (initial,), (capacity,), (source,), k = (
         values[n] for n in ("initial", "capacity", "source", "conductivity")
     )
@@ -160,12 +167,12 @@ def read_case(
         "origin": [axis.start for axis in axes],
         "conductivity": Anisotropic(*k) if len(k) > 1 else k[0],
         "capacity": capacity,
-        "source": source,
+        "source": sum((pattern * series for pattern, series in traces), source),
         "boundary": boundary,
         "regions": {name: (numbers == n, c) for n, (name, c) in enumerate(conditions.items(), 1)},
     }
     legend = _legend(document, grid, painters, list(conditions))
-    return Case(grid, initial, physics, steady, stopping, painters, legend)
+    return Case(grid, initial, physics, steady, stopping, painters, legend, bool(seen))
 
 
 def _read_document(path: Path | None) -> Section:
@@ -189,29 +196,35 @@ def _read_document(path: Path | None) -> Section:
 
 
 def _read_run(document: Section, flags: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
-    run = document.table("run", ("steady", "steps", "time", "dt", "tol"))
+    run = document.table("run", ("steady", "steps", "time", "dt", "tol", "accuracy"))
     if not isinstance(run.get("steady", False), bool):
         run.refuse("steady", "true or false")
     # The file's tol means one thing to a steady solve and another to steps.
     was_steady = run.get("steady", False)
     if flags["steady"]:
-        run.override("steady", True, dropping=[] if was_steady else ["steps", "time", "dt", "tol"])
+        of_steps = ["steps", "time", "dt", "tol", "accuracy"]
+        run.override("steady", True, dropping=[] if was_steady else of_steps)
     for name in ("steps", "time"):
         rivals = ["steps", "time", "steady", *(["tol"] if was_steady else [])]
-        run.override(name, flags[name], dropping=rivals)
+        run.override(name, flags[name], dropping=rivals + ["accuracy"] * (name == "steps"))
     for name in ("dt", "tol"):
-        run.override(name, flags[name])
+        run.override(name, flags[name], dropping=["accuracy"])
+    run.override("accuracy", flags["accuracy"], dropping=["dt", "tol"])
+    for name in ("steady", "steps", "dt", "tol"):
+        if run.get(name) is not False:
+            run.at_most_one("accuracy", name)
 
     steady = run.get("steady", False)
     run.at_most_one("steps", "time")
     for name in ("steps", "time", "dt") if steady else ():
         run.at_most_one("steady", name)
-    stopping: dict[str, Any] = {n: run.number(n) for n in ("time", "dt", "tol") if n in run}
+    numbers = filter(run.__contains__, ("time", "dt", "tol", "accuracy"))
+    stopping: dict[str, Any] = {name: run.number(name) for name in numbers}
     if "steps" in run:
         if not is_whole(run.get("steps"), 0):
             run.refuse("steps", "a whole number, zero or more")
         stopping["steps"] = int(run.get("steps"))
-    if not steady and not stopping.keys() - {"dt"}:
+    if not steady and not stopping.keys() - {"dt", "accuracy"}:
         raise ValueError(
             "say when to stop: give --steps, --time, --tol or --steady, or one of them under [run]"
         )
@@ -231,9 +244,19 @@ def _number_or_array(
     name: str,
     locate: Callable[[str], Path],
     hints: Hints,
+    seen: dict[str, Series],
     shape: Sequence[int] | None = None,
 ) -> Any:
     value = section.get(name)
+    if isinstance(value, dict):
+        if name not in VARYING:
+            raise ValueError(
+                f"{section.name(name)} cannot vary in time; only {', '.join(VARYING)} can"
+            )
+        # Entries that are written alike are one signal.
+        if repr(value) not in seen:
+            seen[repr(value)] = read_series(value, section.name(name), locate, hints)
+        return seen[repr(value)]
     if not isinstance(value, str):
         return section.number(name)
     path = locate(value)

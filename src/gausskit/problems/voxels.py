@@ -11,8 +11,8 @@ import numpy as np
 
 from gausskit.formats.fields import is_tiff, read_tiff_stack
 from gausskit.formats.reading import load
-from gausskit.heat.problem.conditions import finite_number
 from gausskit.heat.problem.fields import HostArray, fetch
+from gausskit.heat.problem.signals import finite_number
 
 
 def load_voxels(labels: str | os.PathLike[str] | Any, values: Mapping[int, float]) -> HostArray:

@@ -42,6 +42,7 @@ class _OnceForAllRanks(TyperCommand):
     cls=_OnceForAllRanks,
     epilog=examples(
         "gausskit heat chip.toml --plot chip.png -o chip.vti",
+        "gausskit heat chip.toml --time 100 --accuracy 0.01 --probes chip.csv",
         "gausskit heat --initial u.npy --time 60 --dx 0.01 --conductivity 1e-4 -o later.npy",
         "gausskit heat --shape 200,100 --boundary x_min=fixed:100 --steady --plot plate.png",
         "mpiexec -n 4 gausskit heat big.toml --mpi --checkpoint big.ckpt -o big.npy",
@@ -89,6 +90,12 @@ def heat(
     ] = False,
     dt: Annotated[
         float | None, _option("--dt", "DT", "The length of a step. Default: a stable one.")
+    ] = None,
+    accuracy: Annotated[
+        float | None,
+        _option(
+            "--accuracy", "DEGREES", "With --time: choose the steps to keep within this error."
+        ),
     ] = None,
     tol: Annotated[
         float | None,
@@ -153,6 +160,7 @@ def heat(
     }
     flags: dict[str, Any] = {name: _number_or_text(text) for name, text in values.items()}
     flags |= {"shape": _numbers(shape), "dx": _numbers(dx), "dtype": dtype, "boundary": boundary}
+    flags["accuracy"] = accuracy
     flags |= {"steps": steps, "time": time, "steady": steady, "dt": dt, "tol": tol}
     request = Invocation(
         problem=problem,

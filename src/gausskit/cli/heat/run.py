@@ -12,6 +12,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from gausskit import heat
 from gausskit.atomic import check_writable
 from gausskit.checkpoint.ranks import Alone
@@ -20,6 +22,7 @@ from gausskit.cli.console import note, print_json, progress_bar, report
 from gausskit.cli.exits import NoAnswer
 from gausskit.cli.heat.ranks import world
 from gausskit.device import timing
+from gausskit.errors import DeviceMemoryError
 from gausskit.formats.figures import check_plot
 from gausskit.formats.table import Hints
 from gausskit.problems import output, plot
@@ -170,17 +173,21 @@ def _evolve(
 ) -> heat.Run:
     comm = ranks if request.mpi else None
     shared: dict[str, Any] = {**case.physics, "device": request.device, "comm": comm}
-    every = None
+    every, frames = None, dict[str, Any]()
     if recorder.wants_frames:
         start = case.start(shared | case.stopping)
         recorder.record(start)
         every = case.frame_steps(case.stopping, start.dt, request.frames)
+        frames = {"every": every}
+        if "accuracy" in case.stopping:
+            times = np.linspace(0, case.stopping["time"], request.frames + 1)[1:]
+            every, frames = 1, {"times": np.unique(times)}
         del start
     watcher = _Watcher(request, case, recorder, progress, every)
     checkpoint = None
     if request.checkpoint:
         checkpoint = Checkpoint(request.checkpoint, every=request.checkpoint_every)
-    result = case.run(**shared, callback=watcher.see, every=every, checkpoint=checkpoint)
+    result = case.run(**shared, **frames, callback=watcher.see, checkpoint=checkpoint)
     assert isinstance(result, heat.Run)
     watcher.record(result)
     return result
@@ -218,7 +225,10 @@ class _Watcher:
     def record(self, now: heat.Snapshot | heat.Run) -> None:
         if self._recorded_step is None and self._stride:
             self._recorded_step = 0
-            if now.steps > self._stride or (now.steps and isinstance(now, heat.Run)):
+            stopping, is_later = self._case.stopping, now.steps > self._stride
+            if "accuracy" in stopping:
+                is_later = now.time > 1.5 * stopping["time"] / self._request.frames
+            if is_later or (now.steps and isinstance(now, heat.Run)):
                 self._recorder.resume(now.time)
         if now.steps != self._recorded_step:
             self._recorder.record(now)
@@ -226,6 +236,8 @@ class _Watcher:
 
     def _fraction_done(self, now: heat.Snapshot) -> float:
         fraction = now.steps / now.total_steps if now.total_steps else 0.0
+        if "accuracy" in self._case.stopping and now.time:
+            fraction = now.time / self._case.stopping["time"]
         tol = self._case.stopping.get("tol")
         self._first_change = self._first_change or now.max_change
         if tol and self._first_change > tol and now.max_change:
@@ -243,7 +255,7 @@ def _summarise(case: Case, result: Any, ranks: Ranks) -> dict[str, Any]:
         result.u.max(where=counted, initial=-math.inf),
     )
     lows, highs = zip(*ranks.allgather(own), strict=True)
-    return {
+    summary = {
         **{
             entry.name: getattr(result, entry.name) for entry in fields(result) if entry.name != "u"
         },
@@ -259,6 +271,16 @@ def _summarise(case: Case, result: Any, ranks: Ranks) -> dict[str, Any]:
         "surfaces": {name: found._asdict() for name, found in result.surfaces.items()},
         "boxes": {name: found._asdict() for name, found in result.boxes.items()},
     }
+    if summary.get("error", 0) is None:
+        del summary["error"]
+    # It costs a steady solve, which a plain run's memory may have no room for.
+    has_tally = len(lows) == 1 and case.varies and not result._readings.problem.radiates
+    if "error" in summary or has_tally:
+        try:
+            summary["heat"] = result.heat
+        except DeviceMemoryError as error:
+            note(f"the heat that has passed the surfaces is not reported: {error}")
+    return summary
 
 
 def _report(request: Invocation, case: Case, summary: dict[str, Any]) -> None:
@@ -282,6 +304,8 @@ def _report(request: Invocation, case: Case, summary: dict[str, Any]) -> None:
             "time": f"{summary['time']:.6g} {case.legend.time}".strip(),
             "last change": degrees(summary["max_change"], 3),
         }
+    if "error" in summary:
+        lines |= {"steps": summary["steps"], "error at most": degrees(summary["error"], 2)}
     lines |= {
         "distance from steady": degrees(summary["distance"], 2),
         "coldest": degrees(summary["min"]),
@@ -294,6 +318,9 @@ def _report(request: Invocation, case: Case, summary: dict[str, Any]) -> None:
     if flows or summary["power"]:
         lines["sources"] = f"{summary['power']:.6g} {watts}".strip() if summary["power"] else None
         lines["heat balance"] = f"{summary['balance']:.3g} {watts}".strip()
+    joules = watts.replace("W", "J") * (case.legend.time == "s")
+    for name, passed in summary.get("heat", {}).items():
+        lines[f"heat in at {name}"] = f"{passed:.6g} {joules}".strip() if passed else None
     spreads = {f"surface {n}": t for n, t in summary["surfaces"].items() if n in flows}
     for name, t in (spreads | {f"box {n}": t for n, t in summary["boxes"].items()}).items():
         lines[name] = f"min {t['min']:.6g}, mean {t['mean']:.6g}, max {degrees(t['max'])}"

@@ -47,6 +47,7 @@ class Goal:
     max_iterations: int
     progress: Callable[[float], None] | None
     on_gpu: bool
+    strict: bool
 
 
 class Refinement(Generic[V]):
@@ -183,7 +184,8 @@ class Refinement(Generic[V]):
         host = self._host = network.on_host()
         islands, gross = Islands(host), np.abs(source)
         rounding = max(16 * float(np.finfo(self._goal.dtype).eps), 1e-12)
-        if net := islands.net_source(source, gross, rounding) * discretisation.conductance_unit:
+        net = islands.net_source(source, gross, rounding) * discretisation.conductance_unit
+        if net and self._goal.strict:
             raise LinAlgError(
                 f"no steady state exists: a region {'gains' if net > 0 else 'loses'} heat at a net "
                 f"rate of {abs(net):.6g}, with no path to any surroundings. Give it "

@@ -15,7 +15,7 @@ from gausskit.device import auto
 from gausskit.device.contract import Device
 from gausskit.heat.arguments import Arguments
 from gausskit.heat.elliptic.refinement import Goal, Refinement
-from gausskit.heat.flows import Readings
+from gausskit.heat.flows import Keeper, Readings
 from gausskit.heat.problem.conditions import check_above_absolute_zero
 from gausskit.heat.problem.device_network import DeviceDiscretisation
 from gausskit.heat.problem.discretisation import Discretisation
@@ -40,9 +40,16 @@ def solve_steady(
     tol: float | None,
     max_iterations: int,
     progress: Callable[[float], None] | None,
+    *,
+    strict: bool = True,
 ) -> SteadyState:
+    """Unless `strict`, an island's net source is dropped, and is no error."""
+    for what, _ in given.problem.terms:
+        raise ValueError(f"{what} varies in time, so there is no steady state; use evolve (--time)")
     problem, device = given.problem, _resolve_device(given)
-    goal = Goal(problem.dtype, tol, max_iterations, progress, bool(device and device.info.is_gpu))
+    goal = Goal(
+        problem.dtype, tol, max_iterations, progress, bool(device and device.info.is_gpu), strict
+    )
     dtype = problem.dtype
     if max(problem.shape) > _LONGEST_IN_FLOAT32 and (device is None or device.info.float64):
         dtype = np.dtype(np.float64)
@@ -79,7 +86,9 @@ def solve_steady(
         warnings.warn(message, RuntimeWarning, stacklevel=4)
     if progress is not None:
         progress(1.0)
-    return rest._with(Readings.lasting(given.problem, u, copy=True))
+    keeper = Keeper(problem, copy=True)
+    kept = replace(given.problem, capacity=1.0).mapped(keeper.keep)
+    return rest._with(Readings(kept, partial(keeper.field, u)))
 
 
 def _solve(problem: Problem, u: Field, goal: Goal) -> tuple[Field, dict[str, Any]]:

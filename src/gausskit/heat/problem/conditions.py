@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from numbers import Real
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from gausskit.heat.problem.fields import HostArray, fetch
+from gausskit.heat.problem.fields import HostArray
+from gausskit.heat.problem.signals import (
+    Series,
+    changed,
+    finite_number,
+    finite_values,
+    spelt,
+    split,
+    varying_values,
+)
 
 NAMES = ("fixed", "insulated", "periodic")
 AXES = "xyz"
@@ -22,32 +29,15 @@ def face_name(axis: int, side: int) -> str:
     return f"{AXES[axis]}_{('min', 'max')[side]}"
 
 
-def finite_number(name: str, value: Any) -> float:
-    """`value` as a float, or an error that names it."""
-    if getattr(value, "shape", None) == ():
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
-    if not math.isfinite(value):
-        raise ValueError(f"{name} must be finite, not {value}")
-    return float(value)
-
-
-def finite_values(name: str, value: Any) -> Any:
-    """A float, or a float64 copy on the host of an array of any library."""
-    if not _is_list(value) and len(getattr(value, "shape", ())) == 0:
-        return finite_number(name, value)
-    values = fetch(value)
-    if values.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
-    if not np.isfinite(values).all():
-        raise ValueError(f"{name} must be finite, but holds NaN or infinity")
-    return values.astype(np.float64)
-
-
 def _check(condition: object, **names: str) -> None:
     for field, name in names.items():
-        object.__setattr__(condition, field, finite_values(name, getattr(condition, field)))
+        check = finite_values if field in ("h", "emissivity") else varying_values
+        value = getattr(condition, field)
+        if check is finite_values and (callable(value) or split(value)[1]):
+            raise TypeError(
+                f"{name} cannot vary in time; only temperatures, fluxes and sources can"
+            )
+        object.__setattr__(condition, field, check(name, value))
     if (lowest := np.min(getattr(condition, "h", 0), initial=0)) < 0:
         raise ValueError(f"the heat transfer coefficient h must not be negative, not {lowest}")
 
@@ -116,12 +106,22 @@ class Radiative:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "offset", finite_number("offset", self.offset))
+        _check(self, emissivity="emissivity", ambient="ambient", h="h")
         object.__setattr__(self, "fluid", self.ambient if self.fluid is None else self.fluid)
-        _check(self, emissivity="emissivity", ambient="ambient", h="h", fluid="fluid")
+        _check(self, fluid="fluid")
         if np.any(self.emissivity < 0) or np.any(self.emissivity > 1):
             raise ValueError("emissivity must be from 0 to 1")
         for name in ("ambient", "fluid"):
-            check_above_absolute_zero(name, getattr(self, name), self.offset)
+            constant, terms = split(getattr(self, name))
+            if len(terms) > 1:
+                raise ValueError(
+                    f"the {name} of a radiating surface cannot be a sum of several Series"
+                )
+            if not terms:
+                check_above_absolute_zero(name, constant, self.offset)
+            elif isinstance(series := terms[0].signal, Series):
+                for value in (series.values.min(), series.values.max()):
+                    check_above_absolute_zero(name, constant + terms[0].weight * value, self.offset)
 
 
 def check_above_absolute_zero(what: str, temperatures: Any, offset: float) -> None:
@@ -162,13 +162,25 @@ Boundary: TypeAlias = _Spelled | Sequence[_Spelled | Sequence[_Spelled]]
 
 def with_arrays(condition: Any, change: Callable[[HostArray], HostArray]) -> Any:
     """`condition` with each of its arrays changed."""
+    return with_numbers(condition, lambda value: changed(value, change))
+
+
+def with_numbers(condition: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(condition, Patched):
         patches = (
-            Patch(n, change(mask), with_arrays(c, change)) for n, mask, c in condition.patches
+            Patch(n, change(mask), with_numbers(c, change)) for n, mask, c in condition.patches
         )
-        return Patched(with_arrays(condition.condition, change), tuple(patches))
-    arrays = {name: change(v) for name, v in numbers(condition) if isinstance(v, np.ndarray)}
-    return dataclasses.replace(condition, **arrays) if arrays else condition
+        return Patched(with_numbers(condition.condition, change), tuple(patches))
+    entries = {name: change(v) for name, v in numbers(condition) if not isinstance(v, float)}
+    return dataclasses.replace(condition, **entries) if entries else condition
+
+
+def without_radiation(condition: Any) -> Any:
+    """Insulated wherever it radiates."""
+    if isinstance(condition, Patched):
+        patches = (p._replace(condition=without_radiation(p.condition)) for p in condition.patches)
+        return Patched(without_radiation(condition.condition), tuple(patches))
+    return "insulated" if isinstance(condition, Radiative) else condition
 
 
 def numbers(condition: object) -> Iterator[tuple[str, Any]]:
@@ -176,12 +188,14 @@ def numbers(condition: object) -> Iterator[tuple[str, Any]]:
     return iter(() if isinstance(condition, str) else vars(condition).items())
 
 
-def describe(condition: Any, spell: Callable[[HostArray], Any]) -> Any:
-    """A condition as plain data, with what `spell` makes of its arrays."""
+def describe(condition: Any, spell: Callable[[HostArray], Any], end: float = 0.0) -> Any:
+    """A condition as plain data, as `signals.spelt` makes its numbers."""
     if isinstance(condition, Patched):
-        patches = [[name, spell(mask), describe(c, spell)] for name, mask, c in condition.patches]
-        return {"elsewhere": describe(condition.condition, spell), "patches": patches}
-    entries = {name: v if isinstance(v, float) else spell(v) for name, v in numbers(condition)}
+        patches = [
+            [name, spell(mask), describe(c, spell, end)] for name, mask, c in condition.patches
+        ]
+        return {"elsewhere": describe(condition.condition, spell, end), "patches": patches}
+    entries = {name: spelt(v, spell, end) for name, v in numbers(condition)}
     return entries or condition
 
 

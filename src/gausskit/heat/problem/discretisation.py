@@ -36,10 +36,8 @@ from gausskit.heat.problem.fields import Field, HostArray, layers, quotient, tak
 from gausskit.heat.problem.network import HostNetwork, difference
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.problem.surfaces import (
-    STEFAN_BOLTZMANN,
     Surface,
     find_surfaces,
-    radiating_temperatures,
 )
 
 
@@ -70,23 +68,6 @@ class Terms(NamedTuple):
         for axis, link in enumerate(others, 1):
             total += link + np.roll(link, -1, axis)
         return total
-
-
-class Radiation(NamedTuple):
-    """The radiating cell faces of an explicit step, by their cells."""
-
-    cells: HostArray
-    """Rising, and each once."""
-    starts: HostArray
-    """The first column of each cell in `table`, and then the end."""
-    table: HostArray
-    """Rows: the conductance, then the arguments of `radiating_temperatures` from ambient on."""
-
-    def sources(self, u: HostArray) -> HostArray:
-        """What they add to those cells."""
-        inner = np.repeat(u.flat[self.cells], np.diff(self.starts))
-        flows = self.table[0] * radiating_temperatures(inner, *self.table[1:])
-        return np.asarray(np.add.reduceat(flows, self.starts[:-1]))
 
 
 class Discretisation:
@@ -125,16 +106,10 @@ class Discretisation:
         return cls(problem, list(at))
 
     @classmethod
-    def for_steps(cls, problem: Problem, u: Field) -> tuple[Discretisation, Radiation]:
+    def for_steps(cls, problem: Problem, u: Field) -> Discretisation:
+        """Radiating surfaces are held at zero; `inputs` adds their temperatures in each step."""
         surfaces = find_surfaces(problem, u)
-        made = cls(problem, [replace(s, film=0.0) if s.radiates else s for s in surfaces])
-        radiating, columns = [s for s in surfaces if s.radiates], []
-        for s in radiating:
-            c, conductance = s.condition, s.area / made.conductance_unit / s.depth
-            beta = STEFAN_BOLTZMANN * c.emissivity * s.depth
-            columns.append([conductance, c.ambient, c.fluid, c.h * s.depth, beta, c.offset])
-        cells, starts, table = _by_cell(radiating, columns, 6)
-        return made, Radiation(cells, starts, table.astype(problem.dtype))
+        return cls(problem, [replace(s, film=0.0) if s.radiates else s for s in surfaces])
 
     def terms(self, rows: range, *, ambient: bool = True) -> Terms:
         """Without `ambient`, the sources are those of a problem whose surroundings are at zero."""

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.heat.problem.conditions import AXES, Faces, finite_number, finite_values
+from gausskit.heat.problem.conditions import AXES, Faces
 from gausskit.heat.problem.fields import HostArray
+from gausskit.heat.problem.signals import finite_number, finite_values
 
 
 @dataclass(frozen=True, eq=False)

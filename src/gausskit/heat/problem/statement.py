@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,11 +20,11 @@ from gausskit.heat.problem.conditions import (
     Patched,
     Radiative,
     face_name,
-    finite_number,
     numbers,
     parse_boundary,
     parse_condition,
     with_arrays,
+    with_numbers,
 )
 from gausskit.heat.problem.fields import (
     DeviceArray,
@@ -36,6 +36,17 @@ from gausskit.heat.problem.fields import (
     on_host,
 )
 from gausskit.heat.problem.grid import GridAxis, make_axes
+from gausskit.heat.problem.signals import (
+    Series,
+    Signal,
+    Term,
+    Varying,
+    changed,
+    finite_number,
+    frozen,
+    split,
+    varying_values,
+)
 
 Coefficient: TypeAlias = float | Field
 """An array is in C order and of the problem's type."""
@@ -63,6 +74,8 @@ class Problem:
     """One for all axes, or one for each."""
     capacity: Coefficient
     source: Coefficient
+    varying_source: Varying | None
+    """Added to `source`. Its arrays are on the host."""
     conductivity_range: tuple[float, float]
     regions: Mapping[str, Condition]
     labels: HostArray | None
@@ -113,8 +126,42 @@ class Problem:
             for name, value in numbers(condition):
                 is_met = not isinstance(condition, Convective) or np.any(condition.h)
                 if name in ("temperature", "ambient", "fluid") and is_met:
-                    found += [float(np.min(value)), float(np.max(value))]
+                    constant, terms = split(value)
+                    every = [
+                        s.values if isinstance(s, Series) else s(np.zeros(1)) for s, _, _ in terms
+                    ]
+                    for extreme in (np.min, np.max):
+                        parts = (t.weight * extreme(v) for t, v in zip(terms, every, strict=True))
+                        found.append(float(extreme(sum(parts, constant))))
         return found
+
+    @cached_property
+    def terms(self) -> list[tuple[str, Term]]:
+        """All that varies in time, with what it is."""
+        if self.is_regular:
+            return []
+        found = [("the source", term) for term in split(self.varying_source)[1]]
+        for where, condition in self.conditions():
+            for name, value in numbers(condition):
+                found += [(f"the {name} on {where}", term) for term in split(value)[1]]
+        return found
+
+    def frozen(self, signals: Mapping[Signal, HostArray], *, source: bool = True) -> Problem:
+        """The constant problem in which the signals have those values, if need be in `source`."""
+        change, total = partial(frozen, signals=signals), self.source
+        if source and self.varying_source is not None:
+            total = change(self.varying_source) + (
+                total if isinstance(total, float) else on_host(total)
+            )
+        return replace(
+            self,
+            faces=tuple(
+                (with_numbers(low, change), with_numbers(high, change)) for low, high in self.faces
+            ),
+            regions={name: with_numbers(c, change) for name, c in self.regions.items()},
+            source=total if isinstance(total, float) else as_type(total, self.dtype),
+            varying_source=None,
+        )
 
     def per_cell(self) -> dict[str, Field]:
         """The coefficients that are arrays, by name."""
@@ -141,6 +188,7 @@ class Problem:
             axes=(first, *self.axes[1:]),
             faces=(ends, *map(tuple, faces)),
             regions={name: with_arrays(c, change) for name, c in self.regions.items()},
+            varying_source=changed(self.varying_source, change),
             labels=None if self.labels is None else change(self.labels),
         )
 
@@ -191,7 +239,11 @@ def make_problem(
         for pair in faces
         for face in pair
     )
-    is_special = conditions or len(k) > 1 or any(axis.is_graded for axis in axes)
+    varying = None
+    if isinstance(source, Varying) or callable(source):
+        source, terms = split(varying_values("the source", source))
+        varying = changed(Varying(0.0, terms), partial(_of_shape, "source", shape))
+    is_special = varying or conditions or len(k) > 1 or any(axis.is_graded for axis in axes)
     return Problem(
         axes=axes,
         dtype=dtype,
@@ -199,6 +251,7 @@ def make_problem(
         conductivity=k,
         capacity=_coefficient("capacity", capacity, shape, dtype)[0],
         source=_coefficient("source", source, shape, dtype)[0],
+        varying_source=varying,
         conductivity_range=(min(lows), max(highs)),
         regions=conditions,
         labels=labels,
@@ -273,18 +326,27 @@ def _regions(regions: Any, shape: tuple[int, ...]) -> tuple[dict[str, Condition]
     return conditions, labels if conditions else None
 
 
+def _of_shape(name: str, shape: tuple[int, ...], values: Any) -> Any:
+    if values.shape not in ((), shape):
+        raise ValueError(
+            f"{name} has shape {values.shape} but u has shape {shape}; give one number, or one "
+            "value per cell (numpy.broadcast_to repeats an array along other axes)"
+        )
+    return values
+
+
 def _coefficient(
     name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
 ) -> tuple[Coefficient, tuple[float, float]]:
     """The coefficient, and its extremes."""
     if type(value) is not float:
+        if isinstance(value, Varying) or callable(value):
+            raise TypeError(
+                f"{name} cannot vary in time; only temperatures, fluxes and sources can"
+            )
         value = value if isinstance(value, DeviceArray) else np.asarray(value)
         field_dtype(value.dtype, name)
-        if value.shape not in ((), shape):
-            raise ValueError(
-                f"{name} has shape {value.shape} but u has shape {shape}; give one number, or one "
-                "value per cell (numpy.broadcast_to repeats an array along other axes)"
-            )
+        _of_shape(name, shape, value)
         value = as_type(value, dtype) if value.shape else float(on_host(value))
     lowest, highest = (value, value) if isinstance(value, float) else extremes(value)
     check_values(name, lowest, highest, dtype)

@@ -22,6 +22,7 @@ from gausskit.heat.problem.conditions import (
     with_arrays,
 )
 from gausskit.heat.problem.fields import Field, HostArray, quotient, take
+from gausskit.heat.problem.signals import split
 from gausskit.heat.problem.statement import Problem
 
 STEFAN_BOLTZMANN = 5.670374419e-8
@@ -45,6 +46,7 @@ class Surface:
     """The same from the face to the `ambient` temperature."""
     ambient: HostArray | float = 0.0
     inflow: HostArray | float = 0.0
+    """This and `ambient` leave out what varies in time."""
 
     @property
     def radiates(self) -> bool:
@@ -180,13 +182,21 @@ def _surface(
     area = math.prod(_widths(problem, a, cells) for a in range(problem.ndim) if a != axis)
     surface = Surface(name, c, axis, side, cells, np.broadcast_to(area, cells.shape), depth)
     if isinstance(c, Fixed):
-        surface = replace(surface, film=0.0, ambient=c.temperature)
+        surface = replace(surface, film=0.0, ambient=split(c.temperature)[0])
     elif isinstance(c, Flux):
-        surface = replace(surface, inflow=c.inflow)
+        surface = replace(surface, inflow=split(c.inflow)[0])
     elif isinstance(c, Convective):
         with np.errstate(divide="ignore", over="ignore"):
-            surface = replace(surface, film=np.divide(1, c.h), ambient=c.ambient)
+            surface = replace(surface, film=np.divide(1, c.h), ambient=split(c.ambient)[0])
     return surface, kept
+
+
+def cell_volumes(problem: Problem, cells: HostArray) -> HostArray:
+    """Of the cells of those numbers; zero for any that cannot change."""
+    volumes, places = np.ones(len(cells)), np.unravel_index(cells, problem.shape)
+    for axis, free, at in zip(problem.axes, problem.free, places, strict=True):
+        volumes *= axis.widths(at) * ((at >= free.start) & (at < free.stop))
+    return volumes if problem.labels is None else volumes * (problem.labels.flat[cells] == 0)
 
 
 def _widths(problem: Problem, axis: int, cells: HostArray) -> Any:

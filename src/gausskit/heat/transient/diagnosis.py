@@ -49,7 +49,7 @@ def rounding_warning(stepper: Stepper, history: History, last: Survey, span: flo
     gap = resolution(last, dtype)
     if history.steps * gap / 2 <= max(_WORTH_A_LOOK * span, 16 * gap):
         return None
-    if cells <= _GLANCED_AT and not stepper.problem.per_cell():
+    if cells <= _GLANCED_AT and stepper.problem.is_regular and not stepper.problem.per_cell():
         # In one material a slow region is a wide one.
         u = stepper.read()
         at_risk = history.steps / _NOTABLE * float(np.finfo(dtype).eps) / 2 * np.abs(u)

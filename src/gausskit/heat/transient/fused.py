@@ -10,6 +10,7 @@ import numpy as np
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
 from gausskit.heat.problem.fields import Field
+from gausskit.heat.problem.inputs import Signals
 from gausskit.heat.problem.statement import COEFFICIENTS, Problem
 from gausskit.heat.transient.device_stepper import DeviceStepper
 from gausskit.heat.transient.scheme import Scheme
@@ -26,7 +27,7 @@ class FusedStepper(DeviceStepper):
     def __init__(self, problem: Problem, device: Device, queue: Any = None) -> None:
         if problem.ndim > 1 and max(problem.shape) > _LONGEST_AXIS:
             raise ValueError(f"an axis of {max(problem.shape):,} cells is too long for a device")
-        self._scheme = Scheme(problem)
+        self._scheme, self.signals = Scheme(problem), Signals(problem)
         tiling = self._tiling = choose_tiling(device, self._scheme)
         self.depth, self.thorough = tiling.depth, tiling.thorough
         self._launches: dict[range, tuple[tuple[int], tuple[Argument, ...]]] = {}

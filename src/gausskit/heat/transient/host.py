@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.heat.problem.discretisation import Discretisation, Terms
-from gausskit.heat.problem.fields import Field, on_host, quotient
+from gausskit.heat.problem.fields import Field, HostArray, on_host, quotient
+from gausskit.heat.problem.inputs import Inputs, Signals
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.transient.scheme import Scheme
 from gausskit.heat.transient.stepper import Stepper, Survey, moving_threshold
@@ -18,6 +19,7 @@ from gausskit.host_memory import require_host_memory
 
 # Rows are taken in blocks of about this many cells, so that the temporaries stay in cache.
 _BLOCK_CELLS = 3 << 13
+_NO_SIGNALS = np.zeros(1)
 
 
 def row_blocks(problem: Problem, rows: range | None = None) -> Iterator[range]:
@@ -43,24 +45,23 @@ class HostStepper(Stepper):
     """One step per pass, block by block."""
 
     device_name = "host"
-    thorough = True
+    thorough, leaps = True, False
 
     def __init__(self, problem: Problem) -> None:
         self._is_uniform = problem.is_regular and not problem.per_cell()
-        arrays = 2 + (not self._is_uniform) * (problem.ndim + 3)
+        arrays = 2 + (not self._is_uniform) * (problem.ndim + 3) + 3 * self.leaps
         needed = arrays * math.prod(problem.shape) * problem.dtype.itemsize
         what = f"a {problem.dtype} grid of shape {problem.shape}"
         require_host_memory(needed, what, "Use float32, or a coarser grid.")
         self.problem, self.whole_shape = problem.mapped(on_host), problem.shape
         self._current = np.zeros(problem.shape, problem.dtype)
         self._spare = np.zeros(problem.shape, problem.dtype)
-        self._moved = False
+        self._moved, self.signals = False, Signals(problem)
 
     def stable_dt(self) -> float:
-        self._discretisation, self._radiation = Discretisation.for_steps(
-            self.problem, self._current
-        )
-        return stable_dt(self._discretisation)
+        self.discretisation = Discretisation.for_steps(self.problem, self._current)
+        self.inputs = Inputs(self.discretisation, self.signals, tangents=self.leaps)
+        return stable_dt(self.discretisation)
 
     def prepare(self, dt: float, tol: float | None) -> None:
         self._dt, self.tol = dt, tol
@@ -71,24 +72,36 @@ class HostStepper(Stepper):
     def sweep(self, steps: int, rows: range | None = None, *, thorough: bool = False) -> None:
         # An overflow is reported by the run loop, as it is for a device.
         with np.errstate(over="ignore", invalid="ignore"):
-            radiating, row = self._radiation.cells, self._current[0].size
-            radiated = self._radiation.sources(self._current) if radiating.size else radiating
-            for block in row_blocks(self.problem, rows):
-                terms, own = self._terms(block), slice(block.start, block.stop)
-                flow, old = terms.inflow(self._current, block), self._current[own]
-                if radiating.size:
-                    here = slice(*np.searchsorted(radiating, [own.start * row, own.stop * row]))
-                    flow.flat[radiating[here] - own.start * row] += radiated[here]
-                flow *= terms.capacity
-                new = np.add(flow, old, out=self._spare[own])
+            row = _NO_SIGNALS
+            if self.signals.places:
+                window, at = self.signals.for_steps(self.step_number, 1, self._dt, self.last_step)
+                row = window[at]
+            for own, change in self._changes(self._current, row, rows):
+                old = self._current[own]
+                new = np.add(change, old, out=self._spare[own])
                 if self.tol is not None and not self._moved:
                     self._moved = not np.abs(new - old).max() < self._threshold
+
+    def _changes(
+        self, u: HostArray, signals: HostArray, rows: range | None = None
+    ) -> Iterator[tuple[slice, HostArray]]:
+        """Those of one step from `u`, block by block."""
+        driven, width = self.inputs.cells, u.size // len(u)
+        added = self.inputs.sources(u, signals) if driven.size else driven
+        for block in row_blocks(self.problem, rows):
+            terms = self._terms(block)
+            flow = terms.inflow(u, block)
+            if driven.size:
+                first, end = driven.searchsorted([block.start * width, block.stop * width])
+                flow.flat[driven[first:end] - block.start * width] += added[first:end]
+            flow *= terms.capacity
+            yield slice(block.start, block.stop), flow
 
     def _terms(self, rows: range) -> Terms:
         """With dt over the capacity in its place. Inner blocks of one material share theirs."""
         key = len(rows) if rows[0] in self._alike and rows[-1] in self._alike else rows
         if key not in self._kept:
-            terms = self._discretisation.terms(rows)
+            terms = self.discretisation.terms(rows)
             self._kept[key] = terms._replace(capacity=quotient(self._dt, terms.capacity))
         return self._kept[key]
 

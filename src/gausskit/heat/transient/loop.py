@@ -10,6 +10,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import cache
 from time import perf_counter
 from typing import Any
 
@@ -19,6 +20,7 @@ from gausskit.heat.arguments import Arguments
 from gausskit.heat.problem.blocks import History
 from gausskit.heat.problem.conditions import describe
 from gausskit.heat.problem.fields import as_type, on_host
+from gausskit.heat.problem.signals import spelt
 from gausskit.heat.problem.statement import check_values
 from gausskit.heat.results import Run, Snapshot
 from gausskit.heat.transient import diagnosis
@@ -47,6 +49,7 @@ def describe_job(given: Arguments, schedule: Schedule, first_row: int) -> dict[s
     def rows(value: Any) -> Any:
         return Rows(value, first_row) if isinstance(value, np.ndarray) else value
 
+    end = schedule.time or 0.0
     conductivity = list(map(rows, problem.conductivity))
     job = {
         "kind": "heat",
@@ -58,7 +61,7 @@ def describe_job(given: Arguments, schedule: Schedule, first_row: int) -> dict[s
         "dtype": problem.dtype.name,
         "spacing": [rows(problem.axes[0].spacing), *(axis.spacing for axis in problem.axes[1:])],
         "faces": [
-            [describe(face, rows if axis else np.asarray) for face in pair]
+            [describe(face, rows if axis else np.asarray, end) for face in pair]
             for axis, pair in enumerate(problem.faces)
         ],
         "conductivity": conductivity if len(conductivity) > 1 else conductivity[0],
@@ -66,9 +69,33 @@ def describe_job(given: Arguments, schedule: Schedule, first_row: int) -> dict[s
         "source": rows(problem.source),
     }
     if problem.regions:
-        conditions = [[name, describe(c, rows)] for name, c in problem.regions.items()]
+        conditions = [[name, describe(c, rows, end)] for name, c in problem.regions.items()]
         job |= {"regions": conditions, "region cells": rows(problem.labels)}
+    if problem.varying_source is not None:
+        job["varying source"] = spelt(problem.varying_source, rows, end)
+    if schedule.accuracy is not None:
+        job["accuracy"] = schedule.accuracy
     return job
+
+
+def report(
+    given: Arguments, stepper: Stepper, callback: Callable[[Snapshot], object], **now: Any
+) -> bool:
+    """Show the current field to the callback; False if it asks to stop."""
+    readings = cache(stepper.readings)
+    snapshot = Snapshot(
+        **now,
+        _fetch=lambda: given.export(stepper.field(), own_memory=True),
+        _at=lambda point: readings().at(point),
+    )
+    stop = False
+    try:
+        callback(snapshot)
+    except StopIteration:
+        stop = True
+    finally:
+        snapshot._fetch = snapshot._at = None
+    return not stepper.combine(np.array([float(stop)]))[0]
 
 
 @dataclass
@@ -114,12 +141,20 @@ class Loop:
         limit, lowest, minus_highest = (-stepper.combine(-np.array(least))).tolist()
         self._ambients = list(filter(math.isfinite, (lowest, -minus_highest)))
         state = self._state = _State(*self.schedule.resolve(limit, problem.dtype))
-        self._last = first
+        self._last, stepper.last_step = first, state.total_steps or 0
+        for what, _ in problem.terms if self.schedule.tol is not None else ():
+            raise ValueError(
+                f"{what} varies in time, so a small change means nothing; leave out tol"
+            )
+        stepper.signals.check_cover(state.dt * stepper.last_step)
         if self.session and (restored := self.session.restored):
             state = self._state = _State(**restored.values)
             stepper.write(
                 restored.read("u", stepper.first_row, stepper.first_row + problem.shape[0])
             )
+            if stepper.signals.places:
+                stepper.signals.integral = restored.read("inputs")
+            stepper.step_number, stepper.time = state.steps, self._time()
             self._last = stepper.survey_all()._replace(change=state.max_change)
         if not state.finished:
             stepper.prepare(state.dt, self.schedule.tol)
@@ -147,7 +182,7 @@ class Loop:
             distance=distance,
             device=stepper.device_name,
         )
-        return run._with(stepper.final_readings(run.u))
+        return run._with(stepper.final_readings(run.u, self.given.u))
 
     def _span(self, *surveys: Survey) -> float:
         """The range of the temperatures seen, with those of the surroundings."""
@@ -201,6 +236,7 @@ class Loop:
         state, tol = self._state, self.schedule.tol
         self._last = self.stepper.step()
         state.steps += 1
+        self.stepper.time = self._time()
         state.max_change = self._last.change
         if not all(map(math.isfinite, self._last)):
             raise ValueError(
@@ -225,22 +261,8 @@ class Loop:
         state, every = self._state, self.schedule.every
         if self.callback is None or (every and state.steps % every and not state.finished):
             return True
-        snapshot = Snapshot(
-            steps=state.steps,
-            time=self._time(),
-            max_change=state.max_change,
-            total_steps=state.total_steps,
-            _fetch=lambda: self.given.export(self.stepper.field(), own_memory=True),
-            _at=self.stepper.readings().at,
-        )
-        stop = False
-        try:
-            self.callback(snapshot)
-        except StopIteration:
-            stop = True
-        finally:
-            snapshot._fetch = snapshot._at = None
-        return not self.stepper.combine(np.array([float(stop)]))[0]
+        now = {"steps": state.steps, "time": self._time(), "max_change": state.max_change}
+        return report(self.given, self.stepper, self.callback, **now, total_steps=state.total_steps)
 
     def _time(self) -> float:
         state = self._state
@@ -253,7 +275,9 @@ class Loop:
             state = self._state
             note = f"step {state.steps}" + (f" of {state.total_steps}" if state.total_steps else "")
             field = Rows(self.stepper.read(), self.stepper.first_row)
-            self.session.save(asdict(state), {"u": field}, note=note)
+            signals = self.stepper.signals
+            inputs = {"inputs": signals.integral} if signals.places else {}
+            self.session.save(asdict(state), {"u": field, **inputs}, note=note)
 
     def _tolerance_warning(self, distance: float | None, span: float) -> str | None:
         state, tol = self._state, self.schedule.tol

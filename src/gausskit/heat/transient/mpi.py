@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import zlib
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from gausskit.device.contract import Device
 from gausskit.device.interop import home_of
 from gausskit.heat.arguments import Arguments
 from gausskit.heat.problem.conditions import describe
+from gausskit.heat.problem.signals import spelt
 from gausskit.heat.transient.schedule import Schedule
 from gausskit.heat.transient.slabs import SlabStepper
 from gausskit.heat.transient.stepper import Stepper
@@ -92,12 +95,28 @@ def _resolve_device(team: Team, given: Arguments, schedule: Schedule) -> Device 
 def make_slab_stepper(
     team: Team, given: Arguments, schedule: Schedule, callback: object, checkpoint: object
 ) -> Stepper:
+    if schedule.accuracy is not None:
+        raise ValueError(
+            "accuracy= (--accuracy) does not work under MPI, since its sweeps and their error "
+            "control run on one device; use one process, or explicit steps"
+        )
+    for what, term in given.problem.terms:
+        if np.ndim(term.index):
+            raise ValueError(
+                f"{what} is a function that gives an array, which does not work under MPI, since a "
+                "slab cannot know its neighbours' values; use an array times a Series"
+            )
     _check_alike(team, given, schedule, callback=callback, checkpoint=checkpoint)
     return SlabStepper(team, given.problem, _resolve_device(team, given, schedule), given.queue)
 
 
 def _unless_array(value: Any) -> float | str:
     return value if isinstance(value, float) else "an array"
+
+
+def _text(data: Any) -> str:
+    """The same only for the same data, a Series' arrays included."""
+    return json.dumps(data, default=lambda array: f"crc32 {zlib.crc32(array.tobytes()):08x}")
 
 
 def _check_alike(team: Team, given: Arguments, schedule: Schedule, **optional: object) -> None:
@@ -111,11 +130,16 @@ def _check_alike(team: Team, given: Arguments, schedule: Schedule, **optional: o
             *(np.asarray(a.spacing).tolist() for a in problem.axes[1:]),
         ),
         "origin": [axis.start for axis in problem.axes],
-        "boundary": [[describe(face, _unless_array) for face in pair] for pair in problem.faces],
-        "regions": [(name, describe(c, _unless_array)) for name, c in problem.regions.items()],
+        "boundary": _text(
+            [[describe(face, _unless_array) for face in pair] for pair in problem.faces]
+        ),
+        "regions": _text(
+            [(name, describe(c, _unless_array)) for name, c in problem.regions.items()]
+        ),
         "conductivity": ", ".join(str(_unless_array(k)) for k in problem.conductivity),
         "capacity": _unless_array(problem.capacity),
         "source": _unless_array(problem.source),
+        "the varying source": _text(spelt(problem.varying_source, _unless_array, 0.0)),
         **vars(schedule),
         **{name: "absent" if value is None else "given" for name, value in optional.items()},
     }

@@ -19,6 +19,7 @@ from gausskit.heat.flows import Readings, Totals
 from gausskit.heat.problem.blocks import Blocks, History, block_edges, sum_blocks
 from gausskit.heat.problem.fields import DeviceArray, Field, fetch, on_host
 from gausskit.heat.problem.grid import GridAxis
+from gausskit.heat.problem.inputs import Signals
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.transient.stepper import Stepper, Survey
 from gausskit.heat.transient.steppers import fusion_depth, make_stepper
@@ -94,6 +95,7 @@ class SlabStepper(Stepper):
         first = replace(first, start=float(whole.edges(self.first_row) - first.edges(own.start)))
         self._extended = problem.with_rows(self._with_halos, first, faces)
         self._local = make_stepper(self._extended, device, queue)
+        self.signals = Signals(problem)
         self.device_name = self._local.device_name
         self.depth = min(halo, *team.allgather(self._local.depth))
         self.thorough = all(team.allgather(self._local.thorough))
@@ -107,6 +109,8 @@ class SlabStepper(Stepper):
         self._team.agree()
 
     def sweep(self, steps: int, rows: range | None = None, *, thorough: bool = False) -> None:
+        self._local.step_number, self._local.last_step = self.step_number, self.last_step
+
         def edges() -> None:
             for edge in self._edges:
                 self._local.sweep(steps, edge, thorough=thorough)
@@ -164,26 +168,31 @@ class SlabStepper(Stepper):
         u = self._local.result() if history else self._local.field()
         if history:
             history = history._replace(start=self._with_halos(on_host(history.start)))
-        parts = self._team.allgather(sum_blocks(self._extended, u, [own, *others], history))
+        parts = self._team.allgather(sum_blocks(self._extended_now(), u, [own, *others], history))
         return Blocks(*map(np.concatenate, zip(*parts, strict=True)))
 
     def readings(self) -> Readings:
-        return Readings(self._extended, cache(self._local.field), self._own)
+        return Readings(self._extended_now(), cache(self._local.field), self._own)
 
-    def final_readings(self, u: Any) -> Readings:
+    def final_readings(self, u: Any, start: Field, radiated: Any = None) -> Readings:
         """The totals are gathered now, since later a rank might ask alone."""
-        readings, team = Readings(self._extended, self._local.result, self._own), self._team
+        now = self._extended_now()
+        readings, team = Readings(now, self._local.result, self._own), self._team
         if self.problem.periodic[0]:
             readings.joined_sides = (0,) * (team.rank == 0) + (1,) * (team.rank == team.size - 1)
         names = self.problem.surface_names()
         parts, powers = zip(*team.allgather((readings.totals, readings.power)), strict=True)
-        lasting = Readings(self._extended, partial(_between, u, *self._halo_rows()), self._own)
+        lasting = Readings(now, partial(_between, u, *self._halo_rows()), self._own)
         flows = {name: sum(part.flows.get(name, 0.0) for part in parts) for name in names}
         pieces = {
             name: [p for part in parts for p in part.surfaces.get(name, ())] for name in names
         }
         lasting.totals, lasting.power = Totals(flows, pieces), sum(powers)
         return lasting
+
+    def _extended_now(self) -> Problem:
+        self._local.time = self.time
+        return self._local.problem_now()
 
     def _halo_rows(self) -> list[NDArray[Any]]:
         ends = range(self._own.start), range(self._own.stop, self._extended.shape[0])

@@ -15,15 +15,17 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.heat.flows import Readings
+from gausskit.heat.elliptic.passage import Passage
+from gausskit.heat.flows import Keeper, Readings
 from gausskit.heat.problem.blocks import Blocks, History, block_edges, sum_blocks
-from gausskit.heat.problem.fields import Field
+from gausskit.heat.problem.fields import Field, HostArray
+from gausskit.heat.problem.inputs import Signals
 from gausskit.heat.problem.statement import Problem
 
 # How long every cell is watched before a sample is tried again, at the risk of one wasted pass.
@@ -56,6 +58,11 @@ class Stepper(ABC):
     """Whether sweeps always watch every cell."""
     first_row = 0
     """Where in the whole grid the rows held here begin."""
+    signals: Signals
+    step_number = last_step = 0
+    """The steps before the current field, and the most that there will be, for the signals."""
+    time = 0.0
+    """That of the current field, as the run loop last set it."""
     _steps_in_doubt = 0
 
     @abstractmethod
@@ -112,15 +119,30 @@ class Stepper(ABC):
     def blocks(self, history: History | None) -> Blocks:
         """Sum the whole grid's balance over blocks. With a `history`, the run has ended."""
         u = self.result() if history else self.field()
-        return sum_blocks(self.problem, u, block_edges(self.problem), history)
+        return sum_blocks(self.problem_now(), u, block_edges(self.problem), history)
+
+    def problem_now(self, *, source: bool = True) -> Problem:
+        if not self.signals.places:
+            return self.problem
+        row = self.signals.at(np.array([self.time]))[0]
+        return self.problem.frozen(self.signals.named(row), source=source)
 
     def readings(self) -> Readings:
-        """Of the current field, until the next sweep."""
-        return Readings(self.problem, cache(self.field))
+        """Of the current field, until the next sweep. Its `power` means nothing."""
+        return Readings(self.problem_now(source=False), cache(self.field))
 
-    def final_readings(self, u: Any) -> Readings:
-        """Of `result`, which the caller has as `u`."""
-        return Readings.lasting(self.problem, u)
+    def final_readings(self, u: Any, start: Field, radiated: HostArray | None = None) -> Readings:
+        """Of `result`, which the caller has as `u`. `radiated` is as for `Passage`."""
+        # Writing over the initial field is common, and must spoil nothing but the heat.
+        keeper, apart = Keeper(self.problem), Keeper(self.problem)
+        now = mean = self.problem_now().mapped(keeper.keep)
+        if self.signals.places:
+            means = self.signals.named(self.signals.integral / (self.time or 1.0))
+            mean = self.problem.frozen(means).mapped(keeper.keep)
+        readings = Readings(now, partial(keeper.field, u))
+        first = partial(apart.checked, apart.keep(start))
+        readings.heat = Passage(mean, first, readings.fetch, self.time, radiated)
+        return readings
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the queued work."""
@@ -180,6 +202,7 @@ class Stepper(ABC):
         for start in starts:
             self.sweep(min(self.depth, steps - start), thorough=thorough)
             self.swap()
+            self.step_number += min(self.depth, steps - start)
         return len(starts)
 
 

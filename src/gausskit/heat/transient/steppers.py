@@ -14,6 +14,7 @@ from gausskit.heat.problem.discretisation import Discretisation
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.transient.fused import FusedStepper
 from gausskit.heat.transient.host import HostStepper, stable_dt
+from gausskit.heat.transient.leaps.leapers import is_modal
 from gausskit.heat.transient.schedule import Schedule
 from gausskit.heat.transient.scheme import Scheme
 from gausskit.heat.transient.stepper import Stepper
@@ -47,6 +48,8 @@ def resolve_device(given: Arguments, schedule: Schedule) -> Device | None:
     """None is the host."""
     if given.place != "auto":
         return given.place if isinstance(given.place, Device) else None
+    if schedule.accuracy is not None and is_modal(given.problem):
+        return None
     problem, on_host = given.problem, host_seconds(given.problem, schedule)
     overhead = _DEVICE_SECONDS + math.prod(problem.shape) * _TRANSFER_SECONDS_PER_CELL
     kind = Scheme(problem).defines().values() if problem.is_regular else [problem.ndim]
@@ -54,7 +57,7 @@ def resolve_device(given: Arguments, schedule: Schedule) -> Device | None:
         on_host,
         lambda _: overhead + _DEVICE_SHARE * on_host,
         float64=problem.dtype.itemsize == 8,
-        kernels=("evolve", problem.dtype, *kind),
+        kernels=("evolve", schedule.accuracy is None, problem.dtype, *kind),
     )
 
 
@@ -65,6 +68,9 @@ def host_seconds(problem: Problem, schedule: Schedule) -> float:
     # Heat takes about n² steps to cross n cells. On a large grid, a better guess would be dear.
     steps: float = max(problem.shape) ** 2 if schedule.steps is None else schedule.steps
     if schedule.time is not None and (schedule.dt or step < auto.TINY_SECONDS):
-        dt = schedule.dt or stable_dt(Discretisation.for_steps(problem, np.zeros(problem.shape))[0])
+        dt = schedule.dt or stable_dt(Discretisation.for_steps(problem, np.zeros(problem.shape)))
         steps = min(schedule.time / dt if dt else math.inf, 2**53)
+    if schedule.accuracy is not None:
+        corners = sum(len(getattr(term.signal, "times", range(16))) for _, term in problem.terms)
+        steps = 10 * math.sqrt(steps * (1 + corners + len(schedule.times or ())))
     return steps * step

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device, Kernel
 from gausskit.heat.problem.device_network import DeviceDiscretisation
 from gausskit.heat.problem.discretisation import Discretisation
-from gausskit.heat.problem.fields import DeviceArray
+from gausskit.heat.problem.fields import DeviceArray, HostArray, on_device
+from gausskit.heat.problem.inputs import Inputs, Signals
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.transient.device_stepper import DeviceStepper
 from gausskit.heat.transient.stepper import moving_threshold
@@ -23,14 +26,15 @@ _ROWS_PER_ITEM = 4
 
 
 class StoredStepper(DeviceStepper):
-    thorough = True
+    thorough, leaps = True, False
 
     def __init__(self, problem: Problem, device: Device, queue: Any = None) -> None:
         is_small = math.prod(problem.shape) <= _SMALL_GRID[device.limits.cpu_kernels]
         self.depth = _SMALL_GRID_DEPTH if is_small else 1
+        self.signals = Signals(problem)
         self._row, self._materials = math.prod(problem.shape[1:]), []
         with device.session(queue):
-            arrays = problem.ndim + 3 + len(problem.per_cell())
+            arrays = problem.ndim + 3 + max(len(problem.per_cell()), 3 * self.leaps)
             super().__init__(problem, device, queue, problem.shape[-1], arrays)
             self._scratch = self._new_field() if is_small else self._marks
 
@@ -46,46 +50,73 @@ class StoredStepper(DeviceStepper):
         real = self.problem.dtype.type
         # Where nothing is watched, nothing counts as moving, which spares the marks.
         threshold = real(np.inf) if tol is None else moving_threshold(tol, self.problem.dtype)
-        self.tol, self._numbers = tol, (real(dt), threshold)
+        self.tol, self._dt, self._numbers = tol, dt, (real(dt), threshold)
+        self._window: HostArray | None = None
         with self._session():
             self._kernel = self._build("step_small" if self.depth > 1 else "step_once")
+            self._signal_rows = self.device.to_device(np.zeros((1, 1), real))
         self.forget_moves()
 
     def _assemble(self) -> None:
         """The initial field gives the fixed faces."""
         device, u = self.device, DeviceArray(self.device, self._current, self.queue)
-        discretisation, radiation = Discretisation.for_steps(self.problem, u)
+        self.discretisation = Discretisation.for_steps(self.problem, u)
+        inputs = self.inputs = Inputs(self.discretisation, self.signals, tangents=self.leaps)
         capacity = self._new_field()
-        network, source = DeviceDiscretisation(discretisation, device).network(capacity)
+        network, source = DeviceDiscretisation(self.discretisation, device).network(capacity)
         self._cells, self._materials = network.cells, [network.links, source, capacity]
-        count = self._radiating = len(radiation.cells)
-        places, starts = (device.to_device(numbers.astype(np.int64)) for numbers in radiation[:2])
+        count = self._driven = len(inputs.cells)
+        tables = [inputs.cells, inputs.starts, inputs.coefficients, inputs.columns]
+        tables += [inputs.faces, inputs.face_columns]
+        places, *others = (
+            device.to_device(t.astype(np.int64) if t.dtype.kind == "i" else t) for t in tables
+        )
         constant = self._kernels.empty((count,))
         if count:
             self._kernels.over_values("take", count, constant, source, places)
-        table = device.to_device(radiation.table)
-        self._radiation: tuple[Argument, ...] = (count, places, starts, table, constant)
+        self._tables: tuple[Argument, ...] = (count, places, *others, constant)
 
     def _launch(self, steps: int, rows: range, mark: np.int32, thorough: bool) -> None:
-        network: tuple[Argument, ...] = (self._cells, *self._materials)
-        run = self._kernels.run
-        first, end = rows.start * self._row, rows.stop * self._row
-        sweep: tuple[Argument, ...] = (
+        row = width = 0
+        if self.signals.places:
+            window, row = self.signals.for_steps(self.step_number, steps, self._dt, self.last_step)
+            if window is not self._window:
+                self._window = window
+                self._signal_rows = on_device(window, self.device, self.problem.dtype)
+            width = self.signals.size
+        # An explicit step reads no velocity, sum or plan.
+        unread, signals = self._signal_rows, (width, 1, self._signal_rows[row:])
+        self._queue_steps(
+            (self._current, self._spare, unread, unread), unread, signals, rows, mark, steps
+        )
+
+    def _queue_steps(
+        self,
+        fields: Sequence[Array],
+        plan: Array,
+        signals: tuple[int, int, Array],
+        rows: range,
+        mark: np.int32,
+        steps: int,
+    ) -> None:
+        network: list[Argument] = [self._cells, *self._materials]
+        first, end, run = rows.start * self._row, rows.stop * self._row, self._kernels.run
+        sweep: list[Argument] = [
             *network,
-            self._current,
-            self._spare,
+            *fields,
             self._marks,
             mark,
             *self._numbers,
             first,
             end,
-        )
+            plan,
+        ]
         if self.depth > 1:
-            self._kernel((1,), *sweep, *self._radiation, self._scratch, np.int32(steps))
+            self._kernel((1,), *sweep, *self._tables, *signals, self._scratch, np.int32(steps))
             return
-        if self._radiating:
-            groups = self._groups(self._radiating, run)
-            self._build("radiate")(groups, *network, *self._radiation, self._current)
+        if self._driven:
+            groups = self._groups(self._driven, run)
+            self._build("drive")(groups, *network, *self._tables, *signals, plan, fields[0])
         reach = max(self._row, self._kernels.group)
         items = -(-(end - first) // (reach * _ROWS_PER_ITEM)) * reach
         self._kernel(self._groups(end - first if run > 1 else items, run), *sweep, reach)
@@ -95,6 +126,5 @@ class StoredStepper(DeviceStepper):
 
     def _build(self, name: str) -> Kernel:
         sizes = {"RUN": self._kernels.run, "ROWS": _ROWS_PER_ITEM, "DEPTH": self.depth}
-        return self._kernels.build(
-            KERNELS / "network_steps.cl", name, NDIM=self.problem.ndim, **sizes
-        )
+        kind = {"NDIM": self.problem.ndim, "WAVE": self.leaps}
+        return self._kernels.build(KERNELS / "network_steps.cl", name, **kind, **sizes)

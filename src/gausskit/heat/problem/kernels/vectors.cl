@@ -21,6 +21,12 @@ KERNEL take(index_t count, ARRAY(real, out), ARRAY(const real, x), ARRAY(const i
     FOR_SHARE(i, count) out[i] = x[places[i]];
 }
 
+KERNEL scatter(index_t count, ARRAY(real, out), ARRAY(const real, x), ARRAY(const index_t, places))
+{
+    OPEN(out), OPEN(x), OPEN(places);
+    FOR_SHARE(i, count) out[places[i]] = x[i];
+}
+
 // The magnitude keeps a conductivity of -0 from becoming a resistivity of minus infinity.
 KERNEL invert(index_t count, ARRAY(real, values))
 {

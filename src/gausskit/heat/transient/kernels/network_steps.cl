@@ -1,62 +1,98 @@
-// Explicit steps of any network, whose links, sources and capacities are stored cell by cell.
+// Steps of any network, whose links, sources and capacities are stored cell by cell: explicit ones,
+// or with WAVE the sweeps of chebyshev.py, which keep a velocity and a sum as well.
 //
 // cells.cl has the layout and the defines NDIM and RUN. A large grid takes one step to a launch, at
-// the speed of memory: on a GPU a work-item takes ROWS cells that lie `reach` apart, so that it finds
-// their common neighbours in its cache. A small grid takes up to DEPTH steps in one work-group.
+// the speed of memory: on a GPU a work-item takes ROWS cells that lie `reach` apart, so that it
+// finds their common neighbours in its cache. A small grid takes many steps in one work-group, and
+// has marks for DEPTH of them.
 //
-// Before each step the cells of radiating faces get their sources: discretisation.Radiation has the
-// table, and the same arithmetic in NumPy.
+// Before each step, the cells that have varying inputs or radiate get their sources. inputs.py has
+// the tables, and the same arithmetic in NumPy. An explicit step has a row of `signals` to itself.
+// For sweeps the rows are the `powers` coefficients of polynomials in time, and each sweep has a
+// row of `plan`: its dt, its weight in the sum, and what stands for each power.
 
 #include "../../problem/kernels/cells.cl"
 #include "marks.cl"
+
+#define PLAN_WIDTH 8
 
 #define NETWORK \
     const Cells cells, ARRAY(const real, links), ARRAY(real, source), ARRAY(const real, capacity)
 #define OPEN_NETWORK OPEN(links), OPEN(source), OPEN(capacity)
 // A pass writes the cells from `first` to `end` of `next`.
-#define PASS                                                                                  \
-    ARRAY(real, field), ARRAY(real, next), ARRAY(uint, marks), const int mark, const real dt, \
-        const real threshold, const index_t first, const index_t end
-#define OPEN_PASS OPEN(field), OPEN(next), OPEN(marks)
-// `constant_part` is what the cells' sources are without radiation.
-#define RADIATION                                                                        \
-    const index_t radiating, ARRAY(const index_t, places), ARRAY(const index_t, starts), \
-        ARRAY(const real, table), ARRAY(const real, constant_part)
-#define OPEN_RADIATION OPEN(places), OPEN(starts), OPEN(table), OPEN(constant_part)
+#define PASS                                                                        \
+    ARRAY(real, field), ARRAY(real, next), ARRAY(real, velocity), ARRAY(real, sum), \
+        ARRAY(uint, marks), const int mark, const real dt, const real threshold,    \
+        const index_t first, const index_t end
+#define OPEN_PASS OPEN(field), OPEN(next), OPEN(velocity), OPEN(sum), OPEN(marks)
+// `constant_part` is what the sources are without the inputs.
+#define INPUTS                                                                                     \
+    const index_t driven, ARRAY(const index_t, places), ARRAY(const index_t, starts),              \
+        ARRAY(const real, coefficients), ARRAY(const index_t, columns), ARRAY(const real, faces),  \
+        ARRAY(const index_t, face_columns), ARRAY(const real, constant_part), const index_t width, \
+        const index_t powers, ARRAY(const real, signals)
+#define OPEN_INPUTS                                                             \
+    OPEN(places), OPEN(starts), OPEN(coefficients), OPEN(columns), OPEN(faces), \
+        OPEN(face_columns), OPEN(constant_part), OPEN(signals)
 
-FUNCTION real radiating_temperature(const real inner, Values column, const index_t pitch)
+typedef const GLOBAL index_t *Numbers;
+
+FUNCTION real with_entries(real total, Numbers starts, Values coefficients, Numbers columns,
+                           Values signals, const index_t width, const index_t powers, Values plan)
 {
-    const real ambient = column[pitch], fluid = column[2 * pitch], biot = column[3 * pitch];
-    const real beta = column[4 * pitch], offset = column[5 * pitch];
-    const real square = (ambient + offset) * (ambient + offset), received = square * square;
-    real surface = fmax(inner, fmax(ambient, fluid));
-    while (true) {
-        const real kelvin = fmax(surface + offset, (real)0), cube = kelvin * kelvin * kelvin;
-        const real convected = fma(biot, surface - fluid, surface - inner);
-        const real excess = fma(beta, fma(cube, kelvin, -received), convected);
-        const real better = surface - excess / fma(4 * beta, cube, 1 + biot);
-        if (!(better < surface)) return surface;
-        surface = better;
+    for (index_t entry = starts[0]; entry < starts[1]; entry++) {
+        real value = signals[columns[entry]];
+        for (index_t power = 1; WAVE && power < powers; power++)
+            value = fma(signals[power * width + columns[entry]], plan[2 + power], value);
+        total = fma(coefficients[entry], value, total);
     }
+    return total;
 }
 
-FUNCTION real radiating_source(const index_t i, const index_t radiating, const real inner,
-                               const GLOBAL index_t *starts, Values table, real sum)
+FUNCTION real with_radiation(real total, Numbers starts, const index_t pitch, Values faces,
+                             Numbers columns, Values signals, const real inner)
 {
-    for (index_t face = starts[i]; face < starts[i + 1]; face++)
-        sum = fma(table[face], radiating_temperature(inner, table + face, starts[radiating]), sum);
-    return sum;
+    for (index_t face = starts[0]; !WAVE && face < starts[1]; face++) {
+        Values f = faces + face;
+        const real biot = f[pitch], beta = f[2 * pitch], offset = f[3 * pitch];
+        const real ambient = fma(f[6 * pitch], signals[columns[face]], f[4 * pitch]);
+        const real fluid = fma(f[7 * pitch], signals[columns[pitch + face]], f[5 * pitch]);
+        const real square = (ambient + offset) * (ambient + offset), received = square * square;
+        real surface, better = fmax(inner, fmax(ambient, fluid));
+        do {
+            surface = better;
+            const real kelvin = fmax(surface + offset, (real)0), cube = kelvin * kelvin * kelvin;
+            const real convected = fma(biot, surface - fluid, surface - inner);
+            const real excess = fma(beta, fma(cube, kelvin, -received), convected);
+            better = surface - excess / fma(4 * beta, cube, 1 + biot);
+        } while (better < surface);
+        total = fma(f[0], surface, total);
+    }
+    return total;
 }
-#define RADIATE(i, u)   \
-    source[places[i]] = \
-        radiating_source(i, radiating, u[places[i]], starts, table, constant_part[i])
+
+#define DRIVE(i)                                                                                \
+    source[places[i]] = with_radiation(with_entries(constant_part[i], starts + i, coefficients, \
+                                                    columns, signals, width, powers, plan),     \
+                                       starts + driven + 1 + i, starts[2 * driven + 1], faces,  \
+                                       face_columns, signals, field[places[i]])
 
 // Returns whether a cell moved.
 FUNCTION bool step_at(const Cells cells, Values links, Values source, Values capacity, Values u,
-                      GLOBAL real *next, const real dt, const real threshold, const Place at)
+                      GLOBAL real *next, GLOBAL real *velocity, GLOBAL real *sum, const real dt,
+                      const real weight, const real threshold, const Place at)
 {
     const Lanes flow = inflow(cells, links, HERE(source), u, at), heat = HERE(capacity);
-    const Lanes own = HERE(u), updated = fma(heat > 0 ? dt / heat : (Lanes)0, flow, own);
+    const Lanes own = HERE(u), gain = heat > 0 ? dt / heat : (Lanes)0;
+    if (WAVE) {
+        const Lanes change = fma(gain, flow, HERE(velocity));
+        const Lanes summed = fma((Lanes)weight, change, HERE(sum));
+        put(velocity, at, change);
+        put(sum, at, summed);
+        put(next, at, own + change);
+        return false;
+    }
+    const Lanes updated = fma(gain, flow, own);
     put(next, at, updated);
 #if RUN > 1
     return any(fabs(updated - own) >= threshold);
@@ -64,52 +100,57 @@ FUNCTION bool step_at(const Cells cells, Values links, Values source, Values cap
     return fabs(updated - own) >= threshold;
 #endif
 }
-#define STEP(target, from, to, apart)      \
-    FOR_PLACES(at, cells, from, to, apart, \
-               moved |= step_at(cells, links, source, capacity, field, target, dt, threshold, at))
+#define STEP(target, from, to, apart)                                                         \
+    const real duration = WAVE ? plan[0] : dt, weight = WAVE ? plan[1] : 0;                   \
+    FOR_PLACES(at, cells, from, to, apart,                                                    \
+               moved |= step_at(cells, links, source, capacity, field, target, velocity, sum, \
+                                duration, weight, threshold, at))
 
-KERNEL radiate(NETWORK, RADIATION, ARRAY(const real, field))
+KERNEL drive(NETWORK, INPUTS, ARRAY(const real, plan), ARRAY(const real, field))
 {
-    OPEN_NETWORK, OPEN_RADIATION, OPEN(field);
-    FOR_RUN(i, radiating) RADIATE(i, field);
+    OPEN_NETWORK, OPEN_INPUTS, OPEN(plan), OPEN(field);
+    FOR_RUN(i, driven) DRIVE(i);
 }
 
-KERNEL step_once(NETWORK, PASS, const index_t reach)
+KERNEL step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
 {
     SHARED uint group_moved;
-    OPEN_NETWORK, OPEN_PASS;
+    OPEN_NETWORK, OPEN_PASS, OPEN(plan);
     if (run_has_halted(marks, mark)) return;
     if (local_id(0) == 0) group_moved = 0;
     BARRIER();
-    const index_t apart = RUN > 1 ? 1 : reach, length = RUN > 1 ? RUN : ROWS;
-    const index_t from = first + global_id(0) / apart * (length - 1) * apart + global_id(0);
-    const index_t to = min(from + (length - 1) * apart + 1, end);
+    const index_t apart = RUN > 1 ? 1 : reach, each = RUN > 1 ? RUN : ROWS;
+    const index_t from = first + global_id(0) / apart * (each - 1) * apart + global_id(0);
+    const index_t to = min(from + (each - 1) * apart + 1, end);
     bool moved = false;
-    STEP(next, from, to, apart)
+    STEP(next, from, to, apart);
     if (moved) atomic_or(&group_moved, 1u);
     BARRIER();
     if (local_id(0) == 0 && group_moved) atomic_or(&marks[mark], 1u);
 }
 
 // Steps take turns to write `scratch` and `next`, so that the last one writes `next`.
-KERNEL step_small(NETWORK, PASS, RADIATION, ARRAY(real, scratch), const int steps)
+RESIDENT_KERNEL(1)
+step_small(NETWORK, PASS, ARRAY(const real, plan), INPUTS, ARRAY(real, scratch), const int steps)
 {
-    OPEN_NETWORK, OPEN_PASS, OPEN_RADIATION, OPEN(scratch);
+    OPEN_NETWORK, OPEN_PASS, OPEN(plan), OPEN_INPUTS, OPEN(scratch);
     if (run_has_halted(marks, mark)) return;
     const index_t item = local_id(0);
     uint moves = 0;
     for (int step = 0; step < steps; step++) {
         GLOBAL real *target = (steps - step) % 2 ? next : scratch;
-        for (index_t i = item; i < radiating; i += GROUP_X) RADIATE(i, field);
-        if (radiating) GLOBAL_BARRIER();
+        for (index_t i = item; i < driven; i += GROUP_X) DRIVE(i);
+        GLOBAL_BARRIER();
         bool moved = false;
-        STEP(target, first + item, end, GROUP_X)
+        STEP(target, first + item, end, GROUP_X);
         moves |= (uint)moved << step % 32;
         if (moves && (step % 32 == 31 || step == steps - 1)) {
             atomic_or(&marks[mark + step / 32], moves);
             moves = 0;
         }
         field = target;
+        if (WAVE) plan += PLAN_WIDTH;
+        else signals += width;
         GLOBAL_BARRIER();
     }
 }

@@ -1,0 +1,62 @@
+"""The heat that has passed each surface over a run, from one steady solve at its end.
+
+The network is linear, so the field's mean over the run is in balance with the inputs' means, less
+the heat that each cell has stored. Its flows are the mean flows. The steps thus need keep no tally.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gausskit.device.interop import NUMPY
+from gausskit.heat.arguments import Arguments
+from gausskit.heat.elliptic.steady import solve_steady
+from gausskit.heat.problem.conditions import without_radiation
+from gausskit.heat.problem.fields import Field, HostArray, on_host
+from gausskit.heat.problem.statement import Problem
+from gausskit.heat.problem.surfaces import cell_volumes, find_surfaces
+
+
+@dataclass
+class Passage:
+    """Called, it gives that heat by the surfaces' names."""
+
+    mean: Problem
+    start: Callable[[], Field]
+    end: Callable[[], Field]
+    time: float
+    radiated: HostArray | None
+    """The heat through each radiating cell face, which is not linear and needs a tally."""
+
+    def __call__(self) -> dict[str, float]:
+        return dict(self._heat)
+
+    @cached_property
+    def _heat(self) -> dict[str, float]:
+        problem = self.mean.mapped(lambda a: on_host(a).astype(float), dtype=np.dtype(float))
+        heat = dict.fromkeys(problem.surface_names(), 0.0)
+        if not self.time:
+            return heat
+        end = np.array(on_host(self.end()), float)
+        stored = np.asarray(problem.capacity) * (
+            end - on_host(self.start()).astype(self.mean.dtype)
+        )
+        source = np.ascontiguousarray(np.asarray(problem.source) - stored / self.time)
+        if problem.radiates:
+            if self.radiated is None:
+                raise ValueError("explicit steps keep no tally of radiated heat; give accuracy=")
+            first = 0
+            for s in (s for s in find_surfaces(problem, end) if s.radiates):
+                own, first = self.radiated[first : first + len(s.cells)], first + len(s.cells)
+                heat[s.name] += float(own.sum())
+                source.flat[s.cells] += own / cell_volumes(problem, s.cells) / self.time
+            faces = tuple((without_radiation(a), without_radiation(b)) for a, b in problem.faces)
+            regions = {name: without_radiation(c) for name, c in problem.regions.items()}
+            problem = replace(problem, faces=faces, regions=regions)
+        given = Arguments(replace(problem, source=source), end, "auto", NUMPY, None)
+        flows = solve_steady(given, None, 5000, None, strict=False).flows
+        return {name: heat[name] + flows[name] * self.time for name in heat}

@@ -1,0 +1,1 @@
+"""Runs to a given accuracy, in leaps of any length."""
