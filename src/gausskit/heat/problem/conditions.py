@@ -220,6 +220,9 @@ def parse_boundary(boundary: Boundary, shape: tuple[int, ...]) -> Faces:
 def parse_condition(condition: object, where: str, shape: tuple[int, ...]) -> Condition:
     """Check a condition, whose arrays must have `shape`."""
 
+    if isinstance(condition, str) and condition in NAMES:
+        return cast("Condition", condition)
+
     def checked(values: HostArray) -> HostArray:
         if values.shape != shape:
             raise ValueError(
@@ -228,9 +231,7 @@ def parse_condition(condition: object, where: str, shape: tuple[int, ...]) -> Co
             )
         return values
 
-    if isinstance(condition, Fixed | Flux | Convective | Radiative | Patched) or (
-        isinstance(condition, str) and condition in NAMES
-    ):
+    if isinstance(condition, Fixed | Flux | Convective | Radiative | Patched):
         return cast("Condition", with_arrays(condition, checked))
     spellings = {name: repr(name) for name in NAMES}
     spellings |= {"flux": "Flux(inflow)", "convective": "Convective(h=..., ambient=...)"}

@@ -17,6 +17,8 @@ _SAMPLED_SHARES = np.sqrt(np.arange(8) / 7)
 
 def finite_number(name: str, value: Any) -> float:
     """`value` as a float, or an error that names it."""
+    if type(value) is float and math.isfinite(value):
+        return value
     if getattr(value, "shape", None) == ():
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, Real):
@@ -28,7 +30,7 @@ def finite_number(name: str, value: Any) -> float:
 
 def finite_values(name: str, value: Any) -> Any:
     """A float, or a float64 copy on the host of an array of any library."""
-    if (isinstance(value, str) or not isinstance(value, Sequence)) and len(
+    if (isinstance(value, float | str) or not isinstance(value, Sequence)) and len(
         getattr(value, "shape", ())
     ) == 0:
         return finite_number(name, value)

@@ -165,13 +165,19 @@ class Problem:
 
     def per_cell(self) -> dict[str, Field]:
         """The coefficients that are arrays, by name."""
-        along = [f" along {letter}" for letter in AXES] if len(self.conductivity) > 1 else [""]
-        values = {f"conductivity{a}": k for a, k in zip(along, self.conductivity, strict=False)}
+        if len(self.conductivity) == 1:
+            values = {"conductivity": self.conductivity[0]}
+        else:
+            values = {
+                f"conductivity along {a}": k for a, k in zip(AXES, self.conductivity, strict=False)
+            }
         values |= {"capacity": self.capacity, "source": self.source}
         return {name: value for name, value in values.items() if not isinstance(value, float)}
 
     def mapped(self, change: Callable[[Any], Field], **others: Any) -> Problem:
         """This problem with each of those arrays changed."""
+        if not (others or self.per_cell()):
+            return self
         *k, capacity, source = (
             value if isinstance(value, float) else change(value)
             for value in (*self.conductivity, self.capacity, self.source)

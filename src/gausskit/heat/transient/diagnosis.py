@@ -18,6 +18,8 @@ _NOTABLE = 0.01
 # never worth a warning under the second.
 _WORTH_A_LOOK = 1e-4
 _NEGLIGIBLE = 2e-5
+# One unheated material that ends near zero has no level to drift from.
+_WORTH_A_LOOK_NEAR_ZERO = 1e-3
 # Up to this many cells, a glance on the host costs less than the look.
 _GLANCED_AT = 1 << 16
 
@@ -47,9 +49,13 @@ def rounding_warning(stepper: Stepper, history: History, last: Survey, span: flo
     """
     dtype, cells = stepper.problem.dtype, math.prod(stepper.whole_shape)
     gap = resolution(last, dtype)
-    if history.steps * gap / 2 <= max(_WORTH_A_LOOK * span, 16 * gap):
+    problem, worth = stepper.problem, _WORTH_A_LOOK
+    is_uniform = problem.is_regular and not problem.per_cell()
+    if is_uniform and not problem.source and max(-last.lowest, last.highest) < 0.6 * span:
+        worth = _WORTH_A_LOOK_NEAR_ZERO
+    if history.steps * gap / 2 <= max(worth * span, 16 * gap):
         return None
-    if cells <= _GLANCED_AT and stepper.problem.is_regular and not stepper.problem.per_cell():
+    if cells <= _GLANCED_AT and is_uniform:
         # In one material a slow region is a wide one.
         u = stepper.read()
         at_risk = history.steps / _NOTABLE * float(np.finfo(dtype).eps) / 2 * np.abs(u)

@@ -29,7 +29,7 @@ Launch = tuple[int, tuple[Argument, ...]]
 """The number of groups, and the arguments that follow those of every pass."""
 
 # Steps in a pass over a grid that needs no halos: enough to hide the cost of a launch.
-_WHOLE_GRID_DEPTH = 1024
+_WHOLE_GRID_DEPTH = 4096
 _MOST_RESIDENT_CELLS = 8  # of one work-item, to stay in its registers
 _WHOLE_GRID_CPU_CELLS = 1 << 14
 _CPU_VECTOR_BYTES = 64

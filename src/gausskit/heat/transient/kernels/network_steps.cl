@@ -112,7 +112,7 @@ KERNEL drive(NETWORK, INPUTS, ARRAY(const real, plan), ARRAY(const real, field))
     FOR_RUN(i, driven) DRIVE(i);
 }
 
-KERNEL step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
+RESIDENT_KERNEL(3) step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
 {
     SHARED uint group_moved;
     OPEN_NETWORK, OPEN_PASS, OPEN(plan);
@@ -130,8 +130,8 @@ KERNEL step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
 }
 
 // Steps take turns to write `scratch` and `next`, so that the last one writes `next`.
-RESIDENT_KERNEL(1)
-step_small(NETWORK, PASS, ARRAY(const real, plan), INPUTS, ARRAY(real, scratch), const int steps)
+KERNEL step_small(NETWORK, PASS, ARRAY(const real, plan), INPUTS, ARRAY(real, scratch),
+                  const int steps)
 {
     OPEN_NETWORK, OPEN_PASS, OPEN(plan), OPEN_INPUTS, OPEN(scratch);
     if (run_has_halted(marks, mark)) return;
