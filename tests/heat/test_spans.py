@@ -129,6 +129,15 @@ def test_functions_that_jump_and_give_arrays(any_device, any_size):
     assert np.abs(run.u - exact).max() <= run.error <= 0.01
 
 
+def test_a_noisy_function_ends_the_run_all_the_same():
+    def source(t):
+        return float(np.sin(np.float32(t / 30)))
+
+    run = evolve(np.zeros(3), time=1000, accuracy=0.01, source=source, boundary="insulated")
+    assert np.abs(run.u - 30 * (1 - np.cos(1000 / 30))).max() <= run.error <= 0.01
+    assert run.steps < 2000
+
+
 def test_radiation_under_a_varying_sky(any_device, any_size):
     sky = Series([0, 20, 60], [300, 900, 500])
     plate = {"dx": [1e-3], "conductivity": 2.0, "capacity": 2e6, "source": 0.0, "regions": {}}

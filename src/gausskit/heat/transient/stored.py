@@ -125,6 +125,6 @@ class StoredStepper(DeviceStepper):
         return (-(-cells // (self._kernels.group * each)),)
 
     def _build(self, name: str) -> Kernel:
-        sizes = {"RUN": self._kernels.run, "ROWS": _ROWS_PER_ITEM, "DEPTH": self.depth}
+        sizes = {"RUN": self._kernels.run, "ROWS": _ROWS_PER_ITEM, "DEPTH": _SMALL_GRID_DEPTH}
         kind = {"NDIM": self.problem.ndim, "WAVE": self.leaps}
         return self._kernels.build(KERNELS / "network_steps.cl", name, **kind, **sizes)

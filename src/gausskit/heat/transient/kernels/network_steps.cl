@@ -116,7 +116,8 @@ RESIDENT_KERNEL(3) step_once(NETWORK, PASS, ARRAY(const real, plan), const index
 {
     SHARED uint group_moved;
     OPEN_NETWORK, OPEN_PASS, OPEN(plan);
-    if (run_has_halted(marks, mark)) return;
+    // A pass has one word of marks here. As in marks.cl, it halts if the last one saw no move.
+    if (mark && !marks[mark - 1]) return;
     if (local_id(0) == 0) group_moved = 0;
     BARRIER();
     const index_t apart = RUN > 1 ? 1 : reach, each = RUN > 1 ? RUN : ROWS;

@@ -39,6 +39,7 @@ from gausskit.resume import Session
 _SUMMED_SHARE = 0.1
 _PEAK_SHARE = 0.2
 # However short a leap is, it may use this much of a share. That lets it cross a function's jump.
+# While leap after leap needs that, a function is noisy, and the share is raised until they get on.
 _LEAST_SHARE = 1e-6
 # Waves may focus, so later velocities are taken to be this much above the last.
 _FOCUS = 10
@@ -60,6 +61,7 @@ class _Ledger:
     """The longest that the next leap may be."""
     velocity: float
     """A guess at the next leap's last velocity."""
+    least_share: float = _LEAST_SHARE
     time: float = 0.0
     steps: int = 0
     dt: float = 0.0
@@ -111,7 +113,7 @@ class Spans:
         error = state.summed + state.inputs_peak + state.radiation_peak
         rounding = state.rounding + math.sqrt(state.variance) + 4 * gap * bool(state.steps)
         if error + rounding > self._accuracy:
-            cause = "A function jumps too often; give a Series"
+            cause = "A function is noisy, or jumps too often; give a Series"
             if rounding > error:
                 cause = f"That is the rounding of {dtype}. {remedy}"
             message = (
@@ -160,8 +162,9 @@ class Spans:
             # Time itself is rounded, and the shortest leap that moves it must do.
             is_shortest = span <= 4 * math.ulp(stop)
             allowed = _SUMMED_SHARE * self._accuracy * max(span / self._end, _LEAST_SHARE)
-            summed, peak = _charge(forcing.fit(state.time, span), span, allowed)
-            if (summed > allowed or peak > peak_allowed) and not is_shortest:
+            lenient = max(allowed, _SUMMED_SHARE * self._accuracy * state.least_share)
+            summed, peak = _charge(forcing.fit(state.time, span), span, lenient)
+            if (summed > lenient or peak > peak_allowed) and not is_shortest:
                 span /= 2
                 continue
             decades = int(np.clip(np.ceil(np.log10(_FOCUS * velocity / allowed)), 3, _MOST_DECADES))
@@ -188,6 +191,8 @@ class Spans:
             stepper.swap()
 
         time = stop if span >= left else state.time + span
+        is_rough = summed * self._end > _SUMMED_SHARE * self._accuracy * span
+        state.least_share = min(max(state.least_share * (2 if is_rough else 0.9), _LEAST_SHARE), 1)
         summed += bent + _FOCUS * velocity * tail
         skipped = (survey.change + summed + bent_peak) * math.ceil((stop - time) / span)
         if forcing.is_constant and skipped * self._end <= _SUMMED_SHARE * self._accuracy * left:
