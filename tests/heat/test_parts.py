@@ -15,6 +15,16 @@ from gausskit.heat.transient import stored, tilings
 
 SHAPES = [(23,), (9, 8), (5, 6, 4)]
 TYPES = [np.float32, np.float64]
+# Each pair costs a CPU its own builds.
+kinds = pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        pytest.param(shape, dtype, marks=[pytest.mark.slow] * ((len(shape) + i) % 2 == 0))
+        for shape in SHAPES
+        for i, dtype in enumerate(TYPES)
+    ],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
 
 
 def check_steps(u, problem, device, steps=3):
@@ -28,8 +38,7 @@ def check_steps(u, problem, device, steps=3):
     return run
 
 
-@pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@kinds
 def test_random_parts_step_as_defined(any_device, shape, dtype):
     for seed in range(4):
         u, problem = random_part(seed, shape, dtype)
@@ -38,8 +47,7 @@ def test_random_parts_step_as_defined(any_device, shape, dtype):
             assert_array_equal(run.u[mask], u[mask])
 
 
-@pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@kinds
 def test_random_parts_balance_when_steady(any_device, shape, dtype):
     for seed in range(4, 10):
         u, problem = random_part(seed, shape, dtype)

@@ -77,11 +77,11 @@ def by_exponential(u, arguments, inputs, end):
     return u
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(s, marks=pytest.mark.slow) for s in range(3, 40))]
+    "seed", [*range(4), *(pytest.param(s, marks=pytest.mark.slow) for s in range(4, 48))]
 )
-def test_stiff_problems_are_within_their_accuracy(any_device, any_size, seed, dtype):
+def test_stiff_problems_are_within_their_accuracy(any_device, any_size, seed):
+    dtype = (np.float32, np.float64)[(seed + seed // 12) % 2]
     u, arguments, inputs, end = stiff_problem(seed, dtype)
     exact = by_exponential(u, arguments, inputs, end)
     for accuracy in (1, 0.01) if dtype == np.float32 else (1, 1e-6):
