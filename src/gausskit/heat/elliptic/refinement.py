@@ -33,8 +33,8 @@ _LEAST_EXPECTED_COVERAGE = 1e-6
 _MOST_CLUSTER_ROUNDS = 8
 # In epsilons: how far one round can reduce its residual before rounding takes over.
 _DEEPEST_REDUCTION = 30
-# The iterations after which `algebraic` takes over: about as many as it costs. A GPU's own
-# iterations are the cheaper beside it the larger the grid is.
+# The iterations after which `algebraic` takes over, if as many lie ahead: about what it costs.
+# A GPU's own iterations are the cheaper beside it the larger the grid is.
 _PATIENCE = 60
 _GPU_CELLS_PER_PATIENCE = 50_000
 
@@ -131,11 +131,12 @@ class Refinement(Generic[V]):
 
     def _solve(self, r: V, scale: float, tolerance: float) -> tuple[V, float]:
         """The correction in units of `scale`, and an estimate of the error that it leaves."""
-        solver, floor = self._solver, None
+        solver, first = self._solver, 0.0
         for count, (x, correction) in enumerate(solver.iterates(r)):
             self._iterations += count > 0
             correction = self._finite(scale * correction)
-            floor = floor or _DEEPEST_REDUCTION * self._eps * correction
+            first = first or correction
+            floor = _DEEPEST_REDUCTION * self._eps * first
             if count == 1:
                 # The first guess may know nothing of the range of temperatures.
                 tolerance = max(tolerance, self.tolerance(scale * largest(self._network, x)) / 4)
@@ -146,7 +147,13 @@ class Refinement(Generic[V]):
                 break
             if self._iterations >= self._goal.max_iterations:
                 return x, correction / cautious
-            if count and self._iterations >= self._patience:
+            # At the pace so far, the share `done` of the way has taken `count` iterations.
+            done = math.log(first / correction) / math.log(max(first / max(enough, floor), 2))
+            if (
+                count
+                and self._iterations >= self._patience
+                and count * (1 - done) > self._patience * done
+            ):
                 self._patience = self._goal.max_iterations
                 if math.prod(self._network.shape) * algebraic.BYTES_PER_CELL < available_memory():
                     cycle = algebraic.algebraic_cycle(self._network)
