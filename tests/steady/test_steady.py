@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter, label, mean
 from steady.direct import direct_steady
 
 import gausskit as gk
-from gausskit.heat import Convective, Flux, evolve, steady
+from gausskit.heat import Convective, Fixed, Flux, evolve, steady
 from gausskit.heat.problem.fields import KERNELS
 
 COOLED = Convective(h=0.8, ambient=3.0)
@@ -110,6 +110,17 @@ def test_a_random_mixture_takes_few_iterations_too(any_device, dtype):
     u[0] = 10
     rest = check_against_direct(u, any_device, conductivity=k, boundary=PAIRS[:2])
     assert rest.iterations < 200
+
+
+def test_a_porous_solid_needs_no_second_preconditioner(any_device):
+    pores = gaussian_filter(np.random.default_rng(0).normal(size=(120, 120)), 1.5)
+    k = 1.0 * (pores > np.quantile(pores, 0.3))
+    rest = steady(
+        0 * k, conductivity=k, boundary=[(Fixed(1), Fixed(0)), "insulated"], device=any_device
+    )
+    assert rest.iterations <= 36
+    assert rest.flows["x_min"] == pytest.approx(-rest.flows["x_max"], rel=1e-7)
+    assert rest.flows["x_min"] > 0.1
 
 
 def test_sealed_grains_of_a_porous_solid_keep_their_heat():

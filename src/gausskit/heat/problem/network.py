@@ -76,7 +76,18 @@ class HostNetwork:
             for other, link in enumerate(self.links)
         ]
         # An odd cell's two links, in series, become one.
-        series = np.where(np.roll(has_odd, 1, 0), np.roll(low * above, 1, axis), along[self._even])
+        joined = low * above
+        for other, link in enumerate(self.links):
+            if other != axis:
+                # Odd neighbours that follow opposite sides join those diagonally. Without a path
+                # for that, the coarse grid of a porous solid falls apart. The share is by trial.
+                twist = (
+                    link[self._odd]
+                    * np.abs(difference(below, other) * difference(above, other))
+                    / 3
+                )
+                joined += twist + np.roll(twist, -1, other)
+        series = np.where(np.roll(has_odd, 1, 0), np.roll(joined, 1, axis), along[self._even])
         links[axis] = series * (len(kept) > 1)
         return type(self)(links, self.restrict(self.ground, axis))
 

@@ -118,6 +118,17 @@ KERNEL coarsen(HALVING, const Cells cells, ARRAY(const real, links), const Cells
         const Stencil s = stencil(c, size, halved, stride, kept);
         const real of_odd = weights[c], of_odd_below = weights[count + s.below];
         out[NDIM * count + c] = shared_out(links + NDIM * cells.count, s, of_odd, of_odd_below);
+        // The path for odd neighbours that follow opposite sides, as in network.py.
+        real twist = 0;
+        FOR_AXES(axis)
+            FOR_UNROLLED(int step = -1; step < 2; step += 2) {
+                const index_t other = neighbour(coarse, s.below, axis, step);
+                const index_t link =
+                    step < 0 ? s.odd_below : neighbour(cells, s.odd_below, axis, 1);
+                const real both =
+                    (weights[s.below] - weights[other]) * (of_odd_below - weights[count + other]);
+                if (axis != halved_axis) twist += links[axis * cells.count + link] * fabs(both) / 3;
+            }
         FOR_AXES(axis) {
             Values along = links + axis * cells.count;
             // Across, a link takes the mean of the weights at its two ends.
@@ -126,7 +137,8 @@ KERNEL coarsen(HALVING, const Cells cells, ARRAY(const real, links), const Cells
             real link =
                 shared_out(along, s, (of_odd + next_to) / 2, (of_odd_below + next_to_below) / 2);
             // Along, an odd cell's two links in series become one.
-            const real series = s.has_odd_below ? along[s.odd_below] * of_odd_below : along[s.even];
+            const real series =
+                s.has_odd_below ? fma(along[s.odd_below], of_odd_below, twist) : along[s.even];
             if (axis == halved_axis) link = halved > 1 ? series : 0;
             out[axis * count + c] = link;
         }
