@@ -6,6 +6,7 @@ The sanitizer makes each launch thousands of times dearer, which puts most other
 import lapack
 import numpy as np
 import pytest
+from heat.parts import random_part
 from heat.reference import random_problem, reference_steps
 from linalg.support import TYPES, assert_close, conditioned, noise, regular
 from steady.direct import direct_steady
@@ -83,6 +84,15 @@ def test_heat_steps(device, shape, per_cell):
     run = gk.heat.evolve(u, steps=12, tol=1e-30, device=device, **arguments)
     expected = reference_steps(u, 12, run.dt, **arguments)
     assert np.abs(run.u - expected).max() <= 16 * np.finfo(F32).eps * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("how", [{"dt": 0.002}, {"accuracy": 0.01}], ids=str)
+@pytest.mark.parametrize("shape", [(9, 8), (14, 13, 15)], ids=str)
+def test_heat_in_a_part(device, shape, how):
+    u, arguments = random_part(5, shape, F32)
+    arguments |= {"source": gk.heat.Series([0, 1], [0, 9]), "time": 0.008, **how}
+    ours, expected = (gk.heat.evolve(u, device=d, **arguments).u for d in (device, "host"))
+    assert np.abs(ours - expected).max() < 1e-3
 
 
 def test_steady_state(device):
