@@ -11,12 +11,12 @@ from collections.abc import Callable
 import numpy as np
 
 from gausskit.heat.elliptic.islands import Islands
-from gausskit.heat.problem.blocks import Blocks
+from gausskit.heat.problem.blocks import BlockSums
 from gausskit.heat.problem.fields import HostArray, quotient
 from gausskit.heat.problem.network import HostNetwork
 
 
-def distance_from_steady(blocks: Blocks, span: float, eps: float, *, of_cells: bool) -> float:
+def distance_from_steady(blocks: BlockSums, span: float, eps: float, *, of_cells: bool) -> float:
     """The largest difference from the steady state, roughly; infinite if there is none.
 
     `span` is the range of the present temperatures, and `of_cells` says that each block is one.
@@ -35,7 +35,7 @@ def distance_from_steady(blocks: Blocks, span: float, eps: float, *, of_cells: b
     return distance if of_cells else max(distance, float(blocks.local_error.max()))
 
 
-def drift(blocks: Blocks, time: float) -> tuple[HostArray, HostArray]:
+def drift(blocks: BlockSums, time: float) -> tuple[HostArray, HostArray]:
     """For each block, the error that rounding has left after `time`, and the change around it.
 
     One implicit step over the whole run spreads both as far as heat has travelled.
@@ -45,7 +45,7 @@ def drift(blocks: Blocks, time: float) -> tuple[HostArray, HostArray]:
     return np.abs(solve(blocks.rounding)), quotient(solve(blocks.change / time), solve(inertia))
 
 
-def _network(blocks: Blocks, ground: HostArray) -> HostNetwork:
+def _network(blocks: BlockSums, ground: HostArray) -> HostNetwork:
     links = []
     for axis in range(ground.ndim):
         across, half = blocks.links[..., 2 * axis], quotient(0.5, blocks.links[..., 2 * axis + 1])
@@ -53,7 +53,7 @@ def _network(blocks: Blocks, ground: HostArray) -> HostNetwork:
     return HostNetwork(links, ground)
 
 
-def _solver(blocks: Blocks, ground: HostArray) -> Callable[[HostArray], HostArray]:
+def _solver(blocks: BlockSums, ground: HostArray) -> Callable[[HostArray], HostArray]:
     from scipy.sparse.linalg import splu
 
     matrix = _network(blocks, ground).matrix().tocsc()

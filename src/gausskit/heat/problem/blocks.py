@@ -38,7 +38,7 @@ class History(NamedTuple):
     steps: int
 
 
-class Blocks(NamedTuple):
+class BlockSums(NamedTuple):
     """An array over the blocks for each entry, in the user's units."""
 
     local_error: HostArray
@@ -79,7 +79,7 @@ def block_edges(problem: Problem) -> list[HostArray]:
 
 def sum_blocks(
     problem: Problem, u: Field, edges: Sequence[HostArray], history: History | None = None
-) -> Blocks:
+) -> BlockSums:
     """`u` is packed. Without a `history`, the sums that concern one mean nothing."""
     start, dt, steps = history or (u, 1.0, 1)
     if isinstance(u, DeviceArray) and math.prod(u.shape) >= _SUMMED_ON_DEVICE_FROM:
@@ -93,7 +93,7 @@ def sum_blocks(
         pieces = ([edges[0][a : b + 1], *edges[1:]] for a, b in itertools.pairwise(picks))
         sums = np.concatenate([_on_host(discretisation, u, piece, history) for piece in pieces])
     sums[..., 1:] *= discretisation.conductance_unit
-    return Blocks._make([*np.moveaxis(sums[..., :7], -1, 0), sums[..., 7:]])
+    return BlockSums._make([*np.moveaxis(sums[..., :7], -1, 0), sums[..., 7:]])
 
 
 @np.errstate(over="ignore", invalid="ignore")

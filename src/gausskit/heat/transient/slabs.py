@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gausskit.device.contract import Device
 from gausskit.heat.flows import Readings, Totals
-from gausskit.heat.problem.blocks import Blocks, History, block_edges, sum_blocks
+from gausskit.heat.problem.blocks import BlockSums, History, block_edges, sum_blocks
 from gausskit.heat.problem.fields import DeviceArray, Field, fetch, on_host
 from gausskit.heat.problem.grid import GridAxis
 from gausskit.heat.problem.inputs import Signals
@@ -160,7 +160,7 @@ class SlabStepper(Stepper):
     def combine(self, values: NDArray[Any]) -> NDArray[Any]:
         return self._team.largest(values)
 
-    def blocks(self, history: History | None) -> Blocks:
+    def blocks(self, history: History | None) -> BlockSums:
         """No block reaches across a cut."""
         rows, *others = block_edges(self._whole)
         shift = self._own.start - self.first_row
@@ -169,7 +169,7 @@ class SlabStepper(Stepper):
         if history:
             history = history._replace(start=self._with_halos(on_host(history.start)))
         parts = self._team.allgather(sum_blocks(self._extended_now(), u, [own, *others], history))
-        return Blocks(*map(np.concatenate, zip(*parts, strict=True)))
+        return BlockSums(*map(np.concatenate, zip(*parts, strict=True)))
 
     def readings(self) -> Readings:
         return Readings(self._extended_now(), cache(self._local.field), self._own)

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from gausskit.heat.elliptic.passage import Passage
 from gausskit.heat.flows import Keeper, Readings
-from gausskit.heat.problem.blocks import Blocks, History, block_edges, sum_blocks
+from gausskit.heat.problem.blocks import BlockSums, History, block_edges, sum_blocks
 from gausskit.heat.problem.fields import Field, HostArray
 from gausskit.heat.problem.inputs import Signals
 from gausskit.heat.problem.statement import Problem
@@ -116,7 +116,7 @@ class Stepper(ABC):
     def result(self) -> Field:
         """`field`, when no more steps will follow and the stepper may let go of its memory."""
 
-    def blocks(self, history: History | None) -> Blocks:
+    def blocks(self, history: History | None) -> BlockSums:
         """Sum the whole grid's balance over blocks. With a `history`, the run has ended."""
         u = self.result() if history else self.field()
         return sum_blocks(self.problem_now(), u, block_edges(self.problem), history)

@@ -132,7 +132,7 @@ FUNCTION void add_cell(real *sums, const Cells cells, const Terms terms, Values 
     sums[6] += terms.capacity * fabs(change);
 }
 
-// The 13 values of blocks.Blocks, for each of `lanes` work-items that share a block's lines of cells
+// The 13 values of blocks.BlockSums, for each of `lanes` work-items that share a block's lines of cells
 // between them. `corners` holds each block's first cell and then its size.
 KERNEL sum_blocks(PROBLEM, index_t blocks, index_t lanes, ARRAY(const index_t, corners),
                   ARRAY(real, out), ARRAY(const real, u), ARRAY(const real, start), real dt,
