@@ -8,6 +8,7 @@ import pytest
 from heat.reference import random_problem
 
 import gausskit as gk
+from gausskit.device import selection
 from gausskit.heat import Convective, Flux, evolve
 
 ROD = np.array([1.0, 0, 0, 0, 0, 10])
@@ -331,16 +332,19 @@ class TestCheckpoints:
         assert np.array_equal(run.u, evolve(rod(100), steps=40, dt=run.dt, device=any_device).u)
 
 
-def test_auto_moves_a_loop_of_short_runs_to_a_running_device(device):
+def test_auto_moves_a_loop_of_short_runs_to_a_running_device():
     """In a process of its own, since the choice depends on all earlier calls."""
-    if device.info.backend != "opencl":
-        pytest.skip("the script names OpenCL")
+    best = selection.best_device(float64=True)
+    if best is None:
+        pytest.skip("needs a device")
     code = """if True:
-        import numpy as np, gausskit as gk
-        u = gk.heat.evolve(np.arange(126.0), steps=1, device="opencl").u
+        import sys, numpy as np, gausskit as gk
+        u = gk.heat.evolve(np.arange(126.0), steps=1, device=sys.argv[1]).u
         print(*(gk.heat.evolve(u, time=900).device for hour in range(24)))
     """
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, best.info.id], capture_output=True, text=True, check=True
+    )
     places = done.stdout.split()
     assert len(places) == 24
     assert "host" not in places[6:]

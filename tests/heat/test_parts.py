@@ -62,7 +62,9 @@ def test_random_parts_balance_when_steady(any_device, shape, dtype):
 
 
 @pytest.mark.parametrize("shape", [(40_000,), (190, 180), (33, 34, 35)], ids=str)
-def test_a_large_part_steps_as_on_the_host(device, shape):
+def test_a_large_part_steps_as_on_the_host(device, shape, monkeypatch):
+    if len(shape) == 3:
+        monkeypatch.setattr(stored, "_PLENTY_OF_CELLS", 0)
     u, problem = random_part(len(shape), shape, np.float32)
     ours, expected = (evolve(u, steps=20, **problem, device=d) for d in (device, "host"))
     assert_allclose(ours.u, expected.u, rtol=0, atol=3e-5)
@@ -88,7 +90,7 @@ def test_the_kernels_keep_in_bounds_and_have_no_races(oclgrind, monkeypatch, lar
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("wave", [0, 1])
 def test_the_kernels_compile_for_cuda_without_spills(nvrtc, dtype, wave):
-    sizes = {"RUN": 1, "ROWS": 4, "NDIM": 3, "DEPTH": 256, "WAVE": wave}
+    sizes = {"RUN": 1, "ROWS": 8, "NDIM": 3, "DEPTH": 256, "WAVE": wave}
     report = nvrtc(tilings.KERNELS / "network_steps.cl", dtype=np.dtype(dtype), group=256, **sizes)
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
 

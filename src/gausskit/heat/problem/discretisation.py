@@ -86,14 +86,28 @@ class Discretisation:
         self.per_volume = length / self.conductivity_unit * length
         """What turns a source or a capacity, times the widths, into these units."""
 
-        columns = []
-        for s in surfaces:
-            ground = s.area / self.conductance_unit / (s.depth + s.film)
-            columns.append([ground, ground * s.ambient, s.area / self.conductance_unit * s.inflow])
-        cells, starts, table = _by_cell(surfaces, columns, 3)
-        self.cells = cells
+        numbers = np.concatenate([np.zeros(0, np.intp), *(surface.cells for surface in surfaces)])
+        order = np.argsort(numbers, kind="stable")
+        is_new = np.diff(rising := numbers[order], prepend=-1) > 0
+        self.cells = rising[is_new]
         """The numbers of the cells that have a surface, rising."""
-        ground, heat, inflow = np.add.reduceat(table, starts[:-1], axis=1)
+        owners, first = np.empty_like(order), 0
+        owners[order] = np.cumsum(is_new) - 1
+        ground, heat, inflow = np.zeros((3, len(self.cells)))
+        for s in surfaces:
+            # No surface has a cell twice.
+            own, area = (
+                owners[first : (first := first + len(s.cells))],
+                s.area / self.conductance_unit,
+            )
+            conductance = area / (s.depth + s.film)
+            for total, factor, part in (
+                (ground, 1, conductance),
+                (heat, s.ambient, conductance),
+                (inflow, s.inflow, area),
+            ):
+                if np.any(factor):
+                    total[own] += factor * part
         with np.errstate(over="ignore"):
             self.surface = np.array([ground, quotient(heat, ground), inflow], problem.dtype)
         """For each of those its conductance to ground, the ambient temperature and the inflow."""
@@ -163,17 +177,6 @@ class Discretisation:
             outer = np.arange(rows.start - 1, rows.stop + 1) % self.problem.shape[0] == 0
             links[layers(axis, 0, 1) if axis else outer] = 0
         return links[1:-1] if axis else links[1:]
-
-
-def _by_cell(
-    surfaces: Sequence[Surface], columns: Sequence[Sequence[Any]], height: int
-) -> tuple[HostArray, HostArray, HostArray]:
-    """Sort the surfaces' `columns` of numbers: the distinct cells, their starts, and the table."""
-    numbers = np.concatenate([np.zeros(0, np.intp), *(surface.cells for surface in surfaces)])
-    table = np.hstack([np.zeros((height, 0)), *(np.broadcast_arrays(*part) for part in columns)])
-    order = np.argsort(numbers, kind="stable")
-    starts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
-    return numbers[order[starts]], np.append(starts, len(order)), table.take(order, axis=1)
 
 
 def _rows_of(values: Any, rows: HostArray | slice) -> HostArray:

@@ -22,7 +22,9 @@ from gausskit.heat.transient.tilings import KERNELS
 # Up to so many cells, one work-group is quicker than a launch for each step: on a GPU, and a CPU.
 _SMALL_GRID = {False: 2048, True: 1 << 15}
 _SMALL_GRID_DEPTH = 256
-_ROWS_PER_ITEM = 4
+# A GPU's work-item takes more rows, and rereads fewer, where there are enough to fill the device.
+_ROWS_PER_ITEM = {False: 2, True: 8}
+_PLENTY_OF_CELLS = 1 << 22
 
 
 class StoredStepper(DeviceStepper):
@@ -32,6 +34,7 @@ class StoredStepper(DeviceStepper):
         is_small = math.prod(problem.shape) <= _SMALL_GRID[device.limits.cpu_kernels]
         self.depth = _SMALL_GRID_DEPTH if is_small else 1
         self.signals = Signals(problem)
+        self._rows_each = _ROWS_PER_ITEM[math.prod(problem.shape) >= _PLENTY_OF_CELLS]
         self._row, self._materials = math.prod(problem.shape[1:]), []
         with device.session(queue):
             arrays = problem.ndim + 3 + max(len(problem.per_cell()), 3 * self.leaps)
@@ -118,13 +121,13 @@ class StoredStepper(DeviceStepper):
             groups = self._groups(self._driven, run)
             self._build("drive")(groups, *network, *self._tables, *signals, plan, fields[0])
         reach = max(self._row, self._kernels.group)
-        items = -(-(end - first) // (reach * _ROWS_PER_ITEM)) * reach
+        items = -(-(end - first) // (reach * self._rows_each)) * reach
         self._kernel(self._groups(end - first if run > 1 else items, run), *sweep, reach)
 
     def _groups(self, cells: int, each: int) -> tuple[int]:
         return (-(-cells // (self._kernels.group * each)),)
 
     def _build(self, name: str) -> Kernel:
-        sizes = {"RUN": self._kernels.run, "ROWS": _ROWS_PER_ITEM, "DEPTH": _SMALL_GRID_DEPTH}
+        sizes = {"RUN": self._kernels.run, "ROWS": self._rows_each, "DEPTH": _SMALL_GRID_DEPTH}
         kind = {"NDIM": self.problem.ndim, "WAVE": self.leaps}
         return self._kernels.build(KERNELS / "network_steps.cl", name, **kind, **sizes)

@@ -112,7 +112,9 @@ KERNEL drive(NETWORK, INPUTS, ARRAY(const real, plan), ARRAY(const real, field))
     FOR_RUN(i, driven) DRIVE(i);
 }
 
-RESIDENT_KERNEL(3) step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
+// As many groups as fit without spills: float32 needs the most loads in flight.
+RESIDENT_KERNEL(5 - IS_DOUBLE)
+step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
 {
     SHARED uint group_moved;
     OPEN_NETWORK, OPEN_PASS, OPEN(plan);
