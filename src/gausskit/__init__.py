@@ -9,12 +9,18 @@ __version__ = "0.1.0"
 _HOMES = {
     "Checkpoint": "checkpoint.session",
     "CheckpointError": "errors",
+    "CholeskyFactors": "linalg.factors",
     "DeviceError": "errors",
     "FormatError": "formats.table",
     "LUFactors": "linalg.factors",
     "Result": "linalg.results",
     "Status": "linalg.results",
     "Table": "formats.table",
+    "cho_factor": "linalg.definite",
+    "cho_factor_ex": "linalg.definite",
+    "cho_solve": "linalg.definite",
+    "cholesky": "linalg.definite",
+    "cholesky_ex": "linalg.definite",
     "det": "linalg.api",
     "devices": "device.selection",
     "inv": "linalg.api",
@@ -22,23 +28,31 @@ _HOMES = {
     "load": "formats.reading",
     "load_table": "formats.reading",
     "lu_factor": "linalg.api",
+    "lu_factor_ex": "linalg.api",
     "release_memory": "device.selection",
     "save": "formats.writing",
     "slogdet": "linalg.api",
     "solve": "linalg.api",
     "solve_ex": "linalg.api",
+    "solve_triangular": "linalg.definite",
 }
 _SUBPACKAGES = ("boinc", "heat")
 
 __all__ = [
     "Checkpoint",
     "CheckpointError",
+    "CholeskyFactors",
     "DeviceError",
     "FormatError",
     "LUFactors",
     "Result",
     "Status",
     "Table",
+    "cho_factor",
+    "cho_factor_ex",
+    "cho_solve",
+    "cholesky",
+    "cholesky_ex",
     "det",
     "devices",
     "inv",
@@ -46,11 +60,13 @@ __all__ = [
     "load",
     "load_table",
     "lu_factor",
+    "lu_factor_ex",
     "release_memory",
     "save",
     "slogdet",
     "solve",
     "solve_ex",
+    "solve_triangular",
 ]
 
 if TYPE_CHECKING:
@@ -62,8 +78,25 @@ if TYPE_CHECKING:
     from gausskit.formats.reading import load, load_table
     from gausskit.formats.table import FormatError, Table
     from gausskit.formats.writing import save
-    from gausskit.linalg.api import det, inv, inv_ex, lu_factor, slogdet, solve, solve_ex
-    from gausskit.linalg.factors import LUFactors
+    from gausskit.linalg.api import (
+        det,
+        inv,
+        inv_ex,
+        lu_factor,
+        lu_factor_ex,
+        slogdet,
+        solve,
+        solve_ex,
+    )
+    from gausskit.linalg.definite import (
+        cho_factor,
+        cho_factor_ex,
+        cho_solve,
+        cholesky,
+        cholesky_ex,
+        solve_triangular,
+    )
+    from gausskit.linalg.factors import CholeskyFactors, LUFactors
     from gausskit.linalg.results import Result, Status
 else:
 

@@ -18,6 +18,7 @@ from gausskit.boinc.gpu import cpu_device
 from gausskit.boinc.paced import forget_checkpoints
 from gausskit.errors import CheckpointError
 from gausskit.formats.reading import load
+from gausskit.linalg.keywords import assuming
 from gausskit.linalg.repeat import Inversions, Inverter, Verdicts, repeat, tuned_inverter
 from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result
@@ -69,7 +70,7 @@ def run(app: App, device: str | None, settings: Settings) -> None:
         checkpoint=app.checkpoint(CHECKPOINT),
         progress=lambda fraction: app.progress(share * fraction),
     )
-    announce_worst(result.status, result.rcond)
+    announce_worst(result.status, result.rcond, assuming("inv"))
     if (largest := abs(result.value).max()) < _FEWEST_UNITS * samples.RESOLUTION:
         warnings.warn(
             f"the result's largest entry is {largest:.1e}, so the output's six decimals keep under "

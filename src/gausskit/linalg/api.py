@@ -1,22 +1,20 @@
-"""The public functions."""
+"""The public functions for square matrices of any kind."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from gausskit.device.interop import uncompiled
 from gausskit.device.selection import DeviceChoice
-from gausskit.labels import split_labels
 from gausskit.linalg.factorisation import Operation, Precision
 from gausskit.linalg.factors import LUFactors
-from gausskit.linalg.frontends import in_order_of, is_lazy, needs_frontend
+from gausskit.linalg.frontends.routing import dispatch, judged
+from gausskit.linalg.keywords import assuming
 from gausskit.linalg.lu import LU
 from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result, SlogdetResult
-from gausskit.linalg.run import call
 from gausskit.linalg.run.call import Options
 from gausskit.resume import Checkpointer
 
@@ -25,16 +23,23 @@ from gausskit.resume import Checkpointer
 def solve(
     a: Any,
     b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
     *,
+    equilibrate: bool = False,
     device: DeviceChoice = None,
     precision: Precision = None,
     out: NDArray[Any] | None = None,
     progress: Progress | None = None,
     checkpoint: Checkpointer | None = None,
 ) -> Any:
-    """Solve ``a @ x = b`` by LU with partial pivoting.
+    """Solve ``a @ x = b`` by LU with partial pivoting, or by Cholesky's factorisation.
 
-    The rare matrix for which that is unstable is solved again by QR, on the host.
+    The rare matrix for which LU is unstable is solved again by QR, on the host.
 
     Parameters
     ----------
@@ -43,6 +48,18 @@ def solve(
     b : (n,) or (..., n, k)
         Broadcast against ``a`` as in NumPy 2. A matrix that meets many right-hand sides is
         factored once. Rows that pandas labels are matched to those of ``a``.
+    lower
+        Which triangle is read, if ``assume_a`` says that one is enough.
+    overwrite_a, overwrite_b, check_finite
+        SciPy's, with no effect: inputs are never changed, and always checked.
+    assume_a
+        ``"pos"`` for a positive definite matrix, which halves the work. With SciPy's other values,
+        such as ``"sym"`` or ``"tridiagonal"``, only the part that they name is read, and LU solves.
+    transposed
+        Solve ``a.T @ x = b``.
+    equilibrate
+        Scale rows and columns by powers of two first, so that their units do not matter. ``rcond``
+        is then the scaled matrix's.
     device
         ``"auto"``, ``"host"``, ``"cuda"``, ``"opencl"``, or an id from :func:`devices`. The default
         is ``GAUSSKIT_DEVICE``, or else ``"auto"``: where the input lives, and for NumPy input
@@ -65,7 +82,7 @@ def solve(
     Raises
     ------
     numpy.linalg.LinAlgError
-        If a pivot is exactly zero.
+        If a pivot is exactly zero, or a matrix is not positive definite as was assumed.
     ValueError
         For NaN, infinity or a wrong shape.
     DeviceError
@@ -82,14 +99,22 @@ def solve(
     array([-3.,  2.])
     """
     options = Options(True, device, out, progress, checkpoint)
-    return _run(Operation("solve", LU, precision), (a, b), options)[0][0]
+    operation = assuming("solve", precision, assume_a, lower, transposed, equilibrate)
+    return dispatch(operation, (a, b), options)[0][0]
 
 
 @uncompiled
 def solve_ex(
     a: Any,
     b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
     *,
+    equilibrate: bool = False,
     device: DeviceChoice = None,
     precision: Precision = None,
     out: NDArray[Any] | None = None,
@@ -111,13 +136,19 @@ def solve_ex(
     array([False,  True])
     """
     options = Options(False, device, out, progress, checkpoint)
-    return _result(Operation("solve", LU, precision), (a, b), options)
+    operation = assuming("solve", precision, assume_a, lower, transposed, equilibrate)
+    return judged(operation, (a, b), options)
 
 
 @uncompiled
 def inv(
     a: Any,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
     *,
+    assume_a: str | None = None,
+    lower: bool = False,
+    equilibrate: bool = False,
     device: DeviceChoice = None,
     precision: Precision = None,
     out: NDArray[Any] | None = None,
@@ -136,13 +167,19 @@ def inv(
            [0.  , 0.25]])
     """
     options = Options(True, device, out, progress, checkpoint)
-    return _run(Operation("inv", LU, precision), (a,), options)[0][0]
+    operation = assuming("inv", precision, assume_a, lower, False, equilibrate)
+    return dispatch(operation, (a,), options)[0][0]
 
 
 @uncompiled
 def inv_ex(
     a: Any,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
     *,
+    assume_a: str | None = None,
+    lower: bool = False,
+    equilibrate: bool = False,
     device: DeviceChoice = None,
     precision: Precision = None,
     out: NDArray[Any] | None = None,
@@ -159,12 +196,19 @@ def inv_ex(
     array([0.5, 0. ])
     """
     options = Options(False, device, out, progress, checkpoint)
-    return _result(Operation("inv", LU, precision), (a,), options)
+    operation = assuming("inv", precision, assume_a, lower, False, equilibrate)
+    return judged(operation, (a,), options)
 
 
 @uncompiled
 def lu_factor(
-    a: Any, *, device: DeviceChoice = None, progress: Progress | None = None
+    a: Any,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    equilibrate: bool = False,
+    device: DeviceChoice = None,
+    progress: Progress | None = None,
 ) -> LUFactors:
     """Factor a matrix or a batch once, for any number of later solves.
 
@@ -177,7 +221,30 @@ def lu_factor(
     >>> lu.solve([10, 6])
     array([-3.,  2.])
     """
-    return LUFactors(a, LU, Options(True, device, progress=progress))
+    operation = assuming("factor", equilibrate=equilibrate)
+    return LUFactors(a, operation, Options(True, device, progress=progress))
+
+
+@uncompiled
+def lu_factor_ex(
+    a: Any,
+    *,
+    equilibrate: bool = False,
+    device: DeviceChoice = None,
+    progress: Progress | None = None,
+) -> LUFactors:
+    """As :func:`lu_factor`, but with a ``status`` for each matrix in place of errors and warnings.
+
+    Later solves give NaN for a matrix with no factors, and leave the others alone.
+
+    Examples
+    --------
+    >>> lu_factor_ex([[[2, 0], [0, 2]], [[1, 1], [1, 1]]]).solve([2, 4])
+    array([[ 1.,  2.],
+           [nan, nan]])
+    """
+    operation = assuming("factor", equilibrate=equilibrate)
+    return LUFactors(a, operation, Options(False, device, progress=progress))
 
 
 @uncompiled
@@ -200,7 +267,7 @@ def slogdet(
     (-1.0, 0.0)
     """
     options = Options(True, device, progress=progress, checkpoint=checkpoint)
-    return SlogdetResult(*_run(Operation("slogdet", LU), (a,), options)[0])
+    return SlogdetResult(*dispatch(Operation("slogdet", LU), (a,), options)[0])
 
 
 @uncompiled
@@ -222,32 +289,15 @@ def det(
     -1.0
     """
     options = Options(True, device, progress=progress, checkpoint=checkpoint)
-    return _run(Operation("det", LU), (a,), options)[0][0]
+    return dispatch(Operation("det", LU), (a,), options)[0][0]
 
 
-def stable_result(name: Any, *values: Any, precision: Precision = None, **options: Any) -> Result:
-    """``solve_ex`` or ``inv_ex``, with nothing left UNSTABLE. For the commands, and not public."""
-    stable = Options(False, stabilises=True, **options)
-    return _result(Operation(name, LU, precision), values, stable)
+def stable_result(operation: Operation, *values: Any, **options: Any) -> Result:
+    """An ``_ex`` call, with nothing left UNSTABLE. For the commands, and not public."""
+    return judged(operation, values, Options(False, stabilises=True, **options))
 
 
-def stable_determinants(a: Any, **options: Any) -> Result:
+def stable_determinants(a: Any, operation: Operation, **options: Any) -> Result:
     """The signs, logarithms and determinants as the value, with the verdicts. For the commands."""
-    kept = LUFactors(a, LU, Options(False, stabilises=True, **options))
-    return Result((*kept.slogdet(), kept.det()), kept._status, kept.rcond, kept.device)
-
-
-def _result(operation: Operation, values: Sequence[Any], options: Options) -> Result:
-    (value, status, rcond), device = _run(operation, values, options)
-    return Result(value, status, rcond, device)
-
-
-def _run(operation: Operation, values: Sequence[Any], options: Options) -> tuple[list[Any], str]:
-    if needs_frontend(*map(type, values)):
-        values = values[0], *(in_order_of(split_labels(values[0])[1], b) for b in values[1:])
-        if any(map(is_lazy, values)):
-            from gausskit.linalg.frontends import dask
-
-            return dask.run(operation, values, options)
-    outputs, plan, _ = call.run(operation, values, options)
-    return outputs, plan.place.name
+    kept = LUFactors(a, operation, Options(False, stabilises=True, **options))
+    return Result((*kept.slogdet(), kept.det()), kept.status, kept.rcond, kept.device)

@@ -1,13 +1,13 @@
 """Determinants as products of pivots, whose powers of two are carried apart.
 
-``pivots`` and ``swaps`` are those of ``Factors.pivots``. ``outputs`` is the determinants, or their
-signs and logarithms. One that does not fit its type is reported as ILL_CONDITIONED.
+``outputs`` is the determinants, or their signs and logarithms. One that does not fit its type is
+reported as ILL_CONDITIONED.
 """
 
 from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,29 +27,42 @@ _RUN = 64
 class Swaps(IntEnum):
     """How a device records the rows' swaps, as in determinant.cl."""
 
+    NONE = 0
     SEQUENCE = 1
     ORDER = 2
 
 
+class Pivots(NamedTuple):
+    # (count, n), of which each counts ``power`` times.
+    diagonal: Any
+    # On the host, the factor that the swaps give to each determinant. On a device, their record.
+    swaps: Any = None
+    power: int = 1
+    # Those of forms.py, if the matrices were equilibrated.
+    scales: Any = None
+
+
 def on_host(
-    pivots: NDArray[Any],
-    swaps: NDArray[Any],
+    pivots: Pivots,
     status: NDArray[Any],
     outputs: Sequence[NDArray[Any]],
     report: Report,
 ) -> None:
-    """Here the record of the swaps is the factor that they give to each determinant."""
-    value = outputs[0].reshape(-1)
+    value, (diagonal, swaps, power, scales) = outputs[0].reshape(-1), pivots
     with np.errstate(all="ignore"):
-        product, exponent = swaps.astype(pivots.dtype), np.zeros(len(swaps), np.int32)
-        for start in range(0, pivots.shape[1], _RUN):
-            run = pivots[:, start : start + _RUN]
+        product = np.full(len(value), 1 if swaps is None else swaps, diagonal.dtype)
+        exponent = np.zeros(len(value), np.int32)
+        if scales is not None:
+            exponent -= scales.sum(axis=(1, 2), dtype=np.int32)
+        for start in [*range(0, diagonal.shape[1], _RUN)] * power:
+            run = diagonal[:, start : start + _RUN]
             powers = exponents_of(run)
             product *= times_power_of_two(run, -powers).prod(axis=1)
             carried = exponents_of(product)
             product = times_power_of_two(product, -carried)
             exponent += powers.sum(axis=1, dtype=np.int32) + carried
         product[status == Status.SINGULAR] = 0
+        product[(status == Status.NOT_FINITE) | (status == Status.NOT_POSITIVE_DEFINITE)] = np.nan
         size = np.abs(product, dtype=np.float64)
         if outputs[1:]:
             # In [1, 2), a determinant of one has a logarithm of exactly zero.
@@ -65,19 +78,20 @@ def on_host(
 
 def on_device(
     device: Device,
-    pivots: Array,
-    swaps: tuple[Swaps, Array],
+    pivots: Pivots,
     status: Array,
     outputs: Sequence[Array],
     report: Report,
 ) -> None:
-    (count, n), (kind, record) = pivots.shape, swaps
+    diagonal, swaps, power, scales = pivots
+    (count, n), (kind, record) = diagonal.shape, swaps or (Swaps.NONE, status)
     group = min(64, device.limits.max_group)
     team = 1 if kind is Swaps.ORDER or device.limits.cpu_kernels else group
     kernel = device.kernel(
-        _SOURCE, "determinant", dtype=pivots.dtype, group=group, TEAM=team, SWAPS=kind
+        _SOURCE, "determinant", dtype=diagonal.dtype, group=group, TEAM=team, SWAPS=kind
     )
-    given: tuple[Argument, ...] = pivots, *pivots.strides, record, record.strides[0], status
+    given: tuple[Argument, ...] = diagonal, *diagonal.strides, record, record.strides[0], status
+    given += scales or status, scales is not None, power
     sizes = count, n, len(outputs) - 1
     groups = groups_for(count * team, group)
     kernel((groups,), outputs[0], outputs[-1], *given, *report.arguments, *sizes)

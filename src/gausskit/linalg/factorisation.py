@@ -15,11 +15,15 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.linalg.determinants import Pivots
 from gausskit.linalg.places import Place
 from gausskit.linalg.report import Progress, Report
+from gausskit.linalg.results import Status
 from gausskit.linalg.shapes import Shape, real_type
 
-Goal = Literal["solve", "invert", "factor"]
+# A "triangle" is a factor as an array, and "factor" keeps it for more work.
+Goal = Literal["solve", "invert", "triangle", "factor"]
+Structure = Literal["general", "diagonal", "tridiagonal", "triangular", "symmetric", "hermitian"]
 Precision = Literal["mixed", "tensor"] | None
 
 
@@ -38,17 +42,24 @@ class Factors:
         self.status = place.empty((count,), np.dtype(np.int8))
         self.rcond = place.empty((count,), real_type(dtype))
 
-    def solve(self, b: Any, out: Any) -> None:
-        """Each column by itself. Nothing is checked, and a matrix with no answer gives rubbish."""
+    def solve(self, b: Any, out: Any, *, adjoint: bool = False) -> None:
+        """Each column by itself. Nothing is checked, and a matrix with no answer gives rubbish.
+
+        Only factors that a caller can keep are asked for the adjoint.
+        """
         raise NotImplementedError
 
-    def pivots(self) -> tuple[Any, Any]:
-        """Numbers whose product is the determinant, (count, n), and a record of the row swaps."""
+    def pivots(self) -> Pivots:
+        raise NotImplementedError
+
+    def store_triangle(self, out: Any) -> None:
+        """Cholesky's factor, or NaN where there is none."""
         raise NotImplementedError
 
     def breakdown(self) -> int:
-        """The column, counted from 1, at which the first matrix's factorisation broke down."""
-        return int(np.nanargmin(np.abs(self.place.download(self.pivots()[0][0])))) + 1
+        """The column, counted from 1, of the first matrix's first pivot that is zero, or NaN, or least."""
+        sizes = np.abs(self.place.download(self.pivots().diagonal[0]))
+        return int(np.argmin(sizes) if sizes.all() else np.argmax(sizes == 0)) + 1
 
 
 class Factorisation(ABC):
@@ -69,8 +80,12 @@ class Factorisation(ABC):
         """Whether ``solve`` does this better than factors would."""
         return False
 
-    def solve(self, operands: Sequence[Any], out: Any, report: Report) -> None:
-        """Solve with a and b, or invert a alone, with verdicts. What has no answer gets NaN."""
+    def room(self, goal: Goal, count: int) -> int:
+        """The elements of a flat ``out`` that ``solve`` can work in, behind its result, or 0."""
+        return 0
+
+    def solve(self, goal: Goal, operands: Sequence[Any], out: Any, report: Report) -> None:
+        """Reach the goal from a, or a and b, with verdicts. What has no answer gets NaN."""
         raise NotImplementedError
 
 
@@ -78,9 +93,16 @@ class Operation(NamedTuple):
     """What a call asks for, apart from its arrays. Equal ones share their plans."""
 
     # Checkpoints hold these names.
-    name: Literal["solve", "inv", "det", "slogdet", "factor"]
+    name: Literal["solve", "inv", "det", "slogdet", "cholesky", "factor"]
     method: type[Method]
     precision: Precision = None
+    structure: Structure = "general"
+    # Which triangle is read, if only one is. With ``trans``, it is that of the transpose.
+    lower: bool = True
+    unit: bool = False
+    # Of the matrix: as it is, transposed, or the conjugate of that.
+    trans: Literal["N", "T", "C"] = "N"
+    equilibrate: bool = False
 
 
 class Method(Protocol):
@@ -88,7 +110,10 @@ class Method(Protocol):
 
     # The operations that it takes, in units of n³.
     flops: ClassVar[float]
+    reads_triangle: ClassVar[bool]
+    # What it calls a matrix that it cannot factor.
+    failure: ClassVar[Status]
 
-    @staticmethod
-    def at(place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
+    @classmethod
+    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
         """The form that suits."""

@@ -16,7 +16,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.host_memory import require_host_memory
 from gausskit.linalg import determinants, judge
-from gausskit.linalg.blas import stacks
+from gausskit.linalg.blas import forms, stacks
 from gausskit.linalg.shapes import Shape, real_type
 
 Call = Callable[..., Any]
@@ -45,6 +45,8 @@ class Place:
         self.empty: Call = np.empty
         self.copy: Call = np.copyto
         self.broadcast: Call = np.broadcast_to
+        self.transform: Call = forms.on_host
+        self.find_scales: Call = forms.scales_on_host
         self.judge: Call = judge.on_host
         self.determinants: Call = determinants.on_host
 
@@ -98,6 +100,8 @@ class OnDevice(Place):
         self.session, self.empty, self.broadcast = device.session, device.empty, stacks.broadcast
         self.cached, self.require = device.cached, device.require
         self.copy = partial(copying.copy, device)
+        self.transform = partial(forms.on_device, device)
+        self.find_scales = partial(forms.scales_on_device, device)
         self.judge = partial(judge.on_device, device)
         self.determinants = partial(determinants.on_device, device)
 

@@ -56,7 +56,7 @@ class _Refined(Factors):
         super().__init__(double.place, a.shape[0], a.dtype)
         self._double, self._a, self._single = double, a, single
 
-    def solve(self, b: Any, out: Any) -> None:
+    def solve(self, b: Any, out: Any, *, adjoint: bool = False) -> None:
         place, x = self.place, out.reshape(*b.shape)
         with np.errstate(all="ignore"):
             failed = self._on_device(place.device, b, x) if place.device else self._on_host(b, x)

@@ -80,6 +80,8 @@ def trouble_in(status: ArrayLike, rcond: ArrayLike | None = None) -> Trouble | N
     worst = int(status.max(initial=Status.OK))
     if worst == Status.OK:
         return None
+    if worst > Status.NOT_FINITE and (status == Status.NOT_FINITE).any():
+        worst = Status.NOT_FINITE
     places = np.flatnonzero(status == worst)
     lowest = 0.0 if rcond is None else float(np.ravel(rcond)[places].min())
     return Trouble(worst, len(places), places[:_NAMED].tolist(), lowest)

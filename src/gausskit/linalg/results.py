@@ -17,6 +17,9 @@ class Status(IntEnum):
         So it is for an answer that overflowed or underflowed, with an ``rcond`` of 0.
     SINGULAR
         A pivot is exactly zero. The answer is NaN and ``rcond`` is 0.
+    NOT_POSITIVE_DEFINITE
+        Cholesky's factorisation met a pivot that is not positive. The answer is NaN and ``rcond``
+        is 0.
     UNSTABLE
         Elimination grew so much that the answer and ``rcond`` may be wrong, however well
         conditioned the matrix is. :func:`solve` and :func:`inv` give the right answer for it.
@@ -28,6 +31,7 @@ class Status(IntEnum):
     ILL_CONDITIONED = 1
     SINGULAR = 2
     NOT_FINITE = 3
+    NOT_POSITIVE_DEFINITE = 4
     UNSTABLE = 5
 
 

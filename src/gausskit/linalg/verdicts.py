@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.report import Trouble, trouble_in
 from gausskit.linalg.results import Status
 from gausskit.linalg.shapes import Shape, real_type
@@ -47,32 +48,22 @@ class Subject:
         return f"{count:,} matrices {among} ({names}{', ...' * (count > len(self._named))})"
 
 
-def announce_worst(status: ArrayLike, rcond: ArrayLike, *, with_b: bool = False) -> None:
+def announce_worst(status: ArrayLike, rcond: ArrayLike, operation: Operation) -> None:
     """Raise or warn over the worst status of a batch."""
     if trouble := trouble_in(status, rcond):
-        subject = Subject(trouble, np.shape(status))
-        announce(subject, np.asarray(rcond).dtype, with_b=with_b)
+        announce(Subject(trouble, np.shape(status)), np.asarray(rcond).dtype, operation)
 
 
 def announce(
     subject: Subject,
     dtype: np.dtype[Any],
-    *,
-    with_b: bool,
+    operation: Operation,
     breakdown: Callable[[Shape], int] | None = None,
 ) -> None:
-    """Raise or warn. ``breakdown`` finds the 1-based column for a singular matrix."""
-    worst = subject.trouble.status
-    carry_on = " inv_ex and solve_ex give the others' answers." * (subject.total > 1)
-    if worst == Status.NOT_FINITE:
-        raise ValueError(subject.not_finite(with_b) + carry_on)
-    if worst == Status.SINGULAR:
-        column = f" in column {breakdown(subject.first)}" if breakdown else ""
-        raise np.linalg.LinAlgError(
-            f"{subject} {subject.verb} singular: {'the first has ' * subject.many}a zero "
-            f"pivot{column}. Look for rows or columns that are zero or that depend on "
-            f"others.{carry_on}"
-        )
+    """Raise or warn. ``breakdown`` finds the 1-based column at which a matrix failed."""
+    worst, method = subject.trouble.status, operation.method
+    if worst != Status.ILL_CONDITIONED:
+        raise _error(subject, operation, breakdown if worst != Status.NOT_FINITE else None)
     lowest, real = subject.trouble.lowest_rcond, real_type(dtype)
     category, epsilon = _ill_conditioned(real)
     if lowest == 0:
@@ -80,11 +71,47 @@ def announce(
     else:
         cause = f"{'the lowest ' * subject.many}rcond = {lowest:.3g} is under {epsilon}"
     remedy = "Use double precision, or rescale" if real.itemsize == 4 else "Rescale or regularise"
+    is_scaled = operation.equilibrate or method.reads_triangle or lowest == 0
+    units = (
+        "" if is_scaled else " If its rows or columns are in different units, try equilibrate=True."
+    )
     _warn(
         f"{subject} {subject.verb} ill-conditioned: {cause}, so the result may have no correct "
-        f"digit. {remedy} the problem.",
+        f"digit. {remedy} the problem.{units}",
         category,
     )
+
+
+def _error(
+    subject: Subject, operation: Operation, breakdown: Callable[[Shape], int] | None
+) -> Exception:
+    method, first = operation.method, "the first has " * subject.many
+    is_definite = method.failure == Status.NOT_POSITIVE_DEFINITE
+    kept = "cho_factor_ex gives" if is_definite else "lu_factor_ex gives"
+    forms = {"cholesky": "cholesky_ex gives", "factor": kept}
+    others = forms.get(operation.name, "inv_ex and solve_ex give")
+    carry_on = f" {others} the others' answers." * (subject.total > 1 and method.flops > 0)
+    if subject.trouble.status == Status.NOT_FINITE:
+        return ValueError(subject.not_finite(operation.name == "solve") + carry_on)
+    column = breakdown and breakdown(subject.first)
+    where = f" in column {column}" * bool(column)
+    if is_definite:
+        minor = f": {first}a leading minor of order {column} that is not positive" * bool(column)
+        side = "lower" if operation.lower == (operation.trans == "N") else "upper"
+        fault = f"not positive definite{minor}"
+        remedy = (
+            f"Check its {side} triangle, which alone is read. If it is semidefinite, add a little "
+            "to its diagonal; if it is indefinite, solve without assuming it definite."
+        )
+    elif not method.flops:
+        fault = f"singular: {first}a zero on the diagonal{where}"
+        remedy = "If the diagonal is meant to be ones, pass unit_diagonal=True."
+        if operation.structure == "hermitian":
+            remedy = "Pass the factor that cholesky gave."
+    else:
+        fault = f"singular: {first}a zero pivot{where}"
+        remedy = "Look for rows or columns that are zero or that depend on others."
+    return np.linalg.LinAlgError(f"{subject} {subject.verb} {fault}. {remedy}{carry_on}")
 
 
 def warn_of_growth(numbers: NDArray[np.intp], batch: Shape) -> None:

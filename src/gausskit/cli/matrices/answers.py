@@ -24,6 +24,7 @@ from gausskit.formats import systems, writing
 from gausskit.formats.source import split_name
 from gausskit.formats.table import Labels, Table
 from gausskit.linalg.api import stable_result
+from gausskit.linalg.keywords import assuming
 from gausskit.linalg.results import Result, Status
 from gausskit.linalg.shapes import Systems
 from gausskit.linalg.verdicts import announce_worst
@@ -60,7 +61,7 @@ def solve(a_path: str, b_path: str | None, request: Request) -> None:
     job = _Computation(
         verb="Solving",
         a=a,
-        compute=partial(stable_result, "solve", a, b),
+        compute=partial(stable_result, assuming("solve"), a, b),
         check=partial(residuals.of_solution, a, b),
         operations=2 / 3 * n**3 + 2 * n * unknowns_per_matrix,
         shape=shape,
@@ -78,7 +79,7 @@ def invert(path: str, repeat: int, request: Request) -> None:
     with clock.phase("read"):
         values, rows, columns = systems.read_square(path, request.hints)
         a = operands.prepare(path, values, operands.choose_type(request.dtype, values))
-    compute: Callable[..., Result] = partial(stable_result, "inv", a)
+    compute: Callable[..., Result] = partial(stable_result, assuming("inv"), a)
     if repeat > 1:
         from gausskit.linalg.repeat import invert_repeatedly
 
@@ -192,12 +193,14 @@ def _judge(job: _Computation, result: Result, keep_going: bool) -> None:
     status = np.asarray(result.status)
     if not (keep_going and status.ndim):
         try:
-            announce_worst(status, result.rcond, with_b=job.with_b)
+            announce_worst(status, result.rcond, assuming("solve" if job.with_b else "inv"))
         except ValueError as error:
             error.args = (f"{error}{' So does --keep-going.' * (status.size > 1)}",)
             raise
         return
-    announce_worst(np.where(status == Status.ILL_CONDITIONED, status, Status.OK), result.rcond)
+    announce_worst(
+        np.where(status == Status.ILL_CONDITIONED, status, Status.OK), result.rcond, assuming("inv")
+    )
     if failed := np.count_nonzero(status > Status.ILL_CONDITIONED):
         first = [int(index) for index in np.argwhere(status > Status.ILL_CONDITIONED)[0]]
         warnings.warn(

@@ -13,6 +13,7 @@ from gausskit.formats import systems
 from gausskit.formats.table import Table
 from gausskit.formats.tables.writing import spell_number
 from gausskit.linalg.api import stable_determinants
+from gausskit.linalg.keywords import assuming
 from gausskit.linalg.report import share_of
 from gausskit.linalg.results import Result, Status
 from gausskit.linalg.verdicts import announce_worst
@@ -59,13 +60,16 @@ def _factor(a: NDArray[Any], request: Request, clock: reports.Clock) -> Result:
         parts = [stack[rows] for rows in operands.pieces(stack)] or [stack]
         results = [
             stable_determinants(
-                part, device=request.device, progress=share_of(progress, i, i + 1, len(parts))
+                part,
+                assuming("factor"),
+                device=request.device,
+                progress=share_of(progress, i, i + 1, len(parts)),
             )
             for i, part in enumerate(parts)
         ]
     fields = zip(*((*result.value, result.status, result.rcond) for result in results), strict=True)
     *value, status, rcond = (np.concatenate(field).reshape(a.shape[:-2]) for field in fields)
-    announce_worst(np.where(status == Status.SINGULAR, 0, status), rcond)
+    announce_worst(np.where(status == Status.SINGULAR, 0, status), rcond, assuming("factor"))
     return Result(value, status, rcond, results[-1].device)
 
 

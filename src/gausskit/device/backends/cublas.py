@@ -21,6 +21,13 @@ _DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5}
 _COMPUTE_TYPE = {"f": 68, "d": 70, "F": 68, "D": 70}
 _COMPUTE_TF32 = 77
 _DEFAULT_ALGORITHM = -1
+_LOWER = 0
+_SQUARES = {
+    "f": "cublasSsyrk_v2",
+    "d": "cublasDsyrk_v2",
+    "F": "cublasCherk_v2",
+    "D": "cublasZherk_v2",
+}
 
 _WORKSPACE_BYTES = 4 << 20
 
@@ -64,6 +71,21 @@ class Cublas:
             *(self._handle, b.strides[2] != 1, 0, columns, rows, a.shape[2], self._minus_one[char]),
             *(*operand(b), *operand(a), self._minus_one[char] + itemsize, *operand(c)),
             *(count, _COMPUTE_TF32 if tf32 else _COMPUTE_TYPE[char], _DEFAULT_ALGORITHM),
+        )
+        self._check(status)
+
+    def subtract_square(self, c: Array, b: Array) -> None:
+        """``c -= b.mH @ b`` on and above the diagonal, for stacks of one row-major matrix."""
+        self._bind()
+        char, real = c.dtype.char, c.dtype.char.lower()
+        minus_one, (_, inner, order) = self._minus_one[real], b.shape
+        b_address, c_address = (x.buffer.ptr + x.offset * x.dtype.itemsize for x in (b, c))
+        # As cuBLAS sees them, b comes first and it is the lower triangle.
+        routine = getattr(self._library, _SQUARES[char])
+        routine.argtypes = [c_void_p, *[c_int] * 4, *[c_void_p, c_void_p, c_int] * 2]
+        status = routine(
+            *(self._handle, _LOWER, 0, order, inner, minus_one, b_address, b.strides[1]),
+            *(minus_one + np.dtype(real).itemsize, c_address, c.strides[1]),
         )
         self._check(status)
 

@@ -120,6 +120,8 @@ class FrameworkHome(Home):
                 return self._wrap(owner, device)
             if result.is_packed and prod(owner.shape) == result.size:
                 return self._wrap(owner, device).reshape(shape)
+            if result.is_packed and len(owner.shape) == 1:  # A result with a workspace behind it.
+                return self._wrap(owner, device)[: result.size].reshape(shape)
         own = self.empty(device, result.shape, result.dtype)
         if isinstance(result, Array):
             copy(device, own, result)

@@ -41,6 +41,11 @@ def load_sides(device: Device, work: Array, b: Array, position: Array | None = N
     kernel(groups, *stack(work), *work.shape[1:], b, *_given_sides(work, b, position))
 
 
+def store_sides(device: Device, out: Array, work: Array, position: Array) -> None:
+    kernel, groups = walker(device, _SOURCE, "store_sides", out)
+    kernel(groups, out, *out.shape[1:], *stack(work), work.shape[1], position)
+
+
 def store_inverse(
     device: Device, out: Array, work: Array, position: Array, sums: Array, flags: Array
 ) -> None:

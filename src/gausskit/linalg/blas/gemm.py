@@ -69,6 +69,32 @@ class Products:
         if self.on_launch:
             self.on_launch(work)
 
+    def subtract_upper(
+        self, c: Array, a: Array, b: Array, tensor_room: Array | None = None
+    ) -> None:
+        """On and above the diagonal of a square or wide ``c``, where ``a`` is the adjoint of the
+        first columns of ``b``. What lies below may change too.
+        """
+        (count, rows, columns), device = c.shape, self._device
+        work = count * rows * (2 * columns - rows) // 2 * a.shape[2]
+        is_cuda, is_short = device.info.backend == "cuda", work <= self.longest
+        if rows <= (self._sizes["least_herk"] if is_cuda else UNIT) or not work:
+            self.subtract(c, a, b, tensor_room)
+            return
+        if not is_short or (is_cuda and (count > 1 or tensor_room or not self._sizes["herk"])):
+            cut = round_up(rows // 2, 128 if rows > 256 else UNIT)
+            self.subtract_upper(c[:, :cut, :cut], a[:, :cut], b[:, :, :cut], tensor_room)
+            self.subtract(c[:, :cut, cut:], a[:, :cut], b[:, :, cut:], tensor_room)
+            self.subtract_upper(c[:, cut:, cut:], a[:, cut:], b[:, :, cut:], tensor_room)
+            return
+        if is_cuda:
+            cast(Any, device).cublas.subtract_square(c[:, :, :rows], b[:, :, :rows])
+            self.subtract(c[:, :, rows:], a, b[:, :, rows:])
+        else:
+            (self._on_cpu if device.limits.cpu_kernels else self._on_gpu)(c, a, b, True)
+        if self.on_launch:
+            self.on_launch(work)
+
     def _on_cuda(self, c: Array, a: Array, b: Array, tensor_room: Array | None) -> None:
         cublas = cast(Any, self._device).cublas
         if tensor_room is None or min(*c.shape[1:], 4 * a.shape[2]) < _SMALLEST_TENSOR_SIDE:
@@ -88,7 +114,7 @@ class Products:
             )
             cublas.subtract_product(c, a_parts, b_parts.transpose(0, 2, 1), tf32=True)
 
-    def _on_gpu(self, c: Array, a: Array, b: Array) -> None:
+    def _on_gpu(self, c: Array, a: Array, b: Array, upper_only: bool = False) -> None:
         count, rows, columns = c.shape
         limits = self._device.limits
         side = self._sizes["product_side"] if limits.max_group >= 256 else 8
@@ -106,9 +132,9 @@ class Products:
             DEPTH=depth,
         )
         groups = groups_for(columns, side * each), groups_for(rows, side * each), count
-        kernel(groups, *stack(c), *stack(a), *stack(b), rows, columns, a.shape[2])
+        kernel(groups, *stack(c), *stack(a), *stack(b), rows, columns, a.shape[2], upper_only)
 
-    def _on_cpu(self, c: Array, a: Array, b: Array) -> None:
+    def _on_cpu(self, c: Array, a: Array, b: Array, upper_only: bool = False) -> None:
         count, rows, columns = c.shape
         vector_bytes = cpu_vector_bytes(self._device)
         block_rows = self._sizes["product_rows"]
@@ -125,4 +151,4 @@ class Products:
         )
         strips = columns * self._dtype.itemsize // (2 * vector_bytes)
         groups = strips, groups_for(rows, block_rows), count
-        kernel(groups, *stack(c), *stack(a), *stack(b), rows, columns, a.shape[2])
+        kernel(groups, *stack(c), *stack(a), *stack(b), rows, columns, a.shape[2], upper_only)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.linalg.results import Status
+from gausskit.linalg.results import Status, has_answer
 
 Stack = NDArray[Any]
 
@@ -59,13 +59,18 @@ def substitute(triangle: Stack, x: Stack, *, lower: bool, unit: bool) -> None:
             x[i] /= triangle[i, i]
 
 
+def probe(n: int) -> Stack:
+    """Irregular, since real problems often have null vectors orthogonal to a regular one."""
+    steps = np.arange(1.0, n + 1)
+    return np.copysign(1 + steps * 0.618 % 1, np.sin(steps**2))
+
+
 def estimate_rcond(
     norm: Stack, n: int, solve: Callable[[Stack], Stack], solve_transposed: Callable[[Stack], Stack]
 ) -> Stack:
     """One round of Hager's method, as in batched/kernels/job.cl, on arrays of (n, 1, count)."""
-    size, steps = np.sqrt(norm), np.arange(1.0, n + 1)
-    probe = np.copysign(1 + steps * 0.618 % 1, np.sin(steps**2))
-    x = solve(probe[:, None, None] * size)
+    size = np.sqrt(norm)
+    x = solve(probe(n)[:, None, None] * size)
     z = solve_transposed(np.where(x == 0, 1, np.sign(x).conj()) * size)
     rcond: Stack = 1 / (size * np.abs(z).max(axis=0)[0])
     return rcond
@@ -76,7 +81,7 @@ def grade(status: Stack, rcond: Stack) -> None:
     trusted = (rcond >= np.finfo(rcond.dtype).eps) & (rcond < np.inf)
     if status.any() or not trusted.all():
         status[(status == Status.OK) & ~trusted] = Status.ILL_CONDITIONED
-        rcond[(status == Status.SINGULAR) | ~np.isfinite(rcond)] = 0
+        rcond[~has_answer(status) | ~np.isfinite(rcond)] = 0
         rcond[status == Status.NOT_FINITE] = np.nan
     np.minimum(rcond, 1, out=rcond)
 

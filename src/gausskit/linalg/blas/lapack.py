@@ -31,7 +31,16 @@ def routines(like: NDArray[Any], *names: str) -> list[Any]:
     if gets_signals and like.shape[-1] >= _LONG_FROM_ORDER:
         if "getri" in found:
             found["getri"] = partial(_unlocked_getri, found["getri"].typecode)
-        for name in found.keys() & {"getrf", "getri", "getrs", "geqrf", "ormqr", "trtrs"}:
+        for name in found.keys() & {
+            "getrf",
+            "getri",
+            "getrs",
+            "geqrf",
+            "ormqr",
+            "trtrs",
+            "potrf",
+            "potri",
+        }:
             found[name] = partial(_aside, found[name])
     return list(found.values())
 

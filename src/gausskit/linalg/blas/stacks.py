@@ -60,6 +60,12 @@ def merged(device: Device, array: Array, groups: Shape, dtype: np.dtype[Any]) ->
     return packed(device, array, dtype).reshape(*shape)
 
 
+def transposed(array: Any) -> Any:
+    """With the last two axes swapped. Takes an ndarray too."""
+    axes = len(array.shape)
+    return array.transpose(*range(axes - 2), axes - 1, axes - 2)
+
+
 def diagonals(stack: Array) -> Array:
     matrix, down, across = stack.strides
     return Array(stack.buffer, stack.dtype, stack.shape[:2], (matrix, down + across), stack.offset)

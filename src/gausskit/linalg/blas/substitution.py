@@ -1,59 +1,94 @@
-"""Solves with padded factors that were made earlier."""
+"""Solves with padded triangles that were made earlier."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from gausskit.device import copying
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
-from gausskit.linalg.blas import copies, stacks
+from gausskit.linalg.blas import copies, forms, stacks
 from gausskit.linalg.blas.gemm import Products
 from gausskit.linalg.blas.launching import round_up
 from gausskit.linalg.blas.recording import Recording
-from gausskit.linalg.blas.trsm import Triangles
+from gausskit.linalg.blas.trsm import MOST_SWEPT_SIDES, Triangle, Triangles
 
 _LARGEST_KEPT_BYTES = 1 << 24
 
 
 class Substitution:
-    """``lu`` holds both triangles, and ``swaps`` is LAPACK's record."""
+    """Swaps rows by LAPACK's record, if there is one, and divides by each triangle in turn."""
 
-    def __init__(self, device: Device, lu: Array, swaps: Array) -> None:
-        self._device, self._lu, self._swaps = device, lu, swaps
-        # The latest one alone, by its number of right-hand sides.
-        self._kept: dict[int, _Sides] = {}
+    def __init__(
+        self, device: Device, lu: Array, steps: Sequence[Triangle], swaps: Array | None = None
+    ) -> None:
+        self._device, self._lu, self._steps, self._swaps = device, lu, steps, swaps
+        # The latest one alone, by its number of right-hand sides and its direction.
+        self._kept: dict[tuple[int, bool], _Sides] = {}
 
-    def __call__(self, b: Array, out: Array) -> None:
+    def __call__(self, b: Array, out: Array, *, adjoint: bool = False) -> None:
         device, (count, size, _), sides = self._device, self._lu.shape, b.shape[2]
-        if sides in self._kept:
-            self._kept[sides].solve(b, out)
+        out = out.reshape(*b.shape)
+        if (sides, adjoint) in self._kept:
+            self._kept[sides, adjoint].solve(b, out)
             return
-        each = size * round_up(sides) * b.dtype.itemsize
-        step = stacks.at_once(device, each)
-        for start in range(0, count, step):
-            part = slice(start, start + step)
-            workspace = _Sides(device, self._lu[part], self._swaps[part], sides)
+        steps = [step.adjoint() for step in self._steps[::-1]] if adjoint else self._steps
+        # Products take no adjoints, so those are copied out for them.
+        is_copied = sides > MOST_SWEPT_SIDES and any(step.is_adjoint for step in steps)
+        each = size * (round_up(sides) + size * is_copied) * b.dtype.itemsize
+        at_once = stacks.at_once(device, each)
+        for start in range(0, count, at_once):
+            part = slice(start, start + at_once)
+            swaps = self._swaps and self._swaps[part]
+            workspace = _Sides(device, self._lu[part], steps, swaps, sides, adjoint, is_copied)
             workspace.solve(b[part], out[part])
         # The workspace stays with the factors, so it must be small, and small beside them.
-        if step >= count and count * each <= _LARGEST_KEPT_BYTES and 4 * round_up(sides) <= size:
-            self._kept = {sides: workspace}
+        if (
+            at_once >= count
+            and count * each <= _LARGEST_KEPT_BYTES
+            and 4 * each <= size * size * b.dtype.itemsize
+        ):
+            self._kept = {(sides, adjoint): workspace}
 
 
 class _Sides:
-    def __init__(self, device: Device, lu: Array, swaps: Array, sides: int) -> None:
+    def __init__(
+        self,
+        device: Device,
+        lu: Array,
+        steps: Sequence[Triangle],
+        swaps: Array | None,
+        sides: int,
+        swaps_last: bool,
+        is_copied: bool,
+    ) -> None:
         count, size, _ = lu.shape
-        self._device, self._lu, self._sides = device, lu, sides
+        self._device, self._sides, self._swaps_last = device, sides, swaps_last
+        self._steps = [(lu, step) for step in steps]
+        if is_copied:
+            copy = device.empty(lu.shape, lu.dtype)
+            forms.on_device(device, copy, lu.transpose(0, 2, 1), forms.CONJUGATED)
+            self._steps = [
+                (copy, Triangle(not step.is_upper, step.is_unit)) if step.is_adjoint else (lu, step)
+                for step in steps
+            ]
         products = Products(device, lu.dtype)
         self._triangles = Triangles(device, lu.dtype, products)
-        self._recording = Recording(device, products, count * size * size * sides)
+        self._recording = Recording(device, products, count * size**2 * sides * len(steps) / 2)
         self._x = device.empty((count, size, round_up(sides)), lu.dtype)
-        self._position = device.empty((count, size), np.int32)
-        copies.find_positions(device, self._position, swaps)
+        self._position = swaps and device.empty((count, size), np.int32)
+        if swaps and self._position:
+            copies.find_positions(device, self._position, swaps)
 
     def solve(self, b: Array, out: Array) -> None:
-        copies.load_sides(self._device, self._x, b, self._position)
+        device, (_, n, sides) = self._device, b.shape
+        copies.load_sides(device, self._x, b, None if self._swaps_last else self._position)
         self._recording.run(self._launch, None)
-        copying.copy(self._device, out, self._x[:, : b.shape[1], : self._sides])
+        if self._swaps_last and self._position:
+            copies.store_sides(device, out, self._x, self._position)
+        else:
+            copying.copy(device, out, self._x[:, :n, :sides])
 
     def _launch(self) -> None:
-        for upper in (False, True):
-            self._triangles.solve_sides(self._lu, self._x, self._sides, upper=upper)
+        for lu, step in self._steps:
+            self._triangles.solve_sides(lu, self._x, self._sides, step)

@@ -1,7 +1,7 @@
 """Row swaps and triangular solves."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,21 @@ _BAND_SOURCES = KERNELS / "trsm.cl", KERNELS / "trsm_cpu.cl"
 _SWEEP_SOURCES = KERNELS / "trsv.cl", KERNELS / "trsv_cpu.cl"
 
 # With more right-hand sides than this, products beat sweeps.
-_MOST_SWEPT_SIDES = 16
+MOST_SWEPT_SIDES = 16
+
+
+class Triangle(NamedTuple):
+    """One triangle of a stored matrix, or its adjoint."""
+
+    is_upper: bool
+    is_unit: bool = False
+    is_adjoint: bool = False
+
+    def adjoint(self) -> "Triangle":
+        return self._replace(is_adjoint=not self.is_adjoint)
+
+
+LOWER, UNIT_LOWER, UPPER = Triangle(False), Triangle(False, True), Triangle(True)
 
 
 class Triangles:
@@ -57,39 +71,39 @@ class Triangles:
         """
         rows = pivots.shape[1]
         if rows <= self.band:
-            self._launch(x, triangle, rows, pivots, top, unswapped, False, solved)
+            self._launch(x, triangle, rows, pivots, top, unswapped, UNIT_LOWER, solved)
             return
         for first in range(0, rows, self.band):
             part = pivots[:, first : first + self.band]
             below = x[:, first:]
             self._launch(
-                below, triangle, part.shape[1], part, top + first, unswapped, False, range(0)
+                below, triangle, part.shape[1], part, top + first, unswapped, UNIT_LOWER, range(0)
             )
-        self.solve(triangle, x[:, :rows, solved.start : solved.stop], upper=False)
+        self.solve(triangle, x[:, :rows, solved.start : solved.stop], UNIT_LOWER)
 
-    def solve(self, triangle: Array, x: Array, *, upper: bool) -> None:
-        """Divide ``x`` by the upper or the unit lower triangle, halving it down to one band."""
+    def solve(self, triangle: Array, x: Array, which: Triangle) -> None:
+        """Divide ``x`` by a triangle that is no adjoint, halving it down to one band."""
         _, rows, columns = x.shape
         if rows <= self.band or not columns:
             everything = range(columns)
-            self._launch(x, triangle, rows, x, 0, everything, upper, everything)
+            self._launch(x, triangle, rows, x, 0, everything, which, everything)
             return
         cut = round_up(rows // 2, self.band)
         first, second = slice(cut), slice(cut, rows)
-        if upper:
+        if which.is_upper:
             first, second = second, first
-        self.solve(triangle[:, first, first], x[:, first], upper=upper)
+        self.solve(triangle[:, first, first], x[:, first], which)
         self._products.subtract(x[:, second], triangle[:, second, first], x[:, first])
-        self.solve(triangle[:, second, second], x[:, second], upper=upper)
+        self.solve(triangle[:, second, second], x[:, second], which)
 
-    def solve_sides(self, lu: Array, x: Array, sides: int, *, upper: bool) -> None:
+    def solve_sides(self, lu: Array, x: Array, sides: int, which: Triangle) -> None:
         """``solve`` with a whole factor, for the first ``sides`` columns of a padded ``x``."""
-        if sides <= _MOST_SWEPT_SIDES:
-            self.sweep(lu, x, sides, upper=upper)
+        if sides <= MOST_SWEPT_SIDES:
+            self.sweep(lu, x, sides, which)
         else:
-            self.solve(lu, x, upper=upper)
+            self.solve(lu, x, which)
 
-    def sweep(self, lu: Array, x: Array, sides: int, *, upper: bool, adjoint: bool = False) -> None:
+    def sweep(self, lu: Array, x: Array, sides: int, which: Triangle) -> None:
         count, size, _ = x.shape
         step = size if self._on_cpu else self._sweep_group
         each = self._sweep_sides
@@ -100,7 +114,7 @@ class Triangles:
         chains = [self._chains_for(count * sides, size)] if relayed else []
         for start in range(0, size, size if relayed else step):
             groups = groups_for(size - start, step), groups_for(sides, each), count
-            kernel(groups, *stack(x), *stack(lu), size, upper, adjoint, start, *chains)
+            kernel(groups, *stack(x), *stack(lu), size, *which, start, *chains)
 
     def _chains_for(self, count: int, size: int) -> Array:
         """relay.cl's memory. A plan's first run, which is never recorded, allocates it."""
@@ -118,7 +132,7 @@ class Triangles:
         pivots: Array,
         top: int,
         unswapped: range,
-        upper: bool,
+        which: Triangle,
         solved: range,
     ) -> None:
         count, _, columns = x.shape
@@ -129,7 +143,7 @@ class Triangles:
             (groups_for(columns, UNIT), 1, count),
             *(*stack(x), rows, columns),
             *(pivots, pivots.strides[0], top, unswapped.start, unswapped.stop),
-            *(*stack(triangle), upper, solved.start, solved.stop),
+            *(*stack(triangle), *which[:2], solved.start, solved.stop),
         )
 
     def _kernel(self, sources: tuple[Path, Path], name: str, group: int, **defines: Any) -> Kernel:

@@ -2,10 +2,11 @@
 //
 // The pivots' mantissas are multiplied and their exponents added, so nothing overflows on the way.
 // A team of TEAM work-items, which is either a whole group or a single one, takes one matrix. A
-// determinant that does not fit its type is reported as ILL_CONDITIONED.
+// determinant that does not fit its type is reported as ILL_CONDITIONED. Each pivot counts `power`
+// times, and `scales` are the exponents by which the rows and then the columns were equilibrated.
 //
-// Defines: TEAM, and SWAPS for what `swaps` holds: their SEQUENCE as in LAPACK, or else the ORDER of at
-// most 128 rows, which needs a team of one.
+// Defines: TEAM, and SWAPS for what `swaps` holds: their SEQUENCE as in LAPACK, the ORDER of at most 128
+// rows, which needs a team of one, or 0 for nothing.
 
 #include "exponents.cl"
 #include "status.cl"
@@ -43,7 +44,8 @@ FUNCTION bool is_odd(const GLOBAL int *order, index_t n)
 
 KERNEL determinant(ARRAY(scalar, value), ARRAY(real, logarithm), ARRAY(const scalar, diagonal),
                    index_t matrix_step, index_t diagonal_step, ARRAY(const int, swaps),
-                   index_t swaps_step, ARRAY(const signed char, matrix_status), REPORT_PARAMETERS,
+                   index_t swaps_step, ARRAY(const signed char, matrix_status),
+                   ARRAY(const int, scales), index_t is_scaled, index_t power, REPORT_PARAMETERS,
                    index_t count, index_t n, index_t wants_logarithm)
 {
     SHARED scalar products[TEAM];
@@ -52,13 +54,17 @@ KERNEL determinant(ARRAY(scalar, value), ARRAY(real, logarithm), ARRAY(const sca
     const int member = TEAM > 1 ? local_id(0) : 0;
     if (matrix >= count) return;
     diagonal += diagonal_offset + matrix * matrix_step;
+    scales += scales_offset + matrix * 2 * n;
     swaps += swaps_offset + matrix * swaps_step;
 
     scalar product = from_real(SWAPS == ORDER && is_odd(swaps, n) ? -1 : 1);
     int exponents = 0;
     for (index_t i = member; i < n; i += TEAM) {
-        const scalar pivot = mantissa(diagonal[i * diagonal_step], &exponents);
-        product = mantissa(multiply(product, pivot), &exponents);
+        for (index_t times = 0; times < power; times++) {
+            const scalar pivot = mantissa(diagonal[i * diagonal_step], &exponents);
+            product = mantissa(multiply(product, pivot), &exponents);
+        }
+        if (is_scaled) exponents -= scales[i] + scales[n + i];
         if (SWAPS == SEQUENCE && swaps[i] != i) product = scale(product, -1);
     }
 #if TEAM > 1
@@ -84,7 +90,7 @@ KERNEL determinant(ARRAY(scalar, value), ARRAY(real, logarithm), ARRAY(const sca
         isfinite(log_size) && (wants_logarithm || rough_magnitude(lost) <= REAL_EPSILON * size);
     uint verdict = given >= NOT_FINITE ? given : in_range ? OK : ILL_CONDITIONED;
     if (given == SINGULAR) result = from_real(0), log_size = -INFINITY, verdict = OK;
-    if (given == NOT_FINITE) result = no_answer(), log_size = NAN;
+    if (given == NOT_FINITE || given == NOT_POSITIVE_DEFINITE) result = no_answer(), log_size = NAN;
     value[value_offset + matrix] = result;
     if (wants_logarithm) logarithm[logarithm_offset + matrix] = log_size;
     const Report report = REPORT_ARGUMENTS;

@@ -2,12 +2,14 @@
 //
 // verdicts.py reads the summary. It starts as zeros, so a least value is kept as the largest of its
 // complement. After the two words below come three tallies, for statuses 1 to 3: how many matrices
-// have the status, then the numbers of the first NAMED of them.
+// have the status, then the numbers of the first NAMED of them. No factorisation can find both
+// SINGULAR and NOT_POSITIVE_DEFINITE, so they share a tally.
 
 #define OK 0u
 #define ILL_CONDITIONED 1u
 #define SINGULAR 2u
 #define NOT_FINITE 3u
+#define NOT_POSITIVE_DEFINITE 4u
 #define UNSTABLE 5u
 
 // Flags, gathered in one word for each matrix.
@@ -15,7 +17,8 @@
 #define ZERO_PIVOT 2u
 #define BAD_INPUT 4u
 #define GROWN 8u
-#define NO_ANSWER (ZERO_PIVOT | BAD_INPUT)
+#define NOT_POSITIVE 16u
+#define NO_ANSWER (ZERO_PIVOT | BAD_INPUT | NOT_POSITIVE)
 
 #define SUMMARY_UNSTABLE 0  // whether any matrix is
 #define SUMMARY_RCOND 1     // the leading bits of the lowest rcond of an ill-conditioned matrix
@@ -93,6 +96,7 @@ FUNCTION void summarise(const Report *report, index_t matrix, uint status, real 
         atomic_or(report->summary + SUMMARY_UNSTABLE, 1u);
         return;
     }
+    if (status == NOT_POSITIVE_DEFINITE) status = SINGULAR;
     GLOBAL uint *tally = report->summary + 2 + (status - 1) * (1 + NAMED);
     atomic_add(tally, 1u);
     // Each place keeps the earlier of two matrices and passes the later one on, so the outcome does
@@ -121,6 +125,7 @@ FUNCTION void judge_matrix(const Report *report, index_t matrix, uint flags, rea
     const uint status = flags & BAD_INPUT      ? NOT_FINITE
                         : flags & GROWN        ? UNSTABLE
                         : flags & ZERO_PIVOT   ? SINGULAR
+                        : flags & NOT_POSITIVE ? NOT_POSITIVE_DEFINITE
                         : rcond < REAL_EPSILON ? ILL_CONDITIONED
                                                : OK;
     deliver(report, matrix, status, flags & BAD_INPUT ? (real)NAN : rcond);

@@ -10,13 +10,16 @@ from gausskit.linalg.lu.blocked import BlockedLU
 from gausskit.linalg.lu.host import HostLU
 from gausskit.linalg.lu.layout import fits_on_chip
 from gausskit.linalg.places import Place
+from gausskit.linalg.results import Status
 
 
 class LU(Method):
     flops = 2 / 3
+    reads_triangle = False
+    failure = Status.SINGULAR
 
-    @staticmethod
-    def at(place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
+    @classmethod
+    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
         if place.device is None:
             return HostLU(place, dtype, n, operation)
         form = BatchedLU if fits_on_chip(place.device, dtype, n) else BlockedLU

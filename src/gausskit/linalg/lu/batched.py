@@ -1,12 +1,11 @@
 """LU of matrices that stay on chip: each is read once, and its verdict comes in the same launch."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from gausskit.device.array import Array
 from gausskit.linalg.blas import batched, stacks
-from gausskit.linalg.blas.batched import Job, Variant
-from gausskit.linalg.determinants import Swaps
+from gausskit.linalg.blas.batched import Job, Option, Variant
+from gausskit.linalg.determinants import Pivots, Swaps
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal
 from gausskit.linalg.lu.layout import choose
 from gausskit.linalg.places import OnDevice
@@ -28,9 +27,9 @@ class BatchedLU(Factorisation):
         mapped = choose(device, self.dtype, n, Variant(Job.SUBSTITUTE, several_sides=True))
         return goal == "invert" or batched.shares_of(device, mapped, count, n, sides) == 1
 
-    def solve(self, operands: Sequence[Array], out: Array, report: Report) -> None:
+    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
         a, b = operands[0], operands[-1]
-        job = Job.SOLVE if operands[1:] else Job.INVERT
+        job = Job.SOLVE if goal == "solve" else Job.INVERT
         batched.launch(self.place.device, choose, job, (a, b, out, a), report)
 
 
@@ -45,11 +44,20 @@ class _BatchedFactors(Factors):
         self.order = place.device.empty(a.shape[:2], "int32")
         self._report = Report.of_each(self.status, self.rcond)
         arrays = a, a, self.lu, self.order
-        batched.launch(place.device, choose, Job.FACTOR, arrays, self._report, estimate=estimate)
+        batched.launch(
+            place.device, choose, Job.FACTOR, arrays, self._report, Option.ESTIMATES * estimate
+        )
 
-    def solve(self, b: Array, out: Array) -> None:
+    def solve(self, b: Array, out: Array, *, adjoint: bool = False) -> None:
         arrays = self.lu, b, out, self.order
-        batched.launch(self.place.device, choose, Job.SUBSTITUTE, arrays, self._report)
+        batched.launch(
+            self.place.device,
+            choose,
+            Job.SUBSTITUTE,
+            arrays,
+            self._report,
+            Option.ADJOINT * adjoint,
+        )
 
-    def pivots(self) -> tuple[Any, Any]:
-        return stacks.diagonals(self.lu), (Swaps.ORDER, self.order)
+    def pivots(self) -> Pivots:
+        return Pivots(stacks.diagonals(self.lu), (Swaps.ORDER, self.order))

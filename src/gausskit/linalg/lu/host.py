@@ -9,6 +9,7 @@ import numpy as np
 
 from gausskit.linalg.blas import host, lapack
 from gausskit.linalg.blas.host import Stack
+from gausskit.linalg.determinants import Pivots
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal
 from gausskit.linalg.places import Place
 from gausskit.linalg.report import Progress, Report
@@ -34,7 +35,7 @@ class HostLU(Factorisation):
     def fuses(self, goal: Goal, count: int, sides: int) -> bool:
         return goal == "invert"
 
-    def solve(self, operands: Sequence[Stack], out: Stack, report: Report) -> None:
+    def solve(self, goal: Goal, operands: Sequence[Stack], out: Stack, report: Report) -> None:
         (a,) = operands
         factors, inverse = self.factor(a, None, estimate=False), out.reshape(a.shape)
         status, rcond = report.status.reshape(-1), report.rcond.reshape(-1)
@@ -66,9 +67,9 @@ class _HostFactors(Factors):
         self.rcond[:] = self._estimate() if estimate else 1
         host.grade(status, self.rcond)
 
-    def pivots(self) -> tuple[Stack, Stack]:
+    def pivots(self) -> Pivots:
         swapped = np.count_nonzero(self.swaps != np.arange(self.swaps.shape[1]), axis=1)
-        return self._diagonal(), 1 - 2 * (swapped % 2)
+        return Pivots(self._diagonal(), 1 - 2 * (swapped % 2))
 
     def invert(self, out: Stack) -> Stack:
         """May use up the factors. Returns the inverses' norms."""
@@ -96,12 +97,12 @@ class _HostFactors(Factors):
 
 
 class _Looped(_HostFactors):
-    def solve(self, b: Stack, out: Stack) -> None:
+    def solve(self, b: Stack, out: Stack, *, adjoint: bool = False) -> None:
         (getrs,), x = lapack.routines(self.lu, "getrs"), out.reshape(b.shape)
         with np.errstate(all="ignore"):
             for index in np.flatnonzero(has_answer(self.status)):
                 # SciPy renumbers the swaps in place while it solves, which other threads would see.
-                x[index] = getrs(self.lu[index], self.swaps[index].copy(), b[index])[0]
+                x[index] = getrs(self.lu[index], self.swaps[index].copy(), b[index], 2 * adjoint)[0]
 
     def invert(self, out: Stack) -> Stack:
         lange, getri, getri_lwork = lapack.routines(self.lu, "lange", "getri", "getri_lwork")
@@ -138,11 +139,16 @@ class _Looped(_HostFactors):
 
 
 class _Interleaved(_HostFactors):
-    def solve(self, b: Stack, out: Stack) -> None:
+    def solve(self, b: Stack, out: Stack, *, adjoint: bool = False) -> None:
         count, n, k = b.shape
-        x = b.reshape(count * n, k).take(self._order + n * np.arange(count), axis=0)
+        rows, out = self._order + n * np.arange(count), out.reshape(count * n, k)
         with np.errstate(all="ignore"):
-            out.reshape(b.shape)[...] = self._divide(x.transpose(0, 2, 1)).transpose(2, 0, 1)
+            if adjoint:
+                x = np.array(b.transpose(1, 2, 0).conj(), self._work.dtype, order="C")
+                out[rows] = self._divide_transposed(x).transpose(0, 2, 1).conj()
+            else:
+                x = b.reshape(count * n, k).take(rows, axis=0).transpose(0, 2, 1)
+                out.reshape(b.shape)[...] = self._divide(x).transpose(2, 0, 1)
 
     def invert(self, out: Stack) -> Stack:
         inverse = self._divide(self._order[:, None] == np.arange(len(self._order))[:, None])

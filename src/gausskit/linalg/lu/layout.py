@@ -8,14 +8,20 @@ import numpy as np
 
 from gausskit.device.contract import Device
 from gausskit.device.info import Limits
-from gausskit.linalg.blas.batched import Job, Mapped, Variant
+from gausskit.linalg.blas.batched import (
+    WARP,
+    Job,
+    Mapped,
+    Option,
+    Variant,
+    by_lanes,
+    teams_in_group,
+)
 from gausskit.linalg.blas.launching import groups_for
 
 KERNELS = Path(__file__).with_name("kernels")
 
-_WARP = 32
 _REGISTER_FILE = 65536
-_WIDEST_VECTOR = 16
 # Work-items down and across, smallest first.
 _GRIDS = ((8, 8), (16, 8), (16, 16))
 
@@ -28,21 +34,15 @@ def fits_on_chip(device: Device, dtype: np.dtype[Any], n: int) -> bool:
 
 def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Mapped:
     """For matrices that fit on chip."""
-    given = device.limits, device.tuning("batched", dtype), dtype, n, variant
-    mapped = (
-        _by_lanes(*given) if device.limits.cpu_kernels else _by_rows(*given) or _by_grid(*given)
+    limits, sizes = device.limits, device.tuning("batched", dtype)
+    if limits.cpu_kernels:
+        defines = {"OPERATION": variant.job, "ADJOINT": bool(variant.options & Option.ADJOINT)}
+        return by_lanes(KERNELS / "interleaved.cl", limits, dtype, n, sizes["columns"], defines)
+    mapped = _by_rows(limits, sizes, dtype, n, variant) or _by_grid(
+        limits, sizes, dtype, n, variant
     )
     assert mapped
     return mapped
-
-
-def _by_lanes(
-    limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
-) -> Mapped:
-    width = min(max(limits.vector_bytes // np.finfo(dtype).dtype.itemsize, 2), _WIDEST_VECTOR)
-    defines = {"OPERATION": variant.job, "WIDTH": width, "COLUMNS": sizes["columns"]}
-    workspace = n * (2 * n + 4 + sizes["columns"]) * width
-    return Mapped(KERNELS / "interleaved.cl", "by_lanes", 1, width, defines, workspace)
 
 
 def _by_rows(
@@ -52,16 +52,8 @@ def _by_rows(
     if team is None:
         return None
     shuffles = limits.shuffles and team > 1 and bool(sizes["shuffles"])
-    # Upper bounds on a team's tile and on its two mailboxes and its order.
-    team_bytes = (n * (n | 1) + 2 * team) * dtype.itemsize + n + 3
-    if team > 1 and not shuffles:
-        team_bytes += 2 * (max(n, sizes["columns"] + 1) * dtype.itemsize + 32)
-    # Lone lanes wait on memory, and groups of one warp would keep too few loads under way.
-    wanted = max(sizes["group"], 2 * _WARP) if team == 1 else sizes["group"]
-    group = max(min(wanted, limits.max_group), team)
-    while group // team * team_bytes > limits.local_memory - 64:
-        group //= 2
-    if group < (_WARP if shuffles else team):
+    group = teams_in_group(limits, sizes, dtype, n, team)
+    if not group:
         return None
     defines = {
         **_team_defines(sizes, n, variant),
@@ -83,10 +75,10 @@ def _team_size(
         return 1
     # LU frees its registers as it goes, and has more exchanges for larger teams to repeat.
     room = sizes["inverse_registers" if variant.job is Job.INVERT else "lu_registers"]
-    for team in (2, 4, 8, 16, _WARP):
+    for team in (2, 4, 8, 16, WARP):
         if groups_for(n, team) <= min(sizes["rows_per_lane"], room // row):
             return team
-    return _WARP if groups_for(n, _WARP) * row <= sizes["warp_registers"] else None
+    return WARP if groups_for(n, WARP) * row <= sizes["warp_registers"] else None
 
 
 def _by_grid(
@@ -118,6 +110,7 @@ def _team_defines(sizes: Mapping[str, int], n: int, variant: Variant) -> dict[st
         "N": n,
         "OPERATION": variant.job,
         "COLUMNS": columns if variant.job in (Job.SOLVE, Job.SUBSTITUTE) else 0,
+        "ADJOINT": bool(variant.options & Option.ADJOINT),
         "STEPS": sizes["steps"],
     }
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gausskit.linalg.blas import host, lapack
 from gausskit.linalg.blas.host import Stack
+from gausskit.linalg.determinants import Pivots
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Operation
 from gausskit.linalg.places import Place
 from gausskit.linalg.report import Progress
@@ -19,9 +20,11 @@ _BLOCK = 96
 
 class QR(Factorisation):
     flops: ClassVar[float] = 4 / 3
+    reads_triangle: ClassVar[bool] = False
+    failure: ClassVar[Status] = Status.SINGULAR
 
-    @staticmethod
-    def at(place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
+    @classmethod
+    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
         return QR(place, dtype, n, operation)
 
     def factor(self, a: Stack, progress: Progress | None, *, estimate: bool = True) -> Factors:
@@ -52,14 +55,16 @@ class _Reflections(Factors):
             self.rcond[:] = host.estimate_rcond(norm, n, self._divide, self._divide_transposed)
         host.grade(self.status, self.rcond)
 
-    def solve(self, b: Stack, out: Stack) -> None:
+    def solve(self, b: Stack, out: Stack, *, adjoint: bool = False) -> None:
+        b = b.transpose(1, 2, 0)
         with np.errstate(all="ignore"):
-            out.reshape(b.shape)[...] = self._divide(b.transpose(1, 2, 0)).transpose(2, 0, 1)
+            x = self._divide_transposed(b.conj()).conj() if adjoint else self._divide(b)
+            out.reshape(-1, *b.shape[:2])[...] = x.transpose(2, 0, 1)
 
-    def pivots(self) -> tuple[Stack, Stack]:
+    def pivots(self) -> Pivots:
         # A reflection's determinant is -τ / conj(τ), unless it is the identity.
         signs = np.where(self._tau == 0, 1, -(np.sign(self._tau) ** 2))
-        return np.diagonal(self._qr, axis1=1, axis2=2), signs.prod(axis=1)
+        return Pivots(np.diagonal(self._qr, axis1=1, axis2=2), signs.prod(axis=1))
 
     def _divide(self, b: Stack) -> Stack:
         """``b`` is (n, k, count)."""

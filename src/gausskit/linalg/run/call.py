@@ -13,7 +13,7 @@ from gausskit.device.interop import NUMPY, Home, home_of
 from gausskit.device.selection import DeviceChoice
 from gausskit.errors import DeviceMemoryError
 from gausskit.linalg import verdicts
-from gausskit.linalg.blas.stacks import as_columns
+from gausskit.linalg.blas.stacks import as_columns, transposed
 from gausskit.linalg.factorisation import Factors, Operation
 from gausskit.linalg.places import HOST, Place
 from gausskit.linalg.report import EACH, SUMMARY, Progress, Report, Trouble, trouble_in
@@ -47,6 +47,8 @@ Answer = tuple[list[Any], Plan, Factors | None]
 def run(operation: Operation, values: Sequence[Any], options: Options) -> Answer:
     home = home_of(*values)
     operands = [*map(home.view, values)]
+    if operation.trans != "N" and len(operands[0].shape) > 1:
+        operands[0] = transposed(operands[0])
     wanted, from_host = home.choose(options.device), home.device is None
     signature: Any = operation, *[(operand.shape, operand.dtype) for operand in operands]
 
@@ -102,12 +104,14 @@ def _run_whole(
     empty: Any = home.empty if device else lambda _, *result: np.empty(*result)
     if options.strict and device and plan.summaries:
         # Only a summary of the verdicts is read, and only kept factors need any more written.
-        outputs = [empty(device, *result) for result in work.results[: work.values or None]]
+        outputs = [empty(device, *result) for result in plan.results[: work.values or None]]
         summary = plan.summaries.take()
         report = Report(summary, summary, summary, 0, SUMMARY, progress)
         if not work.values:
             report = Report(outputs[0], outputs[1], summary, 0, SUMMARY | EACH, progress)
         factors = plan.run(arrays, outputs, report)
+        if work.goal == "triangle":
+            outputs[0] = plan.trimmed(outputs[0])
         # Done before the wait below, so that it passes while the device works.
         given = [home.give(device, output) for output in outputs]
         trouble = plan.summaries.trouble(summary, work.dtype)
@@ -118,9 +122,10 @@ def _run_whole(
             return given, factors
         del outputs, given, factors
         progress = None
-    outputs = [empty(device, *result) for result in work.results]
+    outputs = [empty(device, *result) for result in plan.results]
     report = Report.of_each(outputs[work.values], outputs[-1], progress)
     factors = plan.run(arrays, outputs[: work.values], report)
+    outputs[0] = plan.trimmed(outputs[0])
     _settle(place, place, work, operands, outputs, options, factors)
     return _give(home, place, outputs, work, options), factors
 
@@ -160,7 +165,7 @@ def _announce(
         verdicts.announce_determinants(subject)
         return
     breakdown = partial(_breakdown, place, work, operands[0])
-    verdicts.announce(subject, work.dtype, with_b=work.goal == "solve", breakdown=breakdown)
+    verdicts.announce(subject, work.dtype, work.operation, breakdown)
 
 
 def _breakdown(place: Place, work: Work, a: Any, index: Shape) -> int:
@@ -168,7 +173,7 @@ def _breakdown(place: Place, work: Work, a: Any, index: Shape) -> int:
     places = zip(index[len(index) + 2 - len(a.shape) :], a.shape, strict=False)
     matrix = a[tuple(min(place, extent - 1) for place, extent in places)]
     matrix = place.stack(place.upload(matrix, work.dtype), work.dtype)
-    plan = plan_for(place, work_of(Operation("det", work.operation.method), [matrix]))
+    plan = plan_for(place, work_of(work.operation._replace(name="det", precision=None), [matrix]))
     return plan.factor(matrix, None).breakdown()
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from gausskit.linalg import refine
-from gausskit.linalg.blas import host, stacks
+from gausskit.linalg.blas import forms, host, stacks
 from gausskit.linalg.factorisation import Factorisation, Factors
 from gausskit.linalg.places import Place
+from gausskit.linalg.preprocess import Equilibrated, Filled
 from gausskit.linalg.report import Progress, Report, Summaries, summaries_of
 from gausskit.linalg.run.work import Work
 from gausskit.linalg.shapes import single_type
@@ -33,10 +34,18 @@ class Plan:
         count, _, sides = work.systems.folded
         self._engine = engine = _engine_for(place, work)
         self._is_fused = bool(
-            sides and count and not work.systems.is_shared and engine.fuses(work.goal, count, sides)
+            count
+            and (sides or work.goal == "triangle")
+            and not work.systems.is_shared
+            and engine.fuses(work.goal, count, sides)
         )
         # A shared matrix has its right-hand sides copied together, and their answers apart.
-        self._largest = answer = prod(work.systems.shape) * work.dtype.itemsize
+        answer = prod(work.systems.shape) * work.dtype.itemsize
+        self._largest = prod(work.results[0][0]) * work.dtype.itemsize
+        # Outputs to allocate. The first may be flat and too long: see ``trimmed``.
+        self.results = list(work.results)
+        if room := self._is_fused and engine.room(work.goal, count):
+            self.results[0] = (room,), work.dtype
         self._nbytes = work.count * work.output_bytes + 2 * answer * work.systems.is_shared
         goal = work.goal if self._is_fused else "factor"
         self._workspace = 0 if work.is_empty else engine.workspace_bytes(goal, count, sides)
@@ -51,6 +60,11 @@ class Plan:
         """A summary counts and names matrices in 32 bits."""
         device = self.place.device
         return summaries_of(device) if device and self.work.count < 2**32 else None
+
+    def trimmed(self, value: Any) -> Any:
+        """The first output, without the room behind it."""
+        shape = self.work.results[0][0]
+        return value if value.size <= prod(shape) else value[: prod(shape)].reshape(*shape)
 
     def upload(self, operands: Sequence[Any]) -> Sequence[Any]:
         """The operands at the place. Work that cannot fit is refused before a long upload."""
@@ -81,14 +95,18 @@ class Plan:
             if not self._takes_stacks:
                 sides = [place.stack(place.broadcast(b, shape), dtype) for b in operands[1:]]
                 operands = place.stack(a, dtype), *sides
-            self._engine.solve(operands, values[0], report)
+            self._engine.solve(work.goal, operands, values[0], report)
             return None
         factors = self.factor(a, report.progress)
         if "rcond" not in work.outputs:
-            place.determinants(*factors.pivots(), factors.status, values, report)
-        elif work.goal == "factor":
+            place.determinants(factors.pivots(), factors.status, values, report)
+        elif work.goal in ("factor", "triangle"):
+            if work.goal == "triangle":
+                factors.store_triangle(self.trimmed(values[0]))
             nothing = place.empty((work.count, work.n, 0), dtype)
-            place.judge(nothing, nothing, factors.status, factors.rcond, report)
+            place.judge(
+                nothing, nothing, factors.status, factors.rcond, report, is_warned=factors.is_kept
+            )
         else:
             b = operands[1] if operands[1:] else stacks.identity(place.device, work.n, dtype)
             self._substitute(factors, place.broadcast(b, shape), values[0], report)
@@ -115,10 +133,18 @@ class Plan:
     def _solve_columns(self, factors: Factors, b: Any, x: Any) -> None:
         if not b.size:
             return
+        place, trans = self.place, self.work.operation.trans if factors.is_kept else "N"
         # To real factors, a complex column is two real ones.
         if factors.dtype != b.dtype:
-            b, x = self.place.as_reals(b), self.place.as_reals(x)
-        factors.solve(b, x)
+            b, x = place.as_reals(b), place.as_reals(x)
+        # Factors know their adjoint, of which the transpose is the conjugate.
+        conjugates = trans == "T" and b.dtype.kind == "c"
+        if conjugates:
+            given, b = b, place.empty(b.shape, b.dtype)
+            place.transform(b, given, forms.CONJUGATED)
+        factors.solve(b, x, adjoint=trans != "N")
+        if conjugates:
+            place.transform(x, x, forms.CONJUGATED)
 
 
 def _engine_for(place: Place, work: Work) -> Factorisation:
@@ -126,7 +152,13 @@ def _engine_for(place: Place, work: Work) -> Factorisation:
     engine = operation.method.at(place, work.dtype, n, operation)
     # Refining an inverse takes products in double that cost more than inverting in double.
     pays = work.goal == "solve" and refine.pays(n, sides) and (place.device or n > host.SMALL)
-    if operation.precision == "mixed" and sides and (pays or place.single is not place):
+    is_mixed = operation.precision == "mixed" and sides and (pays or place.single is not place)
+    if is_mixed:
         single = operation.method.at(place.single, single_type(work.dtype), n, operation)
-        return refine.MixedPrecision(engine, single)
+        engine = refine.MixedPrecision(engine, single)
+    if operation.equilibrate:
+        engine = Equilibrated(engine)
+    # A method that reads triangles needs no more, but residuals do.
+    if operation.structure != "general" and (is_mixed or not operation.method.reads_triangle):
+        engine = Filled(engine)
     return engine

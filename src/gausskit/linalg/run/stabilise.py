@@ -21,9 +21,13 @@ _BYTES_AT_ONCE = 1 << 26
 def stabilise(place: Place, work: Work, operands: Sequence[Any], outputs: Sequence[Any]) -> Numbers:
     """Mend all the outputs, verdicts included. Returns the numbers of those systems."""
     unstable = np.flatnonzero(place.download(outputs[work.values]) == Status.UNSTABLE)
-    operation = work.operation._replace(method=QR, precision=None)
+    operation = work.operation._replace(method=QR, precision=None, trans="N")
+    # Other operands were transposed on their way in.
+    trans = work.operation.trans if isinstance(operands[0], Factors) else "N"
     for systems, matrices in _groups(work, unstable):
         parts = [fetch(place, operands[0], matrices)]
+        if trans != "N":
+            parts[0] = parts[0].swapaxes(1, 2) if trans == "T" else parts[0].swapaxes(1, 2).conj()
         parts += [fetch(place, b, _numbers_in(b.shape, work, systems)) for b in operands[1:]]
         parts = [part.astype(work.dtype, copy=False) for part in parts]
         plan = plan_for(HOST, work_of(operation, parts))

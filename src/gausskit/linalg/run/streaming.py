@@ -11,7 +11,7 @@ import numpy as np
 from gausskit.device import timing
 from gausskit.host_memory import require_host_memory
 from gausskit.linalg.blas.host import Stack
-from gausskit.linalg.factorisation import Factors
+from gausskit.linalg.factorisation import Factors, Operation
 from gausskit.linalg.places import Place
 from gausskit.linalg.report import Progress, share_of
 from gausskit.linalg.run.chunks import Chunk, ChunkRunner, chunk_size, chunks_of
@@ -65,6 +65,13 @@ def compute(
         "precision": work.operation.precision,
         "shape": results[0].shape,
     }
+    operation = work.operation
+    # Only where they are used, so that a checkpoint from before these options still fits its job.
+    for option in ("structure", "lower", "unit", "trans", "equilibrate"):
+        if getattr(operation, option) != Operation._field_defaults[option]:
+            job[option] = getattr(operation, option)
+    if operation.method.reads_triangle:
+        job["method"] = "cholesky" if operation.method.flops else "triangular"
     budget = _budget(place, work)
     size = chunk_size(work, operands, budget)
     with open_session(checkpoint, job, device=place.name) as session:

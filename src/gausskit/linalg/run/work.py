@@ -16,11 +16,14 @@ from gausskit.linalg.shapes import Shape, Systems, order_of, real_type, working_
 Signature = tuple[Shape, np.dtype[Any]]
 
 
+_GOALS: dict[str, Goal] = {"solve": "solve", "inv": "invert", "cholesky": "triangle"}
+
+
 class Work:
     def __init__(self, operation: Operation, *operands: Signature) -> None:
         self.operation, self.operands = operation, operands
         name, a = operation.name, operands[0][0]
-        self.goal: Goal = "solve" if name == "solve" else "invert" if name == "inv" else "factor"
+        self.goal = _GOALS.get(name, "factor")
         self.n = n = order_of(a)
         # An inverse solves for the identity, and factors alone for no column at all.
         b = operands[1][0] if name == "solve" else (n, n * (name == "inv"))
@@ -33,7 +36,8 @@ class Work:
         self.is_empty = not (n and self.count)
 
         real, answer = real_type(self.dtype), self.systems.answer_shape[len(self.batch) :]
-        values = {"value": (() if self.goal == "factor" else answer, self.dtype)}
+        core = {"factor": (), "triangle": (n, n)}.get(self.goal, answer)
+        values = {"value": (core, self.dtype)}
         if name == "slogdet":
             values["logabsdet"] = (), real
         # The axes that follow the batch's, and the type. Checkpoints hold these names too.

@@ -10,6 +10,7 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
+from gausskit.device.info import Limits
 from gausskit.linalg.blas.launching import groups_for, repeatable
 from gausskit.linalg.report import Report
 
@@ -18,6 +19,9 @@ _LAUNCH_WORK = 2**35
 _CPU_LAUNCH_WORK = 2**32
 # What a problem costs besides its arithmetic. It also keeps a launch within 2³¹ work-items.
 _PROBLEM_WORK = 2**9
+
+WARP = 32
+_WIDEST_VECTOR = 16
 
 # Several runs to a core even out the load.
 _RUNS_PER_CORE = 4
@@ -34,12 +38,21 @@ class Job(IntEnum):
     SUBSTITUTE = 3
 
 
+class Option:
+    """The bits of job.cl's `options`. The last two only choose the kernel."""
+
+    ESTIMATES, FORWARD, BACKWARD, CONJUGATED, UNIT, GIVEN, ADJOINT = (1 << bit for bit in range(7))
+
+
 class Variant(NamedTuple):
     """What a call asks of a kernel, apart from the size and type of its matrices."""
 
     job: Job
     packed: bool = True
     several_sides: bool = False
+    # Packed, but column-major.
+    transposed: bool = False
+    options: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +78,11 @@ def launch(
     job: Job,
     arrays: tuple[Array, Array, Array, Array],
     report: Report,
-    *,
-    estimate: bool = True,
+    options: int = 0,
 ) -> None:
     """``arrays`` are a, b, out and order. A job with no right-hand sides is given a for b."""
     a, b = arrays[:2]
-    key = choose, job, a.dtype, b.shape, a.strides, b.strides, report[3:5], estimate
+    key = choose, job, a.dtype, b.shape, a.strides, b.strides, report[3:5], options
     if prepared := device.cached(key, lambda: _prepare(device, *key)):
         prepared(*arrays, *report[:3])
         return
@@ -80,12 +92,43 @@ def launch(
         part = slice(start, min(start + at_once, count))
         own = report.part(part.start, part.stop, count)
         parts = a[part], b[part], out[part], arrays[3][part]
-        launch(device, choose, job, parts, own, estimate=estimate)
+        launch(device, choose, job, parts, own, options)
 
 
 def _at_once(device: Device, n: int, sides: int) -> int:
     budget = _CPU_LAUNCH_WORK if device.limits.cpu_kernels else _LAUNCH_WORK
     return budget // (n * n * (n + sides) + _PROBLEM_WORK) or 1
+
+
+def by_lanes(
+    source: Path,
+    limits: Limits,
+    dtype: np.dtype[Any],
+    n: int,
+    columns: int,
+    defines: dict[str, int],
+) -> Mapped:
+    """A CPU's kernel, on the blocks of interleaving.cl."""
+    width = min(max(limits.vector_bytes // np.finfo(dtype).dtype.itemsize, 2), _WIDEST_VECTOR)
+    defines = {**defines, "WIDTH": width, "COLUMNS": columns}
+    return Mapped(source, "by_lanes", 1, width, defines, n * (2 * n + 4 + columns) * width)
+
+
+def teams_in_group(
+    limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, team: int
+) -> int:
+    """The size of a group whose teams each have a tile of tiles.cl, or 0 if none fits."""
+    shuffles = limits.shuffles and team > 1 and bool(sizes.get("shuffles", 1))
+    # Upper bounds on a team's tile and on its two mailboxes and its order.
+    team_bytes = (n * (n | 1) + 2 * team) * dtype.itemsize + n + 3
+    if team > 1 and not shuffles:
+        team_bytes += 2 * (max(n, sizes["columns"] + 1) * dtype.itemsize + 32)
+    # Lone lanes wait on memory, and groups of one warp would keep too few loads under way.
+    wanted = max(sizes["group"], 2 * WARP) if team == 1 else sizes["group"]
+    group = max(min(wanted, limits.max_group), team)
+    while group // team * team_bytes > limits.local_memory - 64:
+        group //= 2
+    return group if group >= (WARP if shuffles else team) else 0
 
 
 def shares_of(device: Device, mapped: Mapped, count: int, n: int, sides: int) -> int:
@@ -107,24 +150,26 @@ def _prepare(
     a_strides: tuple[int, ...],
     b_strides: tuple[int, ...],
     reported: tuple[int, int],
-    estimate: bool,
+    options: int,
 ) -> Callable[..., None] | None:
     """None for work that is too long for one launch."""
     count, n, sides = shape
     if count > _at_once(device, n, sides):
         return None
-    packed = Array(None, dtype, (count, n, n), a_strides).is_packed
-    variant = Variant(job, packed, sides > 1 and job in (Job.SOLVE, Job.SUBSTITUTE))
+    a = Array(None, dtype, (count, n, n), a_strides)
+    is_transposed = not a.is_packed and a.transpose(0, 2, 1).is_packed
+    several_sides = sides > 1 and job in (Job.SOLVE, Job.SUBSTITUTE)
+    variant = Variant(job, a.is_packed, several_sides, is_transposed, options)
     mapped = choose(device, dtype, n, variant)
     shares = shares_of(device, mapped, count, n, sides) if job is Job.SUBSTITUTE else 1
     if shares > 1:
         # Neighbouring problems then have the same matrix, not the next one in memory.
-        mapped = choose(device, dtype, n, variant._replace(packed=False))
+        mapped = choose(device, dtype, n, variant._replace(packed=False, transposed=False))
     kernel = device.kernel(
         mapped.source, mapped.entry, dtype=dtype, group=mapped.group, **mapped.defines
     )
     problems = count * shares
-    arguments = *reported, *a_strides, *b_strides, problems, sides, shares, estimate
+    arguments = *reported, *a_strides, *b_strides, problems, sides, shares, options
     if not device.limits.cpu_kernels:
         return repeatable(kernel, (groups_for(problems, mapped.problems),), *arguments)
     # Each work-item gets a run of whole vectors.

@@ -1,28 +1,9 @@
-// The copies into, within and out of the padded working matrix.
-//
-// Each kernel walks a rectangle. Group (x, y, matrix) takes GROUP_X * RUN columns over the y-th
-// share of the rows, and a work-item takes RUN adjacent columns: 1 on a GPU, where neighbours
-// coalesce, and many on a CPU. Column sums are left per share, in `sums` (matrix, share, column).
+// The copies into, within and out of a padded working matrix, each walking as walking.cl says.
 //
 // Defines: RUN.
 
 #include "../../kernels/status.cl"
-
-#define SHARE(rows, first, last)                                           \
-    const index_t share_ = ((rows) + group_count(1) - 1) / group_count(1); \
-    const index_t first = group_id(1) * share_, last = min(first + share_, (rows))
-
-// Loads for several rows are issued before their stores, to keep enough of them in flight.
-#define AHEAD (RUN == 1 ? 8 : 1)
-#define EACH_AHEAD(i, row, last)            \
-    FOR_UNROLLED(int i = 0; i < AHEAD; i++) \
-        if (row + i < last)
-
-FUNCTION void keep_sums(GLOBAL real *sums, const real *totals, index_t left, index_t columns)
-{
-    sums += (group_id(2) * group_count(1) + group_id(1)) * columns;
-    for (int j = 0; j < RUN && left + j < columns; j++) sums[left + j] = totals[j];
-}
+#include "walking.cl"
 
 // Copies `given` (rows x columns, any strides) into `work`, padding it with `diagonal` times the
 // identity. A matrix, which has that diagonal, leaves its sums and flags. With `is_permuted`, row i
@@ -111,4 +92,18 @@ KERNEL lift(ARRAY(scalar, to), index_t to_pitch, index_t to_stride, ARRAY(scalar
                 if (resets) from[(row + i) * from_pitch + j] = from_real(row + i == left + j);
             }
         }
+}
+
+// Copies an answer into packed `out`, with row i from row position[i].
+KERNEL store_sides(ARRAY(scalar, out), index_t rows, index_t columns, ARRAY(const scalar, work),
+                   index_t pitch, index_t stride, index_t all_rows, ARRAY(const int, position))
+{
+    const index_t matrix = group_id(2), left = global_id(0) * RUN;
+    out += out_offset + matrix * rows * columns;
+    work += work_offset + matrix * stride;
+    position += position_offset + matrix * all_rows;
+    SHARE(rows, first, last);
+    for (index_t row = first; row < last; row++)
+        for (index_t j = left; j < min(left + RUN, columns); j++)
+            out[row * columns + j] = work[position[row] * pitch + j];
 }

@@ -6,6 +6,8 @@
 // operands are read in whole packets. A work-item's rows and columns come in packets, SIDE packets
 // apart, which keeps those reads free of bank conflicts.
 //
+// With `upper_only`, tiles below the diagonal are left as they are.
+//
 // Groups: (tile column, tile row, matrix). All sizes are multiples of 16, and rows are aligned.
 //
 // Defines: SIDE, EACH and DEPTH.
@@ -17,7 +19,8 @@
 
 KERNEL subtract_product(ARRAY(scalar, c), index_t c_pitch, index_t c_stride, ARRAY(const scalar, a),
                         index_t a_pitch, index_t a_stride, ARRAY(const scalar, b), index_t b_pitch,
-                        index_t b_stride, index_t rows, index_t columns, index_t inner)
+                        index_t b_stride, index_t rows, index_t columns, index_t inner,
+                        index_t upper_only)
 {
     SHARED scalar a_slice[2][DEPTH][TILE + PACKET] ALIGNED;
     SHARED scalar b_slice[2][DEPTH][TILE] ALIGNED;
@@ -26,6 +29,7 @@ KERNEL subtract_product(ARRAY(scalar, c), index_t c_pitch, index_t c_stride, ARR
     const int across = item % 8 + item / 32 % (SIDE / 8) * 8;
     const int down = item / 8 % 4 + item / (4 * SIDE) * 4;
     const index_t top = group_id(1) * TILE, left = group_id(0) * TILE;
+    if (upper_only && left < top) return;
     a += a_offset + group_id(2) * a_stride;
     b += b_offset + group_id(2) * b_stride;
     c += c_offset + group_id(2) * c_stride;

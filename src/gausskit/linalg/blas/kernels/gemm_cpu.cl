@@ -13,10 +13,13 @@
 
 KERNEL subtract_product(ARRAY(scalar, c), index_t c_pitch, index_t c_stride, ARRAY(const scalar, a),
                         index_t a_pitch, index_t a_stride, ARRAY(const scalar, b), index_t b_pitch,
-                        index_t b_stride, index_t rows, index_t columns, index_t inner)
+                        index_t b_stride, index_t rows, index_t columns, index_t inner,
+                        index_t upper_only)
 {
     const index_t left = group_id(0) * (2 * VECTOR_REALS / PARTS), top = group_id(1) * BLOCK_ROWS;
-    const index_t bottom = min(top + BLOCK_ROWS, rows);
+    const index_t right = left + 2 * VECTOR_REALS / PARTS;
+    const index_t bottom = min(top + BLOCK_ROWS, upper_only ? min(rows, right) : rows);
+    if (bottom <= top) return;
     a += a_offset + group_id(2) * a_stride;
     b += b_offset + group_id(2) * b_stride + left;
     c += c_offset + group_id(2) * c_stride + left;

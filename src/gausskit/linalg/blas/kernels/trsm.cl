@@ -1,7 +1,7 @@
 // Row swaps and a triangular solve on a band of `rows` <= HEIGHT rows, in one pass over it.
 //
 // Columns outside [keep_from, keep_to) get the swaps in `pivots`. Columns in [solve_from, solve_to)
-// are then divided by the unit lower triangle, or the upper one, of `triangle`. This is true
+// are then divided by the lower or the upper triangle of `triangle`. This is true
 // substitution: multiplying by an inverted block would lose accuracy on ill-conditioned matrices.
 //
 // A group takes COLUMNS columns. Its work-items form teams that hold STRIP rows each, one column
@@ -40,7 +40,8 @@ FUNCTION void load_half_strip(scalar *values, const GLOBAL scalar *triangle, ind
 KERNEL substitute(ARRAY(scalar, x), index_t pitch, index_t stride, index_t band, index_t columns,
                   ARRAY(const int, pivots), index_t pivot_stride, index_t top, index_t keep_from,
                   index_t keep_to, ARRAY(const scalar, triangle), index_t triangle_pitch,
-                  index_t triangle_stride, index_t is_upper, index_t solve_from, index_t solve_to)
+                  index_t triangle_stride, index_t is_upper, index_t is_unit, index_t solve_from,
+                  index_t solve_to)
 {
     SHARED scalar strip[HEIGHT][STRIP] ALIGNED;
     SHARED scalar solved[STRIP][COLUMNS];
@@ -101,7 +102,7 @@ KERNEL substitute(ARRAY(scalar, x), index_t pitch, index_t stride, index_t band,
         if (staged_row >= done && staged_row < rows) {
             STORE_PACKETS(LOCAL, &strip[staged_row][staged_column], staged, HALF);
             const int diagonal = staged_row - done;
-            if (is_upper && diagonal / HALF == item % 2)
+            if (!is_unit && diagonal / HALF == item % 2)
                 strip[staged_row][diagonal] = reciprocal(strip[staged_row][diagonal]);
             if (diagonal >= STRIP)
                 load_half_strip(staged, triangle, triangle_pitch, rows, is_upper, staged_row,
@@ -114,7 +115,7 @@ KERNEL substitute(ARRAY(scalar, x), index_t pitch, index_t stride, index_t band,
                 LOAD_PACKETS(factors, LOCAL, strip[done + i], STRIP);
                 FOR_UNROLLED(int j = 0; j < STRIP; j++)
                     if (j < i) values[i] = minus_product(values[i], factors[j], values[j]);
-                if (is_upper) values[i] = multiply(values[i], factors[i]);
+                if (!is_unit) values[i] = multiply(values[i], factors[i]);
             }
             FOR_UNROLLED(int i = 0; i < STRIP; i++) solved[i][lane] = values[i];
         }

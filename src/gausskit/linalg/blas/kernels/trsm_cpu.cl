@@ -10,7 +10,8 @@
 KERNEL substitute(ARRAY(scalar, x), index_t pitch, index_t stride, index_t band, index_t columns,
                   ARRAY(const int, pivots), index_t pivot_stride, index_t top, index_t keep_from,
                   index_t keep_to, ARRAY(const scalar, triangle), index_t triangle_pitch,
-                  index_t triangle_stride, index_t is_upper, index_t solve_from, index_t solve_to)
+                  index_t triangle_stride, index_t is_upper, index_t is_unit, index_t solve_from,
+                  index_t solve_to)
 {
     const index_t first = group_id(0) * WIDTH;
     x += x_offset + group_id(2) * stride + first;
@@ -32,7 +33,7 @@ KERNEL substitute(ARRAY(scalar, x), index_t pitch, index_t stride, index_t band,
         for (index_t j = is_upper ? row + 1 : 0; j < (is_upper ? band : row); j++)
             FOR_UNROLLED(size_t v = 0; v < ROW_VECTORS; v++)
                 sums[v] = minus_multiple(sums[v], factors[j], solved[j][v]);
-        const scalar minus_inverse = is_upper ? -reciprocal(factors[row]) : from_real(-1);
+        const scalar minus_inverse = is_unit ? from_real(-1) : -reciprocal(factors[row]);
         FOR_UNROLLED(size_t v = 0; v < ROW_VECTORS; v++) {
             solved[row][v] = minus_multiple(0, minus_inverse, load(v, stored) + sums[v]);
             store(solved[row][v], v, stored);

@@ -37,8 +37,8 @@ FUNCTION void load_run(scalar *run, const GLOBAL scalar *lu, index_t pitch, inde
 }
 
 KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride, ARRAY(const scalar, lu),
-             index_t pitch, index_t stride, index_t size, index_t is_upper, index_t is_adjoint,
-             index_t start CHAINS)
+             index_t pitch, index_t stride, index_t size, index_t is_upper, index_t is_unit,
+             index_t is_adjoint, index_t start CHAINS)
 {
     SHARED scalar known[SIDES][RING] ALIGNED;
     const int item = local_id(0);
@@ -71,7 +71,7 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride, ARRAY(const sc
             known[s][(uint)(begin + item) % RING] = x[solved_row * x_pitch + s];
     }
     scalar inverse = from_real(1);
-    if (is_solving && is_upper) {
+    if (is_solving && !is_unit) {
         inverse = reciprocal(lu[stored_row * pitch + stored_row]);
         if (is_adjoint) inverse = conjugate(inverse);
     }

@@ -8,8 +8,8 @@
 #include "simd.cl"
 
 KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride, ARRAY(const scalar, lu),
-             index_t pitch, index_t stride, index_t size, index_t is_upper, index_t is_adjoint,
-             index_t start)
+             index_t pitch, index_t stride, index_t size, index_t is_upper, index_t is_unit,
+             index_t is_adjoint, index_t start)
 {
     x += x_offset + group_id(2) * x_stride + group_id(1) * SIDES;
     lu += lu_offset + group_id(2) * stride;
@@ -34,7 +34,7 @@ KERNEL sweep(ARRAY(scalar, x), index_t x_pitch, index_t x_stride, ARRAY(const sc
             if (terms < WIDTH) {
                 const scalar inverse = reciprocal(is_adjoint ? conjugate(*factor) : *factor);
                 FOR_UNROLLED(int s = 0; s < SIDES; s++)
-                    known[terms][s] = sums[s] = is_upper ? multiply(sums[s], inverse) : sums[s];
+                    known[terms][s] = sums[s] = is_unit ? sums[s] : multiply(sums[s], inverse);
             }
             FOR_UNROLLED(int s = 0; s < SIDES; s++) x[row * x_pitch + s] = sums[s];
         }

@@ -8,7 +8,7 @@
 // pivot and its reciprocal. Local memory never holds more than a panel of a few lines, through which
 // substitution.cl sees the factors.
 //
-// Defines: OPERATION, N, SHUFFLES, COLUMNS and the rest of team.cl's and substitution.cl's; ACROSS.
+// Defines: OPERATION, N, SHUFFLES, COLUMNS, ADJOINT and the rest of team.cl's and conclude.cl's; ACROSS.
 
 // Vectors belong to a team. With shuffles each warp is one, and only the first one's work counts.
 #define TEAM (SHUFFLES ? 32 : GROUP_X)
@@ -61,10 +61,6 @@ FUNCTION bool has_column(const Factors *own, int c)
     return (c + 1) * ACROSS <= N || column_number(own, c) < N;
 }
 
-// Whether a constant equals a number. Compilers see through a comparison, and index a tile by the
-// number, which takes the tile out of registers.
-FUNCTION bool is(const int fixed, uint number) { return 1u << number & 1u << fixed; }
-
 FUNCTION int step_of_row(const Factors *own, int r)
 {
     return own->board->step[min(row_number(own, r), N - 1)];
@@ -98,7 +94,7 @@ FUNCTION scalar line_entry(const Team *team, const Factors *own, int slot, int k
         ->panel[k % ACROSS * PITCH + (transposed ? nearest_entry(team, slot) : own->place[slot])];
 }
 
-#include "../../blas/batched/kernels/substitution.cl"
+#include "conclude.cl"
 
 FUNCTION void read_tile(const Job *job, Problem problem, Factors *own)
 {
@@ -304,6 +300,11 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
         const int i = own.place[slot] = nearest_entry(&team, slot);
         own.source[slot] = job.order[problem.matrix * N + i];
         own.diagonal[slot] = job.a[problem.matrix * job.a_step + i * (job.a_down + job.a_across)];
+    }
+    // Only a transposed sweep asks at which step a row was the pivot row.
+    if (ADJOINT) {
+        for (int i = item; i < N; i += GROUP_X) board.step[i] = i;
+        BARRIER();
     }
     conclude(&job, problem, &team, &own, 0);
 #else

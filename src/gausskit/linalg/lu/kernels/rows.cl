@@ -10,9 +10,10 @@
 // first and the loop needs no unrolling. LU's rows get shorter, so it starts a narrower loop every
 // STAGE steps.
 //
-// Defines: OPERATION, N, TEAM, COLUMNS and the rest of team.cl's and substitution.cl's; STAGE; and
+// Defines: OPERATION, N, TEAM, COLUMNS and the rest of team.cl's and conclude.cl's; STAGE; and
 // PACKED if the matrices lie one after another.
 
+#define TRIANGLE 0
 #define LONGEST_MESSAGE (N > COLUMNS + 1 ? N : COLUMNS + 1)
 
 #include "../../blas/batched/kernels/job.cl"
@@ -49,7 +50,7 @@ FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, i
                                     : factors->start[slot] + k];
 }
 
-#include "../../blas/batched/kernels/substitution.cl"
+#include "conclude.cl"
 
 typedef struct {
     scalar entries[SLOTS][N];

@@ -15,18 +15,25 @@
 
 #define HAS_RIGHT_SIDES (OPERATION == SOLVE || OPERATION == SUBSTITUTE)
 
+// The bits of `options`, as `Option` has them.
+#define ESTIMATES 1
+#define FORWARD 2     // solve with the lower triangle
+#define BACKWARD 4    // and then with its adjoint
+#define CONJUGATED 8  // the matrix is the conjugate of what is stored
+#define UNIT_DIAGONAL 16
+
 // Row i of L U is row order[i] of the matrix. An operation ignores the arrays that it has no use for.
 #define JOB_PARAMETERS                                                                       \
     ARRAY(const scalar, a), ARRAY(const scalar, b), ARRAY(scalar, out), ARRAY(int, order),   \
         REPORT_PARAMETERS, index_t a_step, index_t a_down, index_t a_across, index_t b_step, \
         index_t b_down, index_t b_across, index_t problems, index_t sides, index_t shares,   \
-        index_t estimates
+        index_t options
 
 // clang-format off
 #define JOB_ARGUMENTS                                                                         \
     {a + a_offset, b + b_offset, out + out_offset, order + order_offset, REPORT_ARGUMENTS,    \
      a_step, a_down, a_across, b_step, b_down, b_across, problems, sides,                     \
-     OPERATION == SUBSTITUTE ? shares : 1, OPERATION == FACTOR ? estimates : OPERATION == SOLVE}
+     OPERATION == SUBSTITUTE ? shares : 1, (int)options}
 // clang-format on
 
 typedef struct {
@@ -35,8 +42,14 @@ typedef struct {
     GLOBAL int *order;
     Report report;
     index_t a_step, a_down, a_across, b_step, b_down, b_across;
-    index_t problems, sides, shares, estimates;
+    index_t problems, sides, shares;
+    int options;
 } Job;
+
+FUNCTION bool estimates(const Job *job)
+{
+    return OPERATION == SOLVE || (OPERATION == FACTOR && job->options & ESTIMATES);
+}
 
 typedef struct {
     index_t number, matrix, share;

@@ -1,32 +1,36 @@
-// A team's triangular solves with factors that are on chip, and the condition estimate (job.cl).
+// A team's triangular solves with factors that are on chip.
 //
 // Each step broadcasts one finished unknown, and every lane takes it out of its own entries. A pass
-// carries COLUMNS right-hand sides and, unless the factors are stored ones, the probe.
+// carries COLUMNS right-hand sides and, with ESTIMATE, the condition estimate's probe.
 //
-// Defines: OPERATION, N, TEAM, COLUMNS, PANEL, and STEPS to unroll. The including file also defines
+// Defines: OPERATION, N, TEAM, COLUMNS, ESTIMATE, PANEL, and STEPS to unroll. The including file
+// also defines
 //
-//   Factors          with `diagonal` and `source`: by slot, U's diagonal and the row of b to read
+//   Factors          what a lane knows of them
 //   open_panel()     called by all before PANEL lines are read, a line being a column or else a
 //                    row; false for lanes that have nothing to do with them
 //   line_entry()     the entry of a line which belongs to a slot
 
-#define ESTIMATE (OPERATION == SOLVE || OPERATION == FACTOR)
 #define CARRIED (COLUMNS + ESTIMATE)
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA(unroll count)
-#define LOWER false
-#define UPPER true
+
+// Triangles. LU's L is the only one whose diagonal is not stored.
+#define UNIT_LOWER 0
+#define LOWER 1
+#define UPPER 2
 
 #if CARRIED
 // Finish the unknown in a slot of the lane `owner`, and take it out of those still open.
 FUNCTION void spread(Team *team, const Factors *factors, const scalar *inverses,
-                     scalar x[SLOTS][CARRIED], const int first, const bool upper,
+                     scalar x[SLOTS][CARRIED], const int first, const int triangle,
                      const bool transposed, const int slot, int owner, float *peak)
 {
-    const bool forward = upper == transposed;
+    const bool forward = (triangle == UPPER) == transposed;
     scalar known[CARRIED];
     FOR_UNROLLED(int c = first; c < CARRIED; c++)
-        known[c - first] = upper ? multiply(x[slot][c], inverses[slot]) : x[slot][c];
+        known[c - first] =
+            triangle != UNIT_LOWER ? multiply(x[slot][c], inverses[slot]) : x[slot][c];
     team_broadcast(team, known, CARRIED - first, owner);
 
     EACH_BETWEEN(other, forward ? slot : 0, forward ? SLOTS : slot + 1, SLOTS) {
@@ -35,16 +39,16 @@ FUNCTION void spread(Team *team, const Factors *factors, const scalar *inverses,
         FOR_UNROLLED(int c = first; c < CARRIED; c++)
             if (open) x[other][c] = minus_product(x[other][c], entry, known[c - first]);
         // U passes by here anyway, and only once.
-        if (upper && transposed && open) *peak = peak_with(*peak, entry);
+        if (triangle == UPPER && transposed && open) *peak = peak_with(*peak, entry);
     }
 }
 
 // Solve with one triangle, or its transpose, for the columns of x from `first` on. Returns the
 // peak of this lane's entries of a transposed U.
 FUNCTION float sweep(Team *team, Factors *factors, const scalar *inverses, scalar x[SLOTS][CARRIED],
-                     const int first, const bool upper, const bool transposed)
+                     const int first, const int triangle, const bool transposed)
 {
-    const bool forward = upper == transposed;
+    const bool forward = (triangle == UPPER) == transposed;
     float peak = 0;
     EACH_SLOT(stage) {
         const int slot = forward ? stage : SLOTS - 1 - stage;
@@ -57,12 +61,12 @@ FUNCTION float sweep(Team *team, Factors *factors, const scalar *inverses, scala
             {
                 const int owner = panel * PANEL + (forward ? step : PANEL - 1 - step);
                 if (owners % PANEL == 0 || owner < owners)
-                    spread(team, factors, inverses, x, first, upper, transposed, slot, owner,
+                    spread(team, factors, inverses, x, first, triangle, transposed, slot, owner,
                            &peak);
             }
         }
     }
-    if (upper)
+    if (triangle != UNIT_LOWER)
         EACH_SLOT(slot)
             FOR_UNROLLED(int c = first; c < CARRIED; c++)
                 x[slot][c] = multiply(x[slot][c], inverses[slot]);
@@ -70,52 +74,42 @@ FUNCTION float sweep(Team *team, Factors *factors, const scalar *inverses, scala
 }
 #endif
 
-// The conjugate of a number's direction, at the length `size`.
-FUNCTION scalar conjugate_sign(scalar value, real size)
-{
-#if IS_COMPLEX
-    const real weight = plus_weight(0, value);
-    if (!(weight >= REAL_TINY)) return from_real(size);
-    return scale(scale(conjugate(value), WEIGHT / weight), size);
-#else
-    return copysign(size, value);
-#endif
-}
-
-FUNCTION GLOBAL scalar *answer_row(const Job *job, Problem problem, const Team *team, int slot)
-{
-    return job->out + (problem.matrix * N + entry_number(team, slot)) * job->sides;
-}
-
 #if CARRIED
-// Solve for the sides from number `first` on, and for the probe. Returns this lane's flags.
-FUNCTION uint solve_pass(const Job *job, Problem problem, Team *team, Factors *factors,
-                         const scalar *inverses, scalar x[SLOTS][CARRIED], index_t first, real norm)
+FUNCTION index_t side_of(const Job *job, Problem problem, index_t first, int c)
 {
-    uint flags = 0, ranges = 0;
+    return COLUMNS == 1 ? 0 : first + c * job->shares + problem.share;
+}
+
+// Fetch those rows of the sides from number `first` on. Returns this lane's flags.
+FUNCTION uint load_sides(const Job *job, Problem problem, const int *rows, index_t first,
+                         scalar x[SLOTS][CARRIED], uint *ranges)
+{
+    uint flags = 0;
     EACH_SLOT(slot) {
-        const GLOBAL scalar *row =
-            job->b + problem.matrix * job->b_step + factors->source[slot] * job->b_down;
+        const GLOBAL scalar *row = job->b + problem.matrix * job->b_step + rows[slot] * job->b_down;
         FOR_UNROLLED(int c = 0; c < COLUMNS; c++) {
-            const index_t side = COLUMNS == 1 ? 0 : first + c * job->shares + problem.share;
+            const index_t side = side_of(job, problem, first, c);
             x[slot][c] =
                 COLUMNS == 1 || side < job->sides ? row[side * job->b_across] : from_real(0);
             if (!is_finite(x[slot][c])) flags |= BAD_INPUT;
-            ranges |= range_of_side(x[slot][c]) << c * RANGE_BITS;
+            *ranges |= range_of_side(x[slot][c]) << c * RANGE_BITS;
         }
-        if (ESTIMATE)
-            x[slot][CARRIED - 1] = from_real(sqrt(norm) * probe_entry(entry_number(team, slot)));
     }
-    sweep(team, factors, inverses, x, 0, LOWER, false);
-    sweep(team, factors, inverses, x, 0, UPPER, false);
+    return flags;
+}
+
+FUNCTION uint store_sides(const Job *job, Problem problem, Team *team, const int *rows,
+                          index_t first, scalar x[SLOTS][CARRIED], uint ranges)
+{
+    uint flags = 0;
     EACH_SLOT(slot) {
         if (!holds_entry(team, slot)) continue;
+        GLOBAL scalar *row = job->out + (problem.matrix * N + rows[slot]) * job->sides;
         FOR_UNROLLED(int c = 0; c < COLUMNS; c++) {
-            const index_t side = COLUMNS == 1 ? 0 : first + c * job->shares + problem.share;
+            const index_t side = side_of(job, problem, first, c);
             if (!is_finite(x[slot][c])) flags |= OUT_OF_RANGE;
             ranges |= range_of_answer(x[slot][c]) << c * RANGE_BITS;
-            if (problem.wanted && side < job->sides)
-                answer_row(job, problem, team, slot)[side] = x[slot][c];
+            if (problem.wanted && side < job->sides) row[side] = x[slot][c];
         }
     }
     if (OPERATION == SOLVE) ranges = team_union(team, ranges);
@@ -123,44 +117,17 @@ FUNCTION uint solve_pass(const Job *job, Problem problem, Team *team, Factors *f
     return flags;
 }
 
-// Everything after the factors: the answer, the estimate and the verdict. `norm` is the team's.
-FUNCTION void conclude(const Job *job, Problem problem, Team *team, Factors *factors, real norm)
+FUNCTION void conjugate_if(bool wanted, scalar x[SLOTS][CARRIED])
 {
-    uint flags = isfinite(norm) ? 0 : BAD_INPUT;
-    scalar inverses[SLOTS], x[SLOTS][CARRIED] = {0};
-    EACH_SLOT(slot) {
-        flags |= pivot_flags(factors->diagonal[slot]);
-        inverses[slot] = inverse_of(factors->diagonal[slot]);
-    }
-    index_t first = 0;
-    if (HAS_RIGHT_SIDES || job->estimates) {
-        do {
-            flags |= solve_pass(job, problem, team, factors, inverses, x, first, norm);
-            first += COLUMNS * job->shares;
-        } while (COLUMNS > 1 && first < job->sides);
-    }
-
-#if ESTIMATE
-    const real size = sqrt(norm);
-    EACH_SLOT(slot) x[slot][COLUMNS] = conjugate_sign(x[slot][COLUMNS], size);
-    float peak = sweep(team, factors, inverses, x, COLUMNS, UPPER, true);
-    if (job->estimates) sweep(team, factors, inverses, x, COLUMNS, LOWER, true);
-    real largest = 0;
-    EACH_SLOT(slot) {
-        if (!holds_entry(team, slot)) continue;
-        const real share = 1.0f / (N - entry_number(team, slot));
-        largest = LARGER(largest, plus_weight(0, x[slot][COLUMNS]));
-        largest = fmax(largest, plus_weight(0, inverses[slot]) * (size * share));
-        peak = peak_with(peak, factors->diagonal[slot]);
-    }
-    const real weights = job->estimates ? size * team_largest(team, largest) : WEIGHT * WEIGHT;
-    flags = team_union(team, flags | growth_flags(peak, norm, N));
-    if (problem.wanted && team->lane == 0) report(job, problem.number, flags, weights);
-    if (OPERATION == SOLVE && flags & NO_ANSWER && problem.wanted)
-        FOR_ROLLED(int slot = 0; slot < SLOTS; slot++)
-            if (holds_entry(team, slot))
-                FOR_ROLLED(index_t side = 0; side < job->sides; side++)
-                    answer_row(job, problem, team, slot)[side] = no_answer();
-#endif
+    EACH_SLOT(slot)
+        FOR_UNROLLED(int c = 0; c < CARRIED; c++)
+            if (IS_COMPLEX && wanted) x[slot][c] = conjugate(x[slot][c]);
 }
 #endif
+
+FUNCTION void spoil_answer(const Job *job, Problem problem, const Team *team)
+{
+    FOR_ROLLED(int i = team->lane; i < N; i += TEAM)
+        FOR_ROLLED(index_t side = 0; side < job->sides; side++)
+            job->out[(problem.matrix * N + i) * job->sides + side] = no_answer();
+}

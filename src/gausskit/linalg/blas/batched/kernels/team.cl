@@ -80,6 +80,10 @@ FUNCTION LOCAL scalar *next_mailbox(Team *team)
     FOR_UNROLLED(int i = 0; i < (bound); i++) \
         if ((from) <= i && i < (to))
 
+// Whether a constant equals a number. Compilers see through a comparison, and index a tile by the
+// number, which takes the tile out of registers.
+FUNCTION bool is(const int fixed, uint number) { return 1u << number & 1u << fixed; }
+
 // Give every lane the `count` values of the lane `owner`.
 FUNCTION void team_broadcast(Team *team, scalar *values, const int count, int owner)
 {
@@ -104,7 +108,8 @@ FUNCTION void team_broadcast(Team *team, scalar *values, const int count, int ow
     LOCAL type *votes = (LOCAL type *)next_mailbox(team); \
     if (team->lane < VOTERS) votes[team->lane] = value;   \
     BARRIER();                                            \
-    FOR_UNROLLED(int i = 0; i < VOTERS; i++) value = join(value, votes[i])
+    value = votes[0];                                     \
+    FOR_UNROLLED(int i = 1; i < VOTERS; i++) value = join(value, votes[i])
 #elif TEAM > 1
 #define TEAM_REDUCE(type, join, shuffle)                           \
     FOR_UNROLLED(int distance = TEAM / 2; distance; distance /= 2) \
@@ -138,5 +143,13 @@ FUNCTION real team_largest(Team *team, real value)
 FUNCTION uint team_union(Team *team, uint value)
 {
     TEAM_REDUCE(uint, EITHER, lane_bits);
+    return value;
+}
+
+#define SUM(a, b) ((a) + (b))
+
+FUNCTION real team_sum(Team *team, real value)
+{
+    TEAM_REDUCE(real, SUM, lane_real);
     return value;
 }

@@ -1,6 +1,7 @@
 // How rows.cl keeps matrices in local memory, a tile for each team, and moves them in and out.
 //
-// Defines: those of team.cl, with N and TEAM.
+// Defines: those of team.cl, with N and TEAM; and TRIANGLE, to read only the entries of a packed
+// matrix that lie on or below its diagonal in memory (1) or on or above it (-1), or else all (0).
 
 // An odd pitch, and tiles an odd number of teams apart, spread rows and columns over all banks.
 #define PITCH (TEAM == 1 ? N : N | 1)
@@ -27,6 +28,13 @@ FUNCTION uint tile_address(uint start, uint item)
            + quotient(start, item, N * N) * (TILE - N * PITCH);
 }
 
+FUNCTION bool is_read(uint start, uint item)
+{
+    const uint line = quotient(start, item, N);
+    const int row = line - quotient(start, item, N * N) * N, column = start + item - line * N;
+    return TRIANGLE * (row - column) >= 0;
+}
+
 // Only the last group has fewer than ELEMENTS.
 FUNCTION int element_count(const Job *job)
 {
@@ -43,7 +51,8 @@ FUNCTION void read_packed(const Job *job, LOCAL scalar *tiles)
         return;
     }
     scalar values[ROUNDS];
-    EACH_OWN_ROUND(round, item) values[round] = a[round * GROUP_X];
+    EACH_OWN_ROUND(round, item)
+        values[round] = is_read(round * GROUP_X, item) ? a[round * GROUP_X] : from_real(0);
     EACH_OWN_ROUND(round, item) tiles[tile_address(round * GROUP_X, item)] = values[round];
 }
 

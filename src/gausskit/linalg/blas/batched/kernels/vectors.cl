@@ -1,4 +1,4 @@
-// Arithmetic for interleaved.cl on a Number: one scalar from each of WIDTH matrices, in SIMD vectors.
+// Arithmetic for interleaving.cl on a Number: one scalar from each of WIDTH matrices, in SIMD vectors.
 //
 // Defines: WIDTH and OPERATION.
 
@@ -30,6 +30,8 @@ FUNCTION Number number(reals re, reals im)
 }
 FUNCTION Number real_number(reals x) { return number(x, 0); }
 FUNCTION Number scaled(Number a, reals x) { return number(a.re * x, a.im * x); }
+FUNCTION reals real_parts(Number a) { return a.re; }
+FUNCTION Number conjugated(Number a) { return number(a.re, -a.im); }
 FUNCTION reals rough_size(Number a) { return fabs(a.re) + fabs(a.im); }
 FUNCTION reals largest_part(Number a) { return fmax(fabs(a.re), fabs(a.im)); }
 // Zero if the number is finite, and NaN otherwise.
@@ -91,6 +93,8 @@ typedef reals Number;
 
 FUNCTION Number real_number(reals x) { return x; }
 FUNCTION Number scaled(Number a, reals x) { return a * x; }
+FUNCTION reals real_parts(Number a) { return a; }
+FUNCTION Number conjugated(Number a) { return a; }
 FUNCTION reals rough_size(Number a) { return fabs(a); }
 FUNCTION reals largest_part(Number a) { return fabs(a); }
 FUNCTION reals times_zero(Number a) { return a * 0; }

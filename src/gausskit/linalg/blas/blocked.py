@@ -1,0 +1,102 @@
+"""A factorisation of matrices of any size, wholly on the device, in workspaces that it keeps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import ClassVar
+
+import numpy as np
+
+from gausskit.device.array import WHOLE, Array
+from gausskit.linalg.blas import stacks
+from gausskit.linalg.blas.gemm import ARCHS_WITH_FAST_TF32
+from gausskit.linalg.blas.workspace import Extent, Workspace
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.places import OnDevice
+from gausskit.linalg.report import Progress, Report
+
+# The device idles while the sizes are worked out, so that is done once.
+_extent = lru_cache(maxsize=256)(Extent)
+
+
+class PaddedFactors(Factors):
+    """``stored`` holds a workspace's factors, of which ``lu`` is the part that is no padding."""
+
+    place: OnDevice
+
+    def __init__(self, place: OnDevice, extent: Extent) -> None:
+        super().__init__(place, extent.count, extent.dtype)
+        self.stored = place.device.empty(extent.stored_shape, extent.dtype)
+        self.swaps = place.device.empty((extent.count, extent.size), np.int32)
+        self.lu = self.stored[:, : extent.n, : extent.n]
+
+
+class Blocked(Factorisation):
+    place: OnDevice
+    _workspace: ClassVar[type[Workspace]]
+    _factors: ClassVar[type[PaddedFactors]]
+
+    def factor(self, a: Array, progress: Progress | None, *, estimate: bool = True) -> Factors:
+        whole = self._whole("factor", a.shape[0], 0, estimate)
+        factors = self._factors(self.place, whole)
+        report = Report.of_each(factors.status, factors.rcond, progress)
+        for part, extent, own in self._parts(whole, report):
+            stored, size, in_place = factors.stored[part], extent.size, self._is_in_place(extent)
+            workspace = (
+                self._workspace(self.place.device, extent, stored)
+                if in_place
+                else self._kept(extent)
+            )
+            workspace.run(a[part], None, None, own)
+            if workspace.swaps:
+                self.place.copy(factors.swaps[part], workspace.swaps)
+            if not in_place:
+                self.place.copy(stored[:, :, :size], workspace.stored[:, :, :size])
+        return factors
+
+    def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        whole = self._whole(goal, count, sides)
+        at_once = count if goal == "factor" else min(count, self._at_once(whole))
+        return replace(whole, count=at_once).nbytes
+
+    def fuses(self, goal: Goal, count: int, sides: int) -> bool:
+        return True
+
+    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+        a, b, (count, _, sides) = operands[0], operands[1:], operands[-1].shape
+        out = out.reshape(count, self.n, sides)
+        for part, extent, own in self._parts(self._whole(goal, count, sides), report):
+            self._kept(extent).run(a[part], b[0][part] if b else None, out[part], own)
+
+    def _is_in_place(self, extent: Extent) -> bool:
+        """Smaller factors come from a kept workspace, whose launches are recorded, and are copied.
+
+        Larger ones are made where they stay, by launches that are long enough to hide Python's time.
+        """
+        return extent.nbytes > min(1 << 32, self.place.device.info.memory // 16)
+
+    def _whole(self, goal: Goal, count: int, sides: int, estimate: bool = True) -> Extent:
+        arch, operation = self.place.device.limits.nvidia_arch, self.operation
+        tensor = operation.precision == "tensor" and arch in ARCHS_WITH_FAST_TF32
+        shape = count, self.n, sides * (goal == "solve"), estimate and goal != "invert"
+        return _extent(self._workspace, goal, self.dtype, *shape, tensor, operation.lower)
+
+    def _at_once(self, whole: Extent) -> int:
+        return stacks.at_once(self.place.device, replace(whole, count=1).nbytes)
+
+    def _parts(self, whole: Extent, report: Report) -> Iterator[tuple[slice, Extent, Report]]:
+        """A batch in as few parts as the device's limits allow."""
+        count = whole.count
+        step = 1 if count == 1 else self._at_once(whole)
+        if step >= count:
+            yield WHOLE, whole, report
+            return
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            extent = replace(whole, count=stop - start)
+            yield slice(start, stop), extent, report.part(start, stop, count)
+
+    def _kept(self, extent: Extent) -> Workspace:
+        device = self.place.device
+        key = extent, device.tuning.revision
+        return device.keep(key, extent.nbytes, lambda: self._workspace(device, extent))

@@ -1,0 +1,99 @@
+"""A right-looking factorisation's order of work, block by block, in a padded matrix [A | B].
+
+With look-ahead three queues run at once. The urgent one factors the next block, the session's
+updates what lies beyond it, and a third works on the finished columns to the left.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gausskit.device.array import Array
+from gausskit.device.contract import URGENT_LANE, Device
+from gausskit.linalg.blas.gemm import TENSOR_DEPTH, Products
+from gausskit.linalg.blas.launching import UNIT
+from gausskit.linalg.blas.trsm import Triangles
+
+_LEFT_LANE = URGENT_LANE + 1
+_MOST_SCRATCH_ROWS = 1024
+
+
+def scratch_rows(size: int) -> int:
+    """Rows of scratch for an inverse: a twelfth of a large matrix keeps LU's within 2.2 n²."""
+    rows = min(size // 12, _MOST_SCRATCH_ROWS)
+    return max(rows - rows % (128 if rows >= 128 else UNIT), 2 * UNIT)
+
+
+def tensor_room(count: int, size: int, columns: int) -> tuple[int, int]:
+    """The shape of the scratch for split operands: a row for each queue with large products."""
+    return 2, count * (size + columns) * 3 * TENSOR_DEPTH
+
+
+def in_scratch(scratch: Array, rows: int, columns: int) -> Array:
+    """A packed matrix at the start of each row of ``scratch``."""
+    shape, strides = (scratch.shape[0], rows, columns), (scratch.strides[0], columns, 1)
+    return Array(scratch.buffer, scratch.dtype, shape, strides, scratch.offset)
+
+
+class Blocks:
+    def __init__(
+        self, device: Device, work: Array, sizes: Mapping[str, int], *, invert: bool, tensor: bool
+    ) -> None:
+        count, size, columns = work.shape
+        self._device, self._work = device, work
+        self.products = Products(device, work.dtype)
+        self.triangles = Triangles(device, work.dtype, self.products)
+        block = min(sizes["block"], max(size // sizes["block_fraction"], sizes["least_block"]))
+        block = max(block - block % (128 if block >= 128 else UNIT), UNIT)
+        if invert:
+            block = min(block, scratch_rows(size))
+        self._blocks = [range(top, min(top + block, size)) for top in range(0, size, block)]
+        # A batch fills the device without it.
+        self._looks_ahead = sizes["look_ahead"] and 4 * count < device.limits.compute_units + 4
+        self._rooms: Any = [None, None]
+        if tensor:
+            self._rooms = device.empty(tensor_room(count, size, columns), work.dtype)
+
+    def forward(self) -> None:
+        if self._looks_ahead:
+            self._forward_looking_ahead()
+            return
+        for block in self._blocks:
+            self._factor(block)
+            self._update(block, range(block.stop, self._work.shape[2]), self._rooms[0])
+            self._update_left(block)
+
+    def _forward_looking_ahead(self) -> None:
+        device, (_, size, columns) = self._device, self._work.shape
+        updated = device.mark()
+        with device.lane(URGENT_LANE):
+            device.wait(updated)
+            self._factor(self._blocks[0])
+        for block, following in zip(
+            self._blocks, [*self._blocks[1:], range(size, size)], strict=True
+        ):
+            with device.lane(URGENT_LANE):
+                factored = device.mark()
+                device.wait(updated)
+                self._update(block, following, None)
+                passed_on = device.mark()
+                self._factor(following)
+            device.wait(factored)
+            self._update(block, range(following.stop, columns), self._rooms[0])
+            updated = device.mark()
+            # The left side overwrites the L that both other queues have been reading.
+            with device.lane(_LEFT_LANE):
+                device.wait(passed_on)
+                device.wait(updated)
+                self._update_left(block)
+                finished = device.mark()
+        device.wait(finished)
+
+    def _factor(self, block: range) -> None:
+        raise NotImplementedError
+
+    def _update(self, block: range, later: range, room: Array | None) -> None:
+        """Bring some later columns, or rows, up to date with a factored block."""
+        raise NotImplementedError
+
+    def _update_left(self, block: range) -> None:
+        raise NotImplementedError

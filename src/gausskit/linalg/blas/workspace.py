@@ -1,0 +1,170 @@
+"""The buffers and launches for one shape of large problem, reusable from call to call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gausskit.device import copying
+from gausskit.device.array import Array
+from gausskit.device.contract import Argument, Device
+from gausskit.linalg import judge
+from gausskit.linalg.blas import copies
+from gausskit.linalg.blas.blocks import Blocks, tensor_room
+from gausskit.linalg.blas.launching import UNIT, power_of_two_within, round_up
+from gausskit.linalg.blas.recording import Recording
+from gausskit.linalg.factorisation import Goal
+from gausskit.linalg.report import Report
+from gausskit.linalg.shapes import real_type
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The padded working matrices [A | probes | B]."""
+
+    kind: type["Workspace"]
+    goal: Goal
+    dtype: np.dtype[Any]
+    count: int
+    n: int
+    sides: int = 0
+    # Whether the condition number is estimated, from probe columns.
+    probed: bool = False
+    tensor: bool = False
+    # Which triangle of the input is read, where only one is.
+    lower: bool = True
+
+    @property
+    def size(self) -> int:
+        return round_up(self.n)
+
+    @property
+    def columns(self) -> int:
+        return self.size + round_up(self.probed * self.kind.probes + self.sides)
+
+    @cached_property
+    def stored_shape(self) -> tuple[int, int, int]:
+        # Rows a power of two apart would all compete for the same cache sets.
+        return self.count, self.size, self.columns + UNIT * (self.columns % 256 == 0)
+
+    @cached_property
+    def nbytes(self) -> int:
+        rows = 2 * copies.shares_of(self.size) + 3 + self.kind.spare_rows(self)
+        elements = prod(self.stored_shape) + self.count * (self.size * rows + UNIT * UNIT)
+        elements += prod(tensor_room(self.count, self.size, self.columns)) * self.tensor
+        return elements * self.dtype.itemsize
+
+    @property
+    def multiply_adds(self) -> float:
+        factoring = self.kind.flops * self.size / 2
+        per_entry = 3 * factoring if self.goal == "invert" else factoring + self.sides
+        return self.count * self.size**2 * per_entry
+
+
+class Workspace:
+    """A factorisation fills in the steps. ``stored`` is memory of the caller's to work in."""
+
+    probes: ClassVar[int]
+    flops: ClassVar[float]
+    _condition_source: ClassVar[Path]
+    _blocks: Blocks
+    # LAPACK's record, if rows are swapped.
+    swaps: Array | None = None
+
+    def __init__(self, device: Device, extent: Extent, stored: Array | None = None) -> None:
+        self._device, self._extent = device, extent
+        count, size, real = extent.count, extent.size, real_type(extent.dtype)
+        self.stored = device.empty(extent.stored_shape, extent.dtype) if stored is None else stored
+        self._work = self.stored[:, :, : extent.columns]
+        self._square, self._probes = self._work[:, :, :size], self._work[:, :, size:]
+        self._sides = self._probes[:, :, self.probes :]
+        self._answer = self._sides[:, : extent.n, : extent.sides]
+        self._findings = device.empty((2, count), np.uint32)
+        self._flags = self._findings[0]
+        shape = 1 + (extent.goal == "invert"), count, copies.shares_of(size), extent.n
+        sums = device.empty(shape, real)
+        self._sums, self._inverse_sums = sums[0], sums[-1]
+        # The verdicts on the matrices alone.
+        self._own = Report.of_each(device.empty((count,), np.int8), device.empty((count,), real))
+        # By strides, so that an interrupt cannot leave loaders under another layout's name.
+        self._loaders: dict[object, list[copies.Loader]] = {}
+        # A run that gets as far as its verdicts clears them for the next.
+        self._findings_are_clear = False
+
+    def run(self, a: Array, b: Array | None, out: Array | None, report: Report) -> None:
+        """Only the first and last launches see the caller's arrays, so the rest can be recorded."""
+        device, goal = self._device, self._extent.goal
+        if not self._findings_are_clear:
+            device.zero(self._findings)
+        self._findings_are_clear = False
+        self._load(a, b)
+        self._recording.run(self._commands, report.progress)
+        if out is not None and goal == "solve":
+            copying.copy(device, out, self._answer)
+        elif out is not None:
+            self._store(out)
+        if goal in ("solve", "triangle"):
+            nothing = self._answer[:, :, :0]
+            x, b = (out, b) if out and b else (nothing, nothing)
+            judge.on_device(device, x, b, self._own.status, self._own.rcond, report)
+        else:
+            self._conclude(report)
+        self._findings_are_clear = True
+
+    @staticmethod
+    def spare_rows(extent: Extent) -> int:
+        """How many rows of other memory it takes."""
+        raise NotImplementedError
+
+    @cached_property
+    def _recording(self) -> Recording:
+        return Recording(self._device, self._blocks.products, self._extent.multiply_adds)
+
+    def _load(self, a: Array, b: Array | None) -> None:
+        """The device idles until these launches, so they are packed once for each layout."""
+        strides = a.strides, b and b.strides
+        loaders = self._loaders.get(strides)
+        if loaders is None:
+            loaders = [self._loader(a)]
+            if b is not None:
+                loaders.append(copies.sides_loader(self._device, self._sides, b))
+            self._loaders = {strides: loaders}
+        loaders[0](a)
+        if b is not None:
+            loaders[1](b)
+
+    def _commands(self) -> None:
+        if self._extent.probed and not self._extent.sides:
+            copies.load_sides(self._device, self._probes, self._probes[:, :0, :0])
+        self._launch()
+        if self._extent.goal in ("solve", "triangle"):
+            self._conclude(self._own)
+
+    def _per_matrix(self, name: str, *arguments: Argument) -> None:
+        """Launch one of the kernels that estimate the condition number."""
+        limits, extent = self._device.limits, self._extent
+        is_alone = limits.shuffles and extent.n > 512 and extent.count < limits.compute_units
+        most = min(1024 if is_alone else 256, limits.max_group)
+        group = 1 if limits.cpu_kernels else power_of_two_within(most)
+        kernel = self._device.kernel(self._condition_source, name, dtype=extent.dtype, group=group)
+        kernel((extent.count,), *arguments)
+
+    def _loader(self, a: Array) -> Callable[[Array], None]:
+        """Loads any matrices of those strides, with their column sums and flags."""
+        raise NotImplementedError
+
+    def _launch(self) -> None:
+        """Factor, and solve for the probes and the sides, or invert."""
+        raise NotImplementedError
+
+    def _store(self, out: Array) -> None:
+        """An inverse, or a factor's triangle."""
+        raise NotImplementedError
+
+    def _conclude(self, report: Report) -> None:
+        """Give the verdicts on the matrices, and clear the findings."""
+        raise NotImplementedError

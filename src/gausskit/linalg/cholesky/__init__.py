@@ -1,0 +1,46 @@
+"""Cholesky's factorisation, and solves with triangles that the caller holds, which share its kernels."""
+
+from typing import Any
+
+import numpy as np
+
+from gausskit.linalg.cholesky.batched import BatchedCholesky, BatchedTriangle
+from gausskit.linalg.cholesky.blocked import BlockedCholesky, BlockedTriangle
+from gausskit.linalg.cholesky.host import HostCholesky, HostTriangle
+from gausskit.linalg.cholesky.layout import fits_on_chip
+from gausskit.linalg.factorisation import Factorisation, Method, Operation
+from gausskit.linalg.places import Place
+from gausskit.linalg.results import Status
+
+
+class Cholesky(Method):
+    """Reads one triangle. Its verdict is that of the matrix scaled to a unit diagonal."""
+
+    flops = 1 / 3
+    reads_triangle = True
+    failure = Status.NOT_POSITIVE_DEFINITE
+    _forms: Any = HostCholesky, BatchedCholesky, BlockedCholesky
+
+    @classmethod
+    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
+        on_host, on_chip, blocked = cls._forms
+        form = (
+            on_host
+            if not place.device
+            else on_chip
+            if fits_on_chip(place.device, dtype, n)
+            else blocked
+        )
+        engine: Factorisation = form(place, dtype, n, operation)
+        return engine
+
+
+class Triangular(Cholesky):
+    """The matrix is a triangle, or with a Hermitian structure stands for that triangle times its adjoint.
+
+    Substitution is backward stable whatever the condition number, which is not estimated.
+    """
+
+    flops = 0
+    failure = Status.SINGULAR
+    _forms = HostTriangle, BatchedTriangle, BlockedTriangle

@@ -1,0 +1,97 @@
+"""Triangles that stay on chip: each is read once, and its verdict comes in the same launch.
+
+The kernels know only lower triangles. An upper one is the adjoint of the conjugate of its transpose.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from gausskit.device.array import Array
+from gausskit.linalg.blas import batched, stacks
+from gausskit.linalg.blas.batched import Job, Option, Variant
+from gausskit.linalg.cholesky.layout import choose
+from gausskit.linalg.cholesky.steps import steps_of
+from gausskit.linalg.determinants import Pivots
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.places import OnDevice
+from gausskit.linalg.report import Progress, Report
+
+_JOBS = {"solve": Job.SOLVE, "invert": Job.INVERT, "triangle": Job.FACTOR}
+
+
+class BatchedCholesky(Factorisation):
+    place: OnDevice
+
+    @cached_property
+    def _options(self) -> int:
+        """For the matrix, and for its factor in the same triangle."""
+        return Option.FORWARD | Option.BACKWARD | Option.CONJUGATED * (not self.operation.lower)
+
+    def factor(self, a: Array, progress: Progress | None, *, estimate: bool = True) -> Factors:
+        factors = _OnChip(self, self.place.device.empty(a.shape, a.dtype))
+        options = self._options | Option.ESTIMATES * estimate
+        self.launch(Job.FACTOR, a, a, factors.triangles, factors.report, options)
+        return factors
+
+    def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        return super().workspace_bytes(goal, count, sides) if goal == "factor" else 0
+
+    def fuses(self, goal: Goal, count: int, sides: int) -> bool:
+        """Few matrices with many right-hand sides fill the device only if those are dealt out."""
+        device, n = self.place.device, self.n
+        mapped = choose(device, self.dtype, n, Variant(Job.SUBSTITUTE, several_sides=True))
+        return goal != "solve" or batched.shares_of(device, mapped, count, n, sides) == 1
+
+    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+        options = self._options | Option.ESTIMATES
+        self.launch(_JOBS[goal], operands[0], operands[-1], out, report, options)
+
+    def substitute(self, triangles: Array, b: Array, out: Array, report: Report) -> None:
+        self.launch(Job.SUBSTITUTE, triangles, b, out, report, self._options | Option.GIVEN)
+
+    def launch(
+        self, job: Job, a: Array, b: Array, out: Array, report: Report, options: int
+    ) -> None:
+        if not self.operation.lower:
+            a = stacks.transposed(a)
+        batched.launch(self.place.device, choose, job, (a, b, out, a), report, options)
+
+
+class BatchedTriangle(BatchedCholesky):
+    @cached_property
+    def _options(self) -> int:
+        operation = self.operation
+        # As the kernel sees it, an upper triangle is an adjoint.
+        steps = [step.is_adjoint != step.is_upper for step in steps_of(operation)]
+        is_conjugated = operation.lower == (operation.trans == "C")
+        options = sum(Option.BACKWARD if is_adjoint else Option.FORWARD for is_adjoint in steps)
+        return (
+            options
+            | Option.GIVEN
+            | Option.CONJUGATED * is_conjugated
+            | Option.UNIT * operation.unit
+        )
+
+    def factor(self, a: Array, progress: Progress | None, *, estimate: bool = True) -> Factors:
+        factors = _OnChip(self, a)
+        self.launch(Job.FACTOR, a, a, a, factors.report, self._options)
+        return factors
+
+    def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        return 0
+
+
+class _OnChip(Factors):
+    def __init__(self, engine: BatchedCholesky, triangles: Array) -> None:
+        super().__init__(engine.place, triangles.shape[0], triangles.dtype)
+        self._engine, self.triangles = engine, triangles
+        self.report = Report.of_each(self.status, self.rcond)
+
+    def solve(self, b: Array, out: Array, *, adjoint: bool = False) -> None:
+        self._engine.substitute(self.triangles, b, out, self.report)
+
+    def pivots(self) -> Pivots:
+        return Pivots(stacks.diagonals(self.triangles), power=2)
+
+    def store_triangle(self, out: Array) -> None:
+        self.place.copy(out.reshape(*self.triangles.shape), self.triangles)

@@ -1,0 +1,180 @@
+"""Cholesky of large matrices, with its condition estimate, and solves with large triangles."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+from gausskit.linalg.blas import copies, forms, stacks
+from gausskit.linalg.blas.blocked import Blocked, PaddedFactors
+from gausskit.linalg.blas.blocks import scratch_rows
+from gausskit.linalg.blas.launching import round_up, stack
+from gausskit.linalg.blas.substitution import Substitution
+from gausskit.linalg.blas.trsm import LOWER, UPPER, Triangle
+from gausskit.linalg.blas.workspace import Extent, Workspace
+from gausskit.linalg.cholesky.elimination import WIDEST_BAND, CholeskyBlocks
+from gausskit.linalg.cholesky.layout import KERNELS
+from gausskit.linalg.cholesky.steps import steps_of
+from gausskit.linalg.determinants import Pivots
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.places import OnDevice
+from gausskit.linalg.report import Progress, Report
+from gausskit.linalg.shapes import real_type
+
+_COPIES = KERNELS / "copies.cl"
+_HERMITIAN = forms.MIRRORED | forms.HERMITIAN
+# A factor that is made in its result's memory starts this share of it in, and moves up in as many
+# launches.
+_STRIDES_TO_THE_TOP = 32
+
+
+def _store_triangle(
+    device: Device, out: Array, square: Array, status: Array, *, lower: bool, step: int
+) -> None:
+    n = out.shape[1]
+    for top in range(0, n, step):
+        kernel, groups = copies.walker(device, _COPIES, "store_triangle", out[:, top : top + step])
+        kernel(groups, out, *stack(square), n, top, min(top + step, n), not lower, status)
+
+
+class CholeskyWorkspace(Workspace):
+    probes = 2  # as in condition.cl
+    flops = 1 / 3
+    _condition_source = KERNELS / "condition.cl"
+
+    def __init__(self, device: Device, extent: Extent, stored: Array | None = None) -> None:
+        super().__init__(device, extent, stored)
+        self._roots = device.empty((extent.count, 2, extent.n), real_type(extent.dtype))
+        self._rows_at_once = extent.n if stored is None else _lead_rows(extent.n)
+        options = {"invert": extent.goal == "invert", "tensor": extent.tensor}
+        self._blocks = CholeskyBlocks(device, self._work, self._flags, **options)
+
+    @staticmethod
+    def spare_rows(extent: Extent) -> int:
+        return WIDEST_BAND + 2 * scratch_rows(extent.size) * (extent.goal == "invert")
+
+    def _loader(self, a: Array) -> Callable[[Array], None]:
+        device, extent, square = self._device, self._extent, self._square
+        given = None, *forms.triangle(extent.lower, _HERMITIAN).arguments(a)[1:], extent.n
+        kernel, groups = copies.walker(device, _COPIES, "find_roots", a, 1)
+        find_roots = kernel.prepare(groups, self._roots, *given)
+        kernel, groups = copies.walker(device, _COPIES, "load", square, self._sums.shape[1])
+        rest = self._roots, self._sums, self._flags
+        load = kernel.prepare(groups, *stack(square), extent.size, *given, *rest)
+
+        def load_with_roots(a: Array) -> None:
+            find_roots(a)
+            load(a)
+
+        return load_with_roots
+
+    def _launch(self) -> None:
+        extent, probes = self._extent, self._probes
+        if extent.probed:
+            self._per_matrix("plant_probes", *stack(probes), extent.size, extent.n, self._roots)
+        self._blocks.forward()
+        if extent.probed:
+            sides = self.probes + extent.sides
+            self._blocks.triangles.solve_sides(self._square, probes, sides, UPPER)
+
+    def _store(self, out: Array) -> None:
+        device, extent, square = self._device, self._extent, self._square
+        if extent.goal == "triangle":
+            options = {"lower": extent.lower, "step": self._rows_at_once}
+            _store_triangle(device, out, square, self._own.status, **options)
+            return
+        kernel, groups = copies.walker(device, _COPIES, "store_inverse", out, self._sums.shape[1])
+        given = forms.triangle(False, _HERMITIAN).arguments(square)
+        kernel(groups, out, *given, extent.n, self._roots, self._inverse_sums, self._flags)
+
+    def _conclude(self, report: Report) -> None:
+        extent = self._extent
+        self._per_matrix(
+            "conclude",
+            *(*report.arguments, self._flags, extent.n, self._sums.shape[1], self._sums),
+            *(extent.goal == "invert", self._inverse_sums, extent.probed),
+            *(*stack(self._square), extent.size, self._roots),
+        )
+
+
+def _lead_rows(n: int) -> int:
+    return -(-n // _STRIDES_TO_THE_TOP)
+
+
+class _PaddedCholesky(PaddedFactors):
+    def __init__(self, place: OnDevice, extent: Extent) -> None:
+        super().__init__(place, extent)
+        self._lower, square = extent.lower, self.stored[:, :, : extent.size]
+        self._substitution = Substitution(place.device, square, (LOWER, UPPER))
+
+    def solve(self, b: Array, out: Array, *, adjoint: bool = False) -> None:
+        self._substitution(b, out)
+
+    def pivots(self) -> Pivots:
+        return Pivots(stacks.diagonals(self.lu), power=2)
+
+    def store_triangle(self, out: Array) -> None:
+        lu, device = self.lu, self.place.device
+        out, step = out.reshape(*lu.shape), stacks.at_once(device, 1)
+        for part in (slice(start, start + step) for start in range(0, lu.shape[0], step)):
+            _store_triangle(
+                device, out[part], lu[part], self.status[part], lower=self._lower, step=lu.shape[1]
+            )
+
+
+class BlockedCholesky(Blocked):
+    _workspace, _factors = CholeskyWorkspace, _PaddedCholesky
+
+    def room(self, goal: Goal, count: int) -> int:
+        whole = self._whole(goal, count, 0)
+        if goal != "triangle" or count > 1 or not self._is_in_place(whole):
+            return 0
+        return round_up(_lead_rows(self.n) * self.n, 128) + prod(whole.stored_shape)
+
+    def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        result = self.n**2 * self.dtype.itemsize if self.room(goal, count) else 0
+        return super().workspace_bytes(goal, count, sides) - result
+
+    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+        a = operands[0]
+        if out.size <= a.size or goal != "triangle":
+            super().solve(goal, operands, out, report)
+            return
+        extent = self._whole(goal, 1, 0)
+        stored = out[out.size - prod(extent.stored_shape) :].reshape(*extent.stored_shape)
+        workspace = CholeskyWorkspace(self.place.device, extent, stored)
+        workspace.run(a, None, out[: a.size].reshape(*a.shape), report)
+
+    def _is_in_place(self, extent: Extent) -> bool:
+        most = self.place.device.tuning("cholesky", self.dtype)["kept_mib"] << 20
+        return extent.nbytes > most * extent.count or super()._is_in_place(extent)
+
+
+class BlockedTriangle(Factorisation):
+    def factor(self, a: Array, progress: Progress | None, *, estimate: bool = True) -> Factors:
+        return _PaddedTriangle(self, a)
+
+
+class _PaddedTriangle(Factors):
+    def __init__(self, engine: BlockedTriangle, a: Array) -> None:
+        (count, n, _), place, operation = a.shape, engine.place, engine.operation
+        super().__init__(place, count, a.dtype)
+        assert place.device
+        steps, lower, conjugates = steps_of(operation), operation.lower, operation.trans == "C"
+        # A column-major triangle is copied as it lies, which makes it its own adjoint.
+        if abs(a.strides[1]) < abs(a.strides[2]):
+            a, lower, conjugates = stacks.transposed(a), not lower, not conjugates
+            steps = [Triangle(not s.is_upper, s.is_unit, not s.is_adjoint) for s in steps]
+        form = forms.triangle(lower, forms.CONJUGATE * conjugates | forms.UNIT * operation.unit)
+        padded = place.device.empty((count, round_up(n), round_up(n)), a.dtype)
+        forms.on_device(
+            place.device, padded, a, form, report=Report.of_each(self.status, self.rcond)
+        )
+        self._diagonals = stacks.diagonals(padded[:, :n, :n])
+        self._substitution = Substitution(place.device, padded, steps)
+
+    def solve(self, b: Array, out: Array, *, adjoint: bool = False) -> None:
+        self._substitution(b, out)
+
+    def pivots(self) -> Pivots:
+        return Pivots(self._diagonals)

@@ -1,0 +1,110 @@
+"""Blocked Cholesky, in place in the upper triangle of a padded working matrix [A | B].
+
+A block of rows is factored left-looking, a band to a launch, and then updates the triangle beyond
+it in one large product. It carries B along. Each band also leaves L = U' below the diagonal, so
+that no product needs a transpose.
+
+For an inverse each block's columns of L then become those of W = inv(L), by true triangular solves,
+and the finished rows of W add their share of -W' W to the upper triangle, where U has been used up.
+That is n³ operations in all.
+"""
+
+from itertools import groupby
+from operator import itemgetter
+
+from gausskit.device import copying
+from gausskit.device.array import Array
+from gausskit.device.contract import Device
+from gausskit.linalg.blas import copies, forms
+from gausskit.linalg.blas.blocks import Blocks, in_scratch, scratch_rows
+from gausskit.linalg.blas.launching import cpu_vector_reals, groups_for, stack
+from gausskit.linalg.blas.trsm import LOWER
+from gausskit.linalg.cholesky.layout import KERNELS
+
+WIDEST_BAND = 128
+_CPU_SHARE = 1024
+
+
+class CholeskyBlocks(Blocks):
+    def __init__(
+        self, device: Device, work: Array, flags: Array, *, invert: bool, tensor: bool
+    ) -> None:
+        count, size, _ = work.shape
+        self._sizes = sizes = dict(device.tuning("cholesky", work.dtype))
+        if 4 * count > device.limits.compute_units:
+            # A batch has no use for short steps, and its products are best when they are deep.
+            sizes |= {key[6:]: value for key, value in sizes.items() if key.startswith("batch_")}
+        super().__init__(device, work, sizes, invert=invert, tensor=tensor)
+        self._flags, self._band = flags, min(sizes["band"], len(self._blocks[0]))
+        # Each band's diagonal block, until the others have read what it replaces.
+        self._diagonals = device.empty((count, size, self._band), work.dtype)
+        self._scratch = (
+            device.empty((2, count, scratch_rows(size) * size), work.dtype) if invert else None
+        )
+
+    def forward(self) -> None:
+        super().forward()
+        if self._scratch is None:
+            self._restore_diagonals(self._blocks)
+
+    def _factor(self, block: range) -> None:
+        work = self._work
+        for top in block[:: self._band]:
+            rows, done = slice(top, min(top + self._band, block.stop)), slice(block.start, top)
+            self.products.subtract(work[:, rows, top:], work[:, rows, done], work[:, done, top:])
+            self._factor_band(work[:, rows, top:], self._diagonals[:, rows], work.shape[1] - top)
+
+    def _factor_band(self, band: Array, diagonal: Array, square: int) -> None:
+        device, sizes, (count, rows, columns) = self._device, self._sizes, band.shape
+        if device.limits.cpu_kernels:
+            source, group, share = KERNELS / "panel_cpu.cl", 1, _CPU_SHARE
+            defines = {"VECTOR_REALS": cpu_vector_reals(device, band.dtype), "SHARE": share}
+        else:
+            side = sizes["band_side"] if device.limits.max_group >= 256 else 8
+            source, group, share = KERNELS / "panel.cl", side * side, sizes["band_columns"]
+            defines = {"N": self._band, "SIDE": side, "EXTRA": share // side}
+        kernel = device.kernel(source, "factor_band", dtype=band.dtype, group=group, **defines)
+        groups = max(groups_for(columns - rows, share), 1), 1, count
+        kernel(groups, *stack(band), rows, square, columns, *stack(diagonal), self._flags)
+
+    def _update(self, block: range, later: range, room: Array | None) -> None:
+        work, top = self._work, later.start
+        rows, done = slice(top, later.stop), slice(block.start, block.stop)
+        self.products.subtract_upper(
+            work[:, rows, top:], work[:, rows, done], work[:, done, top:], room
+        )
+
+    def _update_left(self, block: range) -> None:
+        if self._scratch is None:
+            return
+        device, work, top, bottom = self._device, self._work, block.start, block.stop
+        height, room = len(block), self._rooms[1]
+        self._restore_diagonals([block])
+        # The block's columns become those of the identity, and are eliminated like the rest of W.
+        panel, finished = work[:, top:, top:bottom], work[:, top:bottom, :bottom]
+        factor = in_scratch(self._scratch[0], *panel.shape[1:])
+        copies.lift(device, factor, panel, upper_only=False, reset=True)
+        self.triangles.solve(factor, finished, LOWER)
+        self.products.subtract(work[:, bottom:, :bottom], factor[:, height:], finished, room)
+
+        rows = in_scratch(self._scratch[1], height, bottom)
+        adjoint = in_scratch(self._scratch[0], bottom, height)
+        copies.lift(device, rows, finished, upper_only=False, reset=False)
+        forms.on_device(device, adjoint, rows.transpose(0, 2, 1), forms.CONJUGATED)
+        forms.on_device(device, work[:, :bottom, top:bottom], adjoint, forms.NOTHING)
+        self.products.subtract_upper(work[:, :bottom, :bottom], adjoint, rows, room)
+
+    def _restore_diagonals(self, blocks: list[range]) -> None:
+        """Copy the bands' diagonal blocks into place: in one launch for each run of equal ones."""
+        work, stored, band = self._work, self._diagonals, self._band
+        bands = [(top, min(band, block.stop - top)) for block in blocks for top in block[::band]]
+        for rows, run in groupby(bands, key=itemgetter(1)):
+            tops = [top for top, _ in run]
+            step = tops[1] - tops[0] if tops[1:] else 0
+            shape = work.shape[0], len(tops), rows, rows
+            views = []
+            for corner, across in ((work[:, tops[0] :, tops[0] :], 1), (stored[:, tops[0] :], 0)):
+                matrix, pitch, _ = corner.strides
+                strides = matrix, step * (pitch + across), pitch, 1
+                views.append(Array(corner.buffer, corner.dtype, shape, strides, corner.offset))
+            copying.copy(self._device, *views)

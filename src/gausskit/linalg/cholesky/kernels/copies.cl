@@ -1,0 +1,112 @@
+// The copies into and out of a large Cholesky's working matrix, each walking as walking.cl says.
+//
+// The input and an inverse lie in its upper triangle. A factor has U there and L below. Column sums
+// are those of the matrix scaled to a unit diagonal. `roots` is (matrix, 2, n): the roots of
+// the diagonal, and their reciprocals.
+//
+// Defines: RUN.
+
+#include "../../kernels/form.cl"
+#include "../../kernels/status.cl"
+#include "../../blas/kernels/walking.cl"
+
+// Kernels read whole blocks of this order on the diagonal.
+#define BLOCK 32
+
+KERNEL find_roots(ARRAY(real, roots), FORM_PARAMETERS, index_t n)
+{
+    const Form form = FORM_OF(group_id(2));
+    roots += roots_offset + group_id(2) * 2 * n;
+    for (index_t i = global_id(0) * RUN; i < min((global_id(0) + 1) * RUN, n); i++) {
+        roots[i] = sqrt(real_part(entry_of(&form, i, i)));
+        roots[n + i] = 1 / roots[i];
+    }
+}
+
+// Pads with the identity.
+KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t size, FORM_PARAMETERS,
+            index_t n, ARRAY(const real, roots), ARRAY(real, sums), ARRAY(uint, flags))
+{
+    const index_t matrix = group_id(2), left = global_id(0) * RUN;
+    const int run = min(size - left, (index_t)RUN);
+    const Form form = FORM_OF(matrix);
+    const GLOBAL real *scales = roots + roots_offset + matrix * 2 * n + n;
+    work += work_offset + matrix * stride + left;
+    SHARE(size, first, last);
+
+    real totals[RUN];
+    for (int j = 0; j < RUN; j++) totals[j] = 0;
+    bool all_finite = true;
+    for (index_t row = first; row < last; row += AHEAD)
+        for (int j = 0; j < run; j++) {
+            scalar values[AHEAD];
+            real weights[AHEAD];
+            EACH_AHEAD(i, row, last) {
+                const bool exists = row + i < n && left + j < n;
+                values[i] =
+                    exists ? entry_of(&form, row + i, left + j) : from_real(row + i == left + j);
+                weights[i] = exists ? scales[row + i] : 0;
+            }
+            EACH_AHEAD(i, row, last) {
+                if ((row + i) / BLOCK <= (left + j) / BLOCK)
+                    work[(row + i) * pitch + j] = values[i];
+                totals[RUN == 1 ? 0 : j] += magnitude(values[i]) * weights[i];
+                all_finite &= is_finite(values[i]);
+            }
+        }
+    for (int j = 0; j < RUN && left + j < n; j++) totals[j] *= scales[left + j];
+    keep_sums(sums + sums_offset, totals, left, n);
+    if (!all_finite) atomic_or(flags + flags_offset + matrix, BAD_INPUT);
+}
+
+// The working matrix holds the inverse's negative.
+KERNEL store_inverse(ARRAY(scalar, out), FORM_PARAMETERS, index_t n, ARRAY(const real, roots),
+                     ARRAY(real, sums), ARRAY(const uint, flags))
+{
+    const index_t matrix = group_id(2), left = global_id(0) * RUN;
+    const int run = min(n - left, (index_t)RUN);
+    const Form form = FORM_OF(matrix);
+    const bool has_answer = !(flags[flags_offset + matrix] & NO_ANSWER);
+    roots += roots_offset + matrix * 2 * n;
+    out += out_offset + matrix * n * n + left;
+    SHARE(n, first, last);
+
+    real totals[RUN];
+    for (int j = 0; j < RUN; j++) totals[j] = 0;
+    for (index_t row = first; row < last; row += AHEAD)
+        for (int j = 0; j < run; j++) {
+            scalar values[AHEAD];
+            EACH_AHEAD(i, row, last) values[i] = entry_of(&form, row + i, left + j);
+            EACH_AHEAD(i, row, last) {
+                out[(row + i) * n + j] =
+                    has_answer ? subtract(from_real(0), values[i]) : no_answer();
+                totals[RUN == 1 ? 0 : j] += magnitude(values[i]) * roots[row + i];
+            }
+        }
+    for (int j = 0; j < run; j++) totals[j] *= roots[left + j];
+    keep_sums(sums + sums_offset, totals, left, n);
+}
+
+// Rows `top` to `bottom` of one triangle of a factor, with zeros in the other.
+KERNEL store_triangle(ARRAY(scalar, out), ARRAY(const scalar, work), index_t pitch, index_t stride,
+                      index_t n, index_t top, index_t bottom, index_t is_upper,
+                      ARRAY(const unsigned char, status))
+{
+    const index_t matrix = group_id(2), left = global_id(0) * RUN;
+    const int run = min(n - left, (index_t)RUN);
+    const bool has_answer = status[status_offset + matrix] < SINGULAR;
+    out += out_offset + matrix * n * n + top * n + left;
+    work += work_offset + matrix * stride + top * pitch + left;
+    SHARE(bottom - top, first, last);
+
+    for (index_t row = first; row < last; row += AHEAD)
+        for (int j = 0; j < run; j++) {
+            scalar values[AHEAD];
+            EACH_AHEAD(i, row, last) {
+                const index_t below = top + row + i - (left + j);
+                values[i] = (is_upper ? below <= 0 : below >= 0) ? work[(row + i) * pitch + j]
+                                                                 : from_real(0);
+            }
+            EACH_AHEAD(i, row, last) out[(row + i) * n + j] = has_answer ? values[i] : no_answer();
+        }
+}

@@ -1,0 +1,80 @@
+// What follows a team's LU factors: the answer, the condition estimate (job.cl) and the verdict.
+//
+// Defines: those of substitution.cl, with OPERATION, N and COLUMNS; and ADJOINT to substitute with
+// the conjugate transpose. `Factors` has, by slot, U's `diagonal` and the row's `source` in A.
+
+#define ESTIMATE (OPERATION == SOLVE || OPERATION == FACTOR)
+
+#include "../../blas/batched/kernels/substitution.cl"
+
+// The conjugate of a number's direction, at the length `size`.
+FUNCTION scalar conjugate_sign(scalar value, real size)
+{
+#if IS_COMPLEX
+    const real weight = plus_weight(0, value);
+    if (!(weight >= REAL_TINY)) return from_real(size);
+    return scale(scale(conjugate(value), WEIGHT / weight), size);
+#else
+    return copysign(size, value);
+#endif
+}
+
+#if CARRIED
+// Solve for the sides from number `first` on, and for the probe. Returns this lane's flags.
+FUNCTION uint solve_pass(const Job *job, Problem problem, Team *team, Factors *factors,
+                         const scalar *inverses, scalar x[SLOTS][CARRIED], index_t first, real norm)
+{
+    int rows[SLOTS], targets[SLOTS];
+    EACH_SLOT(slot) {
+        rows[slot] = ADJOINT ? nearest_entry(team, slot) : factors->source[slot];
+        targets[slot] = ADJOINT ? factors->source[slot] : entry_number(team, slot);
+    }
+    uint ranges = 0;
+    const uint flags = load_sides(job, problem, rows, first, x, &ranges);
+    if (ESTIMATE)
+        EACH_SLOT(slot)
+            x[slot][CARRIED - 1] = from_real(sqrt(norm) * probe_entry(entry_number(team, slot)));
+    conjugate_if(ADJOINT, x);
+    sweep(team, factors, inverses, x, 0, ADJOINT ? UPPER : UNIT_LOWER, ADJOINT);
+    sweep(team, factors, inverses, x, 0, ADJOINT ? UNIT_LOWER : UPPER, ADJOINT);
+    conjugate_if(ADJOINT, x);
+    return flags | store_sides(job, problem, team, targets, first, x, ranges);
+}
+
+// `norm` is the team's.
+FUNCTION void conclude(const Job *job, Problem problem, Team *team, Factors *factors, real norm)
+{
+    uint flags = isfinite(norm) ? 0 : BAD_INPUT;
+    scalar inverses[SLOTS], x[SLOTS][CARRIED] = {0};
+    EACH_SLOT(slot) {
+        flags |= pivot_flags(factors->diagonal[slot]);
+        inverses[slot] = inverse_of(factors->diagonal[slot]);
+    }
+    index_t first = 0;
+    if (HAS_RIGHT_SIDES || estimates(job)) {
+        do {
+            flags |= solve_pass(job, problem, team, factors, inverses, x, first, norm);
+            first += COLUMNS * job->shares;
+        } while (COLUMNS > 1 && first < job->sides);
+    }
+
+#if ESTIMATE
+    const real size = sqrt(norm);
+    EACH_SLOT(slot) x[slot][COLUMNS] = conjugate_sign(x[slot][COLUMNS], size);
+    float peak = sweep(team, factors, inverses, x, COLUMNS, UPPER, true);
+    if (estimates(job)) sweep(team, factors, inverses, x, COLUMNS, UNIT_LOWER, true);
+    real largest = 0;
+    EACH_SLOT(slot) {
+        if (!holds_entry(team, slot)) continue;
+        const real share = 1.0f / (N - entry_number(team, slot));
+        largest = LARGER(largest, plus_weight(0, x[slot][COLUMNS]));
+        largest = fmax(largest, plus_weight(0, inverses[slot]) * (size * share));
+        peak = peak_with(peak, factors->diagonal[slot]);
+    }
+    const real weights = estimates(job) ? size * team_largest(team, largest) : WEIGHT * WEIGHT;
+    flags = team_union(team, flags | growth_flags(peak, norm, N));
+    if (problem.wanted && team->lane == 0) report(job, problem.number, flags, weights);
+    if (OPERATION == SOLVE && flags & NO_ANSWER && problem.wanted) spoil_answer(job, problem, team);
+#endif
+}
+#endif
