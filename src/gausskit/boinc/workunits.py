@@ -10,6 +10,7 @@ from gausskit.boinc.paced import forget_checkpoints
 from gausskit.formats.reading import load
 from gausskit.heat.results import Snapshot
 from gausskit.linalg.api import stable_result
+from gausskit.linalg.keywords import assuming
 from gausskit.problems.reading import read_case
 
 _CHECKPOINT = "checkpoint"
@@ -23,7 +24,11 @@ def run_batch(app: App, device: str | None) -> None:
     if a.ndim < 3:
         raise ValueError(f"--batch needs a stack of matrices, but the input has shape {a.shape}")
     result = stable_result(
-        "inv", a, device=device, progress=app.progress, checkpoint=app.checkpoint(_CHECKPOINT)
+        assuming("inv"),
+        a,
+        device=device,
+        progress=app.progress,
+        checkpoint=app.checkpoint(_CHECKPOINT),
     )
     flagged = np.count_nonzero(result.status)
     log.info("inverted %d matrices on %s; %d flagged", result.status.size, result.device, flagged)

@@ -294,6 +294,7 @@ def det(
 
 def stable_result(operation: Operation, *values: Any, **options: Any) -> Result:
     """An ``_ex`` call, with nothing left UNSTABLE. For the commands, and not public."""
+    operation = operation._replace(precision=options.pop("precision", operation.precision))
     return judged(operation, values, Options(False, stabilises=True, **options))
 
 

@@ -17,6 +17,7 @@ from gausskit.device.interop.native import native
 from gausskit.errors import CheckpointError
 from gausskit.linalg.api import stable_result
 from gausskit.linalg.factorisation import Operation, Precision
+from gausskit.linalg.keywords import assuming
 from gausskit.linalg.lu import LU
 from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result, Status
@@ -94,7 +95,7 @@ def tuned_inverter(
     place = cost.choose(wanted, work, from_host=True, repeats=count)
     device, where = place.device, place.single.device or "host"
     return Inversions(
-        lambda a, told: stable_result("inv", a, device=where, precision=precision, progress=told),
+        lambda a, told: stable_result(assuming("inv", precision), a, device=where, progress=told),
         place.name,
         device if device and a.size and _stays_on(device, a) else None,
     )
