@@ -11,7 +11,7 @@ import numpy as np
 import gausskit as gk
 from gausskit.device import copying
 from gausskit.device.interop.native import native
-from gausskit.linalg.lu import LU
+from gausskit.linalg.keywords import assuming
 from gausskit.linalg.run.call import Options
 
 
@@ -73,14 +73,14 @@ def check_message(plain, status, rcond):
 def factor(device, a, b=None):
     """The factors and the determinant, and with ``b`` the solution from those factors."""
     with poisoned(device):
-        kept = gk.LUFactors(put(device, a), LU, Options(False, device))
+        kept = gk.LUFactors(put(device, a), assuming("factor"), Options(False, device))
         sign, logarithm = (array.get() for array in kept.slogdet())
         value = None if b is None else kept.solve(put(device, b)).get()
     inner = kept._factors
     with device.session():
         lu, status, swaps = (
             device.to_host(copying.packed(device, array))
-            for array in (inner.lu, inner.status, inner.pivots()[1][1][:, : a.shape[1]])
+            for array in (inner.lu, inner.status, inner.pivots().swaps[1][:, : a.shape[1]])
         )
     return SimpleNamespace(
         lu=lu,

@@ -79,7 +79,8 @@ class Blocked(Factorisation):
         arch, operation = self.place.device.limits.nvidia_arch, self.operation
         tensor = operation.precision == "tensor" and arch in ARCHS_WITH_FAST_TF32
         shape = count, self.n, sides * (goal == "solve"), estimate and goal != "invert"
-        return _extent(self._workspace, goal, self.dtype, *shape, tensor, operation.lower)
+        kind: type = self._workspace
+        return _extent(kind, goal, self.dtype, *shape, tensor, operation.lower)
 
     def _at_once(self, whole: Extent) -> int:
         return stacks.at_once(self.place.device, replace(whole, count=1).nbytes)

@@ -62,7 +62,7 @@ def substitute(triangle: Stack, x: Stack, *, lower: bool, unit: bool) -> None:
 def probe(n: int) -> Stack:
     """Irregular, since real problems often have null vectors orthogonal to a regular one."""
     steps = np.arange(1.0, n + 1)
-    return np.copysign(1 + steps * 0.618 % 1, np.sin(steps**2))
+    return np.asarray(np.copysign(1 + steps * 0.618 % 1, np.sin(steps**2)))
 
 
 def estimate_rcond(

@@ -80,8 +80,8 @@ class CholeskyWorkspace(Workspace):
     def _store(self, out: Array) -> None:
         device, extent, square = self._device, self._extent, self._square
         if extent.goal == "triangle":
-            options = {"lower": extent.lower, "step": self._rows_at_once}
-            _store_triangle(device, out, square, self._own.status, **options)
+            status, step = self._own.status, self._rows_at_once
+            _store_triangle(device, out, square, status, lower=extent.lower, step=step)
             return
         kernel, groups = copies.walker(device, _COPIES, "store_inverse", out, self._sums.shape[1])
         given = forms.triangle(False, _HERMITIAN).arguments(square)

@@ -59,7 +59,7 @@ def compute(
         for name, (core, dtype) in work.outputs.items()
     ]
     # Stored checkpoints hold these keys.
-    job = {
+    job: dict[str, Any] = {
         "kind": work.operation.name,
         "operands": list(operands),
         "precision": work.operation.precision,

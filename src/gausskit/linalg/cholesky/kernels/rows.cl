@@ -88,6 +88,7 @@ FUNCTION real eliminate(Team *team, scalar rows[SLOTS][N], LOCAL scalar *tile, c
         if (is_kept && holds_entry(team, slot)) tile[AT(i, k)] = stored;
     }
 #if OPERATION == INVERT
+    if (has_pivot) tile[AT(k, k)] = from_real(-root.inverse);
     EACH_BETWEEN(j, 0, k, N) {
         if (has_pivot) tile[AT(j, k)] = conjugate(scale(rows[own][j], root.inverse));
         if (has_pivot) rows[own][j] = from_real(0);
@@ -98,7 +99,7 @@ FUNCTION real eliminate(Team *team, scalar rows[SLOTS][N], LOCAL scalar *tile, c
 #if OPERATION == INVERT
     EACH_SLOT(slot) {
         const int i = nearest_entry(team, slot);
-        if (slot <= own) column[slot] = i == k ? from_real(-root.inverse) : tile[AT(i, k)];
+        if (slot <= own) column[slot] = tile[AT(i, k)];
         if (slot >= own) rows[slot][k] = scale(column[slot], root.inverse);
     }
 #endif
