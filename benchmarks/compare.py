@@ -5,6 +5,7 @@
 
 Each checkout runs in a process of its own. They take turns at every row, so that both meet the
 same load, and each one's time is the median of its turns' medians. Results are verified.
+Rows that the other checkout does not have are left out.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import multiprocessing
 import secrets
 import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -25,6 +27,11 @@ def serve(source, pipe):
     from gausskit.bench import clock, contestants, problems, rows, runner
 
     warnings.simplefilter("ignore")
+    known = []
+    for name in pipe.recv():
+        with suppress(ValueError):
+            known.append(rows.parse(name, gpu=True).name)
+    pipe.send(known)
     for name, device_name, seed in iter(pipe.recv, None):
         device = runner.choose_device(device_name)
         row, ours = rows.parse(name, gpu=device.info.is_gpu), contestants.Gausskit(device)
@@ -82,17 +89,23 @@ def main():
         context.Process(target=serve, args=(str(source), theirs), daemon=True).start()
         theirs.close()
         pipes.append(ours)
+    names = [row.name for row in rows.select(arguments.rows, gpu=gpu)]
+    for pipe in pipes:
+        pipe.send(names)
+        names = pipe.recv()
+    if not names:
+        return "the other checkout has none of these rows"
     print(f"{'ms before, after; ratio':34}", *(f"{device:>26}" for device in arguments.devices))
     slower = 0
-    for row in rows.select(arguments.rows, gpu=gpu):
+    for name in names:
         cells = []
         for device in arguments.devices:
-            if times := compare(pipes, row.name, device, arguments.turns):
+            if times := compare(pipes, name, device, arguments.turns):
                 before, after = times
                 slower += after > ALLOWED * before
                 mark = "!" if after > ALLOWED * before else " "
                 cells.append(f"{before * 1e3:9.3f}{after * 1e3:9.3f}{after / before:7.3f}{mark}")
-        print(f"{row.name:34}", *cells, flush=True)
+        print(f"{name:34}", *cells, flush=True)
     return f"{slower} are over {ALLOWED - 1:.0%} slower" if slower else 0
 
 

@@ -36,6 +36,29 @@ def test_matrices(device, operation, dtype, shape):
     assert not error_of(problem, np.zeros_like(right)) <= 1
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("task", ["cholesky", "pos-solve", "pos-inv", "tri-solve"])
+@pytest.mark.parametrize("shape", [(1, 150, 150), (1001, 6, 6)])
+def test_structured_matrices(device, task, dtype, shape):
+    problem, (a, *b) = make(device, f"{task}/{shape[1]}/{dtype}", shape=shape)
+    assert np.array_equal(a, np.tril(a) if task == "tri-solve" else a.conj().mT)
+    assert a.imag.any() == (dtype == "complex128")
+    assert np.linalg.eigvalsh(a).min() > 0
+    right = getattr(np.linalg, problem.row.operation)(a, *b)
+    assert 0 < error_of(problem, right) < 0.5
+    slip = 100 * np.sqrt(np.finfo(dtype).eps) * abs(right).max()
+    for corner in ((..., -1, 0), (..., 0, -1)):
+        for change in (slip, np.nan):
+            wrong = right.copy()
+            wrong.reshape(shape[0], shape[1], -1)[-1][corner] += change
+            assert not error_of(problem, wrong) <= 1
+
+
+def test_a_square_root_that_is_no_triangle_does_not_pass(device):
+    problem, (a,) = make(device, "cholesky/20/float32")
+    assert error_of(problem, np.linalg.cholesky(a)[:, ::-1].copy()) > 1
+
+
 def test_the_data_is_uniform_and_independent(device):
     _, (a, b) = make(device, "solve/8/float32", shape=(2000, 8, 8))
     assert -1 <= a.min() < a.max() <= 1
@@ -61,6 +84,8 @@ def test_heat(device, name):
 def test_no_kernel_races_or_strays(oclgrind):
     problem, (a,) = make(oclgrind, "inv/3/float32", shape=(2, 3, 3))
     assert error_of(problem, np.linalg.inv(a)) < 1
+    problem, (a,) = make(oclgrind, "cholesky/3/complex64", shape=(2, 3, 3))
+    assert error_of(problem, np.linalg.cholesky(a)) < 1
     problem, (u, *_) = make(oclgrind, "heat/4x3x5/float32/materials")
     assert error_of(problem, u, 2) > 1
 
@@ -69,3 +94,8 @@ def test_no_kernel_races_or_strays(oclgrind):
 def test_compiles_for_cuda(nvrtc, path):
     grid = {"NDIM": 3, "SIZE_X": 5, "SIZE_Y": 6, "SIZE_Z": 7, "RUN": 1, "MATERIALS": 2}
     assert "registers" in nvrtc(path, dtype=np.dtype(np.float32), WORDS=4, ROUNDS=64, **grid)
+
+
+@pytest.mark.parametrize("name", ["random.cl", "verify.cl"])
+def test_complex_data_compiles_for_cuda(nvrtc, name):
+    assert "registers" in nvrtc(KERNELS / name, dtype=np.dtype(np.complex128))

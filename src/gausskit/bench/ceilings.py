@@ -26,7 +26,7 @@ class Ceilings:
     def floor(self, row: Row) -> float:
         """In seconds. Heat's is one pass over memory per step, which fusing steps can beat."""
         operations, traffic = row.least_work()
-        dtype = "float32" if row.variant == "mixed" else row.dtype
+        dtype = "float32" if row.variant == "mixed" else row.real_dtype
         return max(traffic / self.bytes_per_second, operations / self.flops[dtype])
 
 

@@ -20,6 +20,15 @@ from gausskit.device.interop.native import native
 Routine = Callable[..., Any]
 
 
+def scipy_style_call(module: Any, row: Row) -> Routine:
+    """The function for a row of matrices, from a module that has SciPy's names and keywords."""
+    if row.structure == "tri":
+        return partial(module.solve_triangular, lower=True)
+    if row.operation == "cholesky":
+        return partial(module.cholesky, lower=True)
+    return partial(getattr(module, row.operation), **({"assume_a": "pos"} if row.structure else {}))
+
+
 class Contestant(ABC):
     """One way of doing a row. Its data is made and its results are judged on `device`."""
 
@@ -35,6 +44,11 @@ class Contestant(ABC):
     @abstractmethod
     def routine(self, row: Row) -> Routine | None:
         """What takes the row's inputs and returns its result; None to sit this row out."""
+
+    def ways(self, row: Row) -> dict[str, Routine]:
+        """Each routine that may be its fastest, by a name that is empty for the plain one."""
+        routine = self.routine(row)
+        return {"": routine} if routine else {}
 
     def steps(self, row: Row) -> int:
         """Heat is compared per step, so those with one pass per step may take fewer."""
@@ -98,7 +112,7 @@ class Gausskit(Contestant):
         if row.variant == "tensor" and self.device.info.backend != "cuda":
             return None
         precision = {"precision": row.variant} if row.variant in ("tensor", "mixed") else {}
-        return partial(getattr(gausskit, row.operation), device=self._choice, **precision)
+        return partial(scipy_style_call(gausskit, row), device=self._choice, **precision)
 
     def steps(self, row: Row) -> int:
         return row.steps

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gausskit.bench import slicing
-from gausskit.bench.contestants import Contestant, Routine
+from gausskit.bench.contestants import Contestant, Routine, scipy_style_call
 from gausskit.bench.problems import HEAT_TOLERANCE, time_step
 from gausskit.bench.rows import Row
 from gausskit.device import interop
@@ -50,7 +50,7 @@ class NumPy(HostPeer):
         self.multiplies = not device.info.is_gpu
 
     def routine(self, row: Row) -> Routine | None:
-        if not self.enters(row):
+        if not self.enters(row) or row.structure == "tri":
             return None
         if row.task == "heat":
             return partial(slicing.step_in_place, self.steps(row), time_step(row))
@@ -66,7 +66,7 @@ class SciPy(HostPeer):
         # Before 1.17 SciPy has no batches, or loops over them in Python.
         if row.shape[0] > 1 and np.lib.NumpyVersion(self.version) < "1.17.0":
             return None
-        return partial(getattr(import_module("scipy.linalg"), row.operation))
+        return scipy_style_call(import_module("scipy.linalg"), row)
 
 
 class Numba(HostPeer):
@@ -106,9 +106,22 @@ class DevicePeer(Peer):
         return row.steps if from_host else super().steps(row)
 
     def routine(self, row: Row) -> Routine | None:
-        work: Routine = (
-            self.heat(row) if row.task == "heat" else getattr(self.linalg, row.operation)
-        )
+        work = self.heat(row) if row.task == "heat" else getattr(self.linalg, row.operation)
+        return self._with_transfers(row, work)
+
+    def structured(self) -> dict[str, dict[str, Routine]]:
+        """By task, the ways that make use of a positive definite or triangular matrix."""
+        raise NotImplementedError
+
+    def ways(self, row: Row) -> dict[str, Routine]:
+        if not row.structure:
+            return super().ways(row)
+        ways = self.structured()[row.task.removeprefix("batch-")]
+        if "pos-" in row.task:
+            ways["LU"] = getattr(self.linalg, row.operation)
+        return {name: self._with_transfers(row, work) for name, work in ways.items()}
+
+    def _with_transfers(self, row: Row, work: Routine) -> Routine:
         if row.variant != "numpy":
             return work
         return lambda *inputs: self.to_numpy(work(*map(self.from_numpy, inputs)))
@@ -151,6 +164,19 @@ class CuPy(DevicePeer):
     def from_cupy(self, array: Any) -> Any:
         return array
 
+    def structured(self) -> dict[str, dict[str, Routine]]:
+        substitute = import_module("cupyx.scipy.linalg").solve_triangular
+        return {
+            "cholesky": {"": self.linalg.cholesky},
+            "pos-solve": {"posv": import_module("cupyx.lapack").posv},
+            "pos-inv": {"invh": import_module("cupyx.linalg").invh},
+            "tri-solve": {
+                "": partial(substitute, lower=True),
+                # In column order already, so that it need not be copied.
+                "transposed": lambda a, b: substitute(a.swapaxes(-1, -2), b, trans="T"),
+            },
+        }
+
 
 class PyTorch(DevicePeer):
     name, package = "PyTorch", "torch"
@@ -178,6 +204,27 @@ class PyTorch(DevicePeer):
 
     def to_numpy(self, array: Any) -> Any:
         return array.cpu().numpy()
+
+    def structured(self) -> dict[str, dict[str, Routine]]:
+        torch, substitute = self.library, self.linalg.solve_triangular
+
+        def factor(a: Any) -> Any:
+            # A symmetric matrix's transpose is itself, in the column order that LAPACK wants.
+            return self.linalg.cholesky_ex(a if a.is_complex() else a.mT).L
+
+        def substitute_twice(a: Any, b: Any) -> Any:
+            lower = factor(a)
+            return substitute(lower.mH, substitute(lower, b, upper=False), upper=True)
+
+        return {
+            "cholesky": {"": factor},
+            "pos-solve": {
+                "cholesky_solve": lambda a, b: torch.cholesky_solve(b, factor(a)),
+                "triangles": substitute_twice,
+            },
+            "pos-inv": {"cholesky_inverse": lambda a: torch.cholesky_inverse(factor(a))},
+            "tri-solve": {"": partial(substitute, upper=False)},
+        }
 
     def wait(self, result: Any) -> None:
         if self._runtime:
@@ -216,6 +263,26 @@ class Jax(DevicePeer):
 
     def wait(self, result: Any) -> None:
         self.library.block_until_ready(result)
+
+    def structured(self) -> dict[str, dict[str, Routine]]:
+        jax = self.library
+        factor = partial(jax.lax.linalg.cholesky, symmetrize_input=False)
+        substitute = partial(jax.lax.linalg.triangular_solve, left_side=True, lower=True)
+
+        def solve(a: Any, b: Any) -> Any:
+            lower = factor(a)
+            return substitute(lower, substitute(lower, b), transpose_a=True, conjugate_a=True)
+
+        def invert(a: Any) -> Any:
+            identity = jax.numpy.eye(a.shape[-1], dtype=a.dtype)
+            return solve(a, jax.numpy.broadcast_to(identity, a.shape))
+
+        return {
+            "cholesky": {"": jax.jit(factor)},
+            "pos-solve": {"triangles": jax.jit(solve)},
+            "pos-inv": {"triangles": jax.jit(invert)},
+            "tri-solve": {"": jax.jit(substitute)},
+        }
 
     def heat(self, row: Row) -> Routine:
         jax, steps = self.library, self.steps(row)

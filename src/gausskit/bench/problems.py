@@ -4,6 +4,7 @@ Everything here runs in the caller's session.
 """
 
 from abc import ABC, abstractmethod
+from functools import partial
 from itertools import count
 from math import sqrt
 from typing import Any
@@ -37,6 +38,7 @@ class Workload(ABC):
         self.device = device
         self.row = row
         self._dtype = np.dtype(row.dtype)
+        self._real = np.dtype(row.real_dtype)
         self._seeds = count(seed << 8)
 
     @abstractmethod
@@ -54,14 +56,15 @@ class Workload(ABC):
         return self.device.empty(shape, self._dtype)
 
     def _uniform(self, shape: tuple[int, ...], low: float = -1, high: float = 1) -> Array:
-        bounds = map(self._dtype.type, (low, high))
+        bounds = map(self._real.type, (low, high))
         return self._run("random.cl", "uniform", self._new(*shape), next(self._seeds), *bounds)
 
 
 class MatrixWorkload(Workload):
     """Entries are uniform in [-1, 1), so a large batch holds some ill-conditioned matrices.
 
-    For a method without `pivoting`, which takes one matrix, the diagonal is made heavy.
+    For a method without `pivoting`, which takes one matrix, the diagonal is made heavy. So it is
+    for positive definite and triangular matrices, which are therefore well conditioned.
     """
 
     def __init__(self, device: Device, row: Row, seed: int, *, pivoting: bool = True) -> None:
@@ -69,40 +72,53 @@ class MatrixWorkload(Workload):
         matrices, n, _ = row.shape
         self._a = self._uniform(row.shape)
         self._b = self._uniform((matrices, n, 1))
-        if not pivoting:
+        if row.structure:
+            # A row's other entries sum to less than n, and their spectrum ends near 1.2 √n.
+            weight = self._real.type(min(n, 3 * sqrt(n)) * (1.5 if self._dtype.kind == "c" else 1))
+            hermitian = int(row.structure == "pos")
+            self._run("random.cl", "impose_structure", self._a, n, weight, hermitian)
+        elif not pivoting:
             self._run("random.cl", "add_to_diagonal", self._a[0, 0], self._dtype.type(2 * sqrt(n)))
-        inputs = [self._a] if row.operation == "inv" else [self._a, self._b]
+        inputs = [self._a, self._b] if row.operation == "solve" else [self._a]
         self.inputs = inputs if matrices > 1 else [array[0] for array in inputs]
 
     def error(self, result: Array, steps: int) -> float:
         """By LAPACK's residual ratios, for the worst matrix."""
         n = self.row.shape[1]
         roundoff = float(np.finfo(self._dtype).eps) / 2
+        if self.row.operation == "cholesky":
+            # Leaving out a triangle of only one of the two factors shows anything that is in it.
+            got = self._times(result, self._times(result, self._b, adjoint=True, upper=True))
+            residuals = self._residuals(got, self._times(self._a, self._b), self._b, 1)
+            return float(residuals.max()) / roundoff / 30
         if self.row.operation == "solve":
-            residuals = self._residuals(self._times(self._a, result), result, 1)
+            residuals = self._residuals(self._times(self._a, result), self._b, result, 1)
             # LAPACK's own ratio on such matrices is about n / 250, and five times that passes.
             return float(residuals.max()) / roundoff / max(30, n / 50)
         # Applied to a random vector, I - A X is about √n times its 1-norm, so this is stricter than
         # LAPACK's test, which a wrong float32 inverse of order 16,384 can pass.
         right = self._times(self._a, self._times(result, self._b))
-        left = self._times(self._a, self._times(result, self._b, transposed=True), transposed=True)
-        residuals = np.minimum(*(self._residuals(got, result, n) for got in (right, left)))
+        left = self._times(self._a, self._times(result, self._b, adjoint=True), adjoint=True)
+        residuals = np.minimum(*(self._residuals(got, self._b, result, n) for got in (right, left)))
         return float(residuals.max()) / roundoff / (30 * n)
 
-    def _times(self, matrix: Array, vector: Array, *, transposed: bool = False) -> Array:
+    def _times(
+        self, matrix: Array, vector: Array, *, adjoint: bool = False, upper: bool = False
+    ) -> Array:
         matrices, n, _ = self.row.shape
-        steps = (1, n) if transposed else (n, 1)
+        flags = int(adjoint), int(upper)
         product = self._new(matrices, n)
-        return self._run("verify.cl", "multiply_vector", product, matrix, vector, n, *steps)
+        return self._run("verify.cl", "multiply_vector", product, matrix, vector, n, *flags)
 
-    def _residuals(self, got: Array, x: Array, width: int) -> NDArray[Any]:
+    def _residuals(self, got: Array, wanted: Array, x: Array, width: int) -> NDArray[Any]:
         matrices, n, _ = self.row.shape
+        reals = partial(self.device.empty, dtype=self._real)
         sums = [
-            self._run("verify.cl", "column_sums", self._new(matrices, columns), array, n, columns)
+            self._run("verify.cl", "column_sums", reals((matrices, columns)), array, n, columns)
             for array, columns in ((self._a, n), (x, width))
         ]
-        residuals = self._new(matrices)
-        self._run("verify.cl", "scaled_residual", residuals, got, self._b, *sums, n, width)
+        residuals = reals((matrices,))
+        self._run("verify.cl", "scaled_residual", residuals, got, wanted, *sums, n, width)
         return self.device.to_host(residuals)
 
 

@@ -9,9 +9,16 @@ from math import ceil, pi, prod
 import numpy as np
 
 _NAME = re.compile(
-    r"(?P<task>inv|solve|batch-inv|batch-solve|heat)/(?P<size>[1-9]\d*(x[1-9]\d*){0,2})"
-    r"/(?P<type>float32|float64)(/(?P<variant>numpy|tensor|mixed|materials))?"
+    r"(?P<task>(batch-)?((pos-)?(inv|solve)|cholesky|tri-solve)|heat)"
+    r"/(?P<size>[1-9]\d*(x[1-9]\d*){0,2})/(?P<type>float32|float64|complex64|complex128)"
+    r"(/(?P<variant>numpy|tensor|mixed|materials))?"
 )
+# Those besides numpy, which every task has.
+_VARIANTS = {
+    "heat": ("materials",),
+    **dict.fromkeys(("inv", "pos-inv", "cholesky"), ("tensor",)),
+    **dict.fromkeys(("solve", "pos-solve"), ("tensor", "mixed")),
+}
 # By the number of dimensions: enough that a call's fixed costs are small beside its steps.
 _HEAT_STEPS = (2048, 1024, 256)
 _SMALL_GRID = 1 << 16
@@ -19,8 +26,11 @@ _SMALL_GRID_STEPS = 20000
 
 _BOTH = ("float32", "float64")
 _SINGLE = ("float32",)
+_COMPLEX = ("complex64", "complex128")
 _LARGE = ("inv", "solve")
 _BATCH = ("batch-inv", "batch-solve")
+_LARGE_DEFINITE = ("cholesky", "pos-solve")
+_BATCH_STRUCTURED = ("batch-cholesky", "batch-pos-solve", "batch-tri-solve")
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,18 @@ class Row:
 
     @property
     def operation(self) -> str:
-        return self.task.removeprefix("batch-")
+        return self.task.rpartition("-")[2]
+
+    @property
+    def structure(self) -> str | None:
+        """Of the matrices: pos for positive definite, tri for lower triangular, or else None."""
+        if self.operation == "cholesky":
+            return "pos"
+        return self.task.removeprefix("batch-").rpartition("-")[0] or None
+
+    @property
+    def real_dtype(self) -> str:
+        return np.finfo(np.dtype(self.dtype)).dtype.name
 
     @property
     def nbytes(self) -> int:
@@ -50,13 +71,18 @@ class Row:
         return self.task == "heat" and prod(self.shape) < _SMALL_GRID
 
     def least_work(self) -> tuple[float, float]:
-        """The operations and the bytes of traffic in one call, or in one unfused step of heat."""
+        """The real operations and the bytes of traffic in one call, or in one unfused step of heat."""
         if self.task == "heat":
             return 0, self.nbytes * (4 if self.variant == "materials" else 2)
         count, n, _ = self.shape
-        if self.operation == "inv":
-            return count * 2 * n**3, 2 * self.nbytes
-        return count * (2 * n**3 / 3 + 2 * n**2), self.nbytes * (1 + 2 / n)
+        weight = count * (4 if self.dtype in _COMPLEX else 1)
+        # With a structure, only a triangle has to be read.
+        share = (n + 1) / (2 * n) if self.structure else 1
+        factoring = {None: 2 * n**3 / 3, "pos": n**3 / 3, "tri": 0}[self.structure]
+        if self.operation == "solve":
+            sweeps = 1 if self.structure == "tri" else 2
+            return weight * (factoring + sweeps * n**2), self.nbytes * (share + 2 / n)
+        return weight * factoring * (3 if self.operation == "inv" else 1), self.nbytes * (share + 1)
 
 
 def parse(name: str, *, gpu: bool) -> Row:
@@ -69,12 +95,13 @@ def parse(name: str, *, gpu: bool) -> Row:
         )
     task, dtype, variant = match["task"], match["type"], match["variant"]
     sizes = tuple(map(int, match["size"].split("x")))
-    variants = {"heat": "materials", "inv": "tensor", "solve": "tensor mixed"}.get(task, "")
-    if variant not in (None, "numpy", *variants.split()):
+    if variant not in (None, "numpy", *_VARIANTS.get(task, ())):
         raise ValueError(f"{name}: {task} has no variant {variant}")
-    if (variant, dtype) in (("tensor", "float64"), ("mixed", "float32")):
+    if dtype != {"tensor": "float32", "mixed": "float64"}.get(variant, dtype):
         raise ValueError(f"{name}: {variant} precision is not for {dtype}")
     if task == "heat":
+        if dtype in _COMPLEX:
+            raise ValueError(f"{name}: a temperature is float32 or float64")
         if min(sizes) < 3:
             raise ValueError(f"{name}: a grid needs 3 cells or more along each axis")
         steps = _SMALL_GRID_STEPS if prod(sizes) < _SMALL_GRID else _HEAT_STEPS[len(sizes) - 1]
@@ -83,7 +110,7 @@ def parse(name: str, *, gpu: bool) -> Row:
     if len(sizes) > 1:
         raise ValueError(f"{name}: a matrix's size is one number, its order")
     elements = 1 << (22 if not gpu else 24 if variant == "numpy" else 26)
-    count = max(elements // sizes[0] ** 2, 1) if task in _BATCH else 1
+    count = max(elements // sizes[0] ** 2, 1) if task.startswith("batch-") else 1
     return Row(name, task, (count, *sizes, *sizes), dtype, variant)
 
 
@@ -109,8 +136,17 @@ GPU_ROWS = (
     *_names(_LARGE, (1000, 4001, 16001), _SINGLE),
     *_names(_LARGE, [16384], _SINGLE, "tensor"),
     *_names(["solve"], [16384], ["float64"], "mixed"),
+    *_names(_LARGE_DEFINITE, (1024, 4096, 16384), _BOTH),
+    *_names(["pos-inv"], (4096, 16384), _BOTH),
+    *_names([*_LARGE_DEFINITE, "pos-inv"], [4001], _SINGLE),
+    *_names([*_LARGE_DEFINITE, "pos-inv"], [4096], _COMPLEX),
+    *_names(["cholesky"], [16384], _SINGLE, "tensor"),
     *_names(_BATCH, (4, 8, 16, 32, 64, 128), _BOTH),
     *_names(_BATCH, (3, 6, 25, 100), _SINGLE),
+    *_names(_BATCH_STRUCTURED, (4, 8, 16, 32, 64, 128), _BOTH),
+    *_names(["batch-cholesky"], [512], _BOTH),
+    *_names(_BATCH_STRUCTURED, (7, 100), _SINGLE),
+    *_names(_BATCH_STRUCTURED, (8, 64), _COMPLEX),
     *_names(["heat"], (1 << 26, "8192x8192", "512x512x512", 1000), _SINGLE),
     *_names(["heat"], ("8001x8001", "501x501x501"), _SINGLE),
     *_names(["heat"], ["8192x8192"], ["float64"]),
@@ -124,6 +160,8 @@ CPU_ROWS = (
     *_names(_LARGE, [2001], ["float64"]),
     *_names(_BATCH, (4, 8, 16), _BOTH),
     *_names(_BATCH, (3, 6), ["float64"]),
+    *_names(["batch-cholesky"], (4, 8, 16), _BOTH),
+    *_names(["batch-cholesky"], [7], ["float64"]),
     *_names(["heat"], ("2048x2048", "2001x2001", 1000), _SINGLE),
     *_names(["heat"], ["2048x2048"], _SINGLE, "materials"),
     *_names(_LARGE, [2048], ["float64"], "numpy"),

@@ -9,7 +9,7 @@ from typing import Any
 
 from gausskit import __version__
 from gausskit.bench import ceilings, peers
-from gausskit.bench.contestants import Automatic, Contestant, Gausskit, Textbook
+from gausskit.bench.contestants import Automatic, Contestant, Gausskit, Routine, Textbook
 from gausskit.bench.problems import Workload, make_problem
 from gausskit.bench.rows import Row
 from gausskit.device import selection
@@ -95,7 +95,7 @@ class Benchmark:
     def run(self, row: Row, *, insist: bool = False) -> Outcome:
         """Time a row. With `insist`, even one that would take long."""
         device = self.devices[0]
-        if row.dtype == "float64" and not device.info.float64:
+        if row.real_dtype == "float64" and not device.info.float64:
             return Outcome(row, skipped="the device has no float64")
         if row.nbytes * _ROOM > device.info.memory or row.nbytes > device.limits.max_allocation:
             return Outcome(row, skipped="too large for the device's memory")
@@ -106,8 +106,9 @@ class Benchmark:
             return Outcome(row, skipped=f"over {floor:.1f} s a call; name it in full to run it")
 
         problems: dict[tuple[Device, bool], Workload] = {}
-        entries = [self._enter(contestant, row, problems) for contestant in self.contestants]
-        outcome = Outcome(row, [entry for entry in entries if entry])
+        outcome = Outcome(row)
+        for contestant in self.contestants:
+            outcome.entries += self._enter(contestant, row, problems)
         problems.clear()
         for contestant in self.contestants:
             contestant.tidy()
@@ -128,13 +129,25 @@ class Benchmark:
 
     def _enter(
         self, contestant: Contestant, row: Row, problems: dict[tuple[Device, bool], Workload]
-    ) -> Entry | None:
-        entry = Entry(contestant.name, contestant.role)
+    ) -> list[Entry]:
+        """An entry for each of the contestant's ways."""
+        try:
+            ways = contestant.ways(row)
+        except Exception as error:
+            return [Entry(contestant.name, contestant.role, failure=_describe(error))]
+        return [self._time(contestant, *way, row, problems) for way in ways.items()]
+
+    def _time(
+        self,
+        contestant: Contestant,
+        way: str,
+        routine: Routine,
+        row: Row,
+        problems: dict[tuple[Device, bool], Workload],
+    ) -> Entry:
+        entry = Entry(f"{contestant.name} {way}".rstrip(), contestant.role)
         device = contestant.device
         try:
-            routine = contestant.routine(row)
-            if routine is None:
-                return None
             key = device, contestant.pivots or row.task == "heat"
             if key not in problems:
                 with device.session():
@@ -146,13 +159,17 @@ class Benchmark:
                 seconds, entry.error = contestant.measure(routine, problems[key], self._budget)
         except Exception as error:
             # One library's trouble should not cost the rest of the table.
-            entry.failure = f"{type(error).__name__}: {error}"
+            entry.failure = _describe(error)
             return entry
         if entry.error <= 1:
             entry.seconds = seconds
         else:
             entry.failure = f"wrong result: {entry.error:.3g} times the error allowed"
         return entry
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 def fastest_peer(outcome: Outcome) -> Entry | None:

@@ -10,11 +10,31 @@ FUNCTION u64 scramble(u64 seed, index_t index)
     return x ^ x >> 31;
 }
 
-KERNEL uniform(ARRAY(real, values), index_t size, index_t seed, real low, real high)
+FUNCTION real draw(index_t seed, index_t index, real low, real high)
+{
+    return fma((real)(scramble(seed, index) >> 11) * 0x1p-53f, high - low, low);
+}
+
+KERNEL uniform(ARRAY(scalar, values), index_t size, index_t seed, real low, real high)
 {
     OPEN(values);
     const index_t i = global_id(0);
-    if (i < size) values[i] = fma((real)(scramble(seed, i) >> 11) * 0x1p-53f, high - low, low);
+    if (i >= size) return;
+#if IS_COMPLEX
+    values[i] = make_scalar(draw(seed, 2 * i, low, high), draw(seed, 2 * i + 1, low, high));
+#else
+    values[i] = draw(seed, i, low, high);
+#endif
+}
+
+// Give packed matrices a real diagonal over `weight`, and mirror or clear their upper triangles.
+KERNEL impose_structure(ARRAY(scalar, a), index_t size, index_t n, real weight, index_t hermitian)
+{
+    OPEN(a);
+    const index_t i = global_id(0), row = i / n % n, column = i % n;
+    if (i >= size || column < row) return;
+    if (column == row) a[i] = from_real(weight + fabs(real_part(a[i])));
+    else a[i] = hermitian ? conjugate(a[i + (column - row) * (n - 1)]) : from_real(0);
 }
 
 KERNEL add_to_diagonal(ARRAY(real, matrix), index_t n, real weight)

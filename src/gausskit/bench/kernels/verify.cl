@@ -5,22 +5,25 @@
 // Unlike fmax this keeps a NaN.
 FUNCTION real larger(real a, real b) { return a > b || isnan(a) ? a : b; }
 
-// y = A x for square matrices. With the steps swapped, y = Aᵀ x.
-KERNEL multiply_vector(ARRAY(real, y), index_t size, ARRAY(const real, a), ARRAY(const real, x),
-                       index_t n, index_t row_step, index_t column_step)
+// y = B x, where B is the square A or its adjoint. With `upper`, B's upper triangle alone counts.
+KERNEL multiply_vector(ARRAY(scalar, y), index_t size, ARRAY(const scalar, a),
+                       ARRAY(const scalar, x), index_t n, index_t adjoint, index_t upper)
 {
     OPEN(y);
     OPEN(a);
     OPEN(x);
-    const index_t i = global_id(0), first = i / n * n;
+    const index_t i = global_id(0), row = i % n, first = i - row;
     if (i >= size) return;
-    real sum = 0;
-    for (index_t j = 0; j < n; j++)
-        sum += a[first * n + (i - first) * row_step + j * column_step] * x[first + j];
+    scalar sum = from_real(0);
+    for (index_t j = upper ? row : 0; j < n; j++) {
+        const scalar entry = a[adjoint ? (first + j) * n + row : i * n + j];
+        sum = add(sum, multiply(adjoint ? conjugate(entry) : entry, x[first + j]));
+    }
     y[i] = sum;
 }
 
-KERNEL column_sums(ARRAY(real, sums), index_t size, ARRAY(const real, a), index_t n, index_t width)
+KERNEL column_sums(ARRAY(real, sums), index_t size, ARRAY(const scalar, a), index_t n,
+                   index_t width)
 {
     OPEN(sums);
     OPEN(a);
@@ -28,13 +31,13 @@ KERNEL column_sums(ARRAY(real, sums), index_t size, ARRAY(const real, a), index_
     if (i >= size) return;
     real sum = 0;
     for (index_t row = 0; row < n; row++)
-        sum += fabs(a[(matrix * n + row) * width + i - matrix * width]);
+        sum += magnitude(a[(matrix * n + row) * width + i - matrix * width]);
     sums[i] = sum;
 }
 
 // |got - wanted| / (|A| |X|) for each matrix, in the 1-norm.
-KERNEL scaled_residual(ARRAY(real, residuals), index_t size, ARRAY(const real, got),
-                       ARRAY(const real, wanted), ARRAY(const real, sums_of_a),
+KERNEL scaled_residual(ARRAY(real, residuals), index_t size, ARRAY(const scalar, got),
+                       ARRAY(const scalar, wanted), ARRAY(const real, sums_of_a),
                        ARRAY(const real, sums_of_x), index_t n, index_t width_of_x)
 {
     OPEN(residuals);
@@ -46,7 +49,7 @@ KERNEL scaled_residual(ARRAY(real, residuals), index_t size, ARRAY(const real, g
     if (matrix >= size) return;
     real residual = 0, norm_a = 0, norm_x = 0;
     for (index_t i = matrix * n; i < (matrix + 1) * n; i++) {
-        residual += fabs(got[i] - wanted[i]);
+        residual += magnitude(subtract(got[i], wanted[i]));
         norm_a = larger(norm_a, sums_of_a[i]);
     }
     for (index_t j = 0; j < width_of_x; j++)
