@@ -13,22 +13,23 @@ from gausskit.bench import clock
 from gausskit.bench.problems import make_problem
 from gausskit.bench.rows import parse
 from gausskit.bench.runner import choose_device
-from gausskit.linalg.lu.workspace import Extent, Workspace
+from gausskit.linalg.blas.trsm import UPPER
+from gausskit.linalg.blas.workspace import Extent
+from gausskit.linalg.lu.blocked import LUWorkspace
 from gausskit.linalg.report import Report
 
 
-class WithoutEstimate(Workspace):
+class WithoutEstimate(LUWorkspace):
     def _launch(self):
-        self._elimination.forward()
-        self._elimination.triangles.solve_sides(self._square, self._sides, 1, upper=True)
-        self._conclude(self._own)
+        self._blocks.forward()
+        self._blocks.triangles.solve_sides(self._square, self._sides, 1, UPPER)
 
 
 def seconds_of(kind, device, problem):
     a, b = problem.inputs
     n = a.shape[-1]
     a, b = a.reshape(1, n, n), b.reshape(1, n, 1)
-    plan = kind(device, Extent("solve", a.dtype, 1, n, 1, probed=True))
+    plan = kind(device, Extent(kind, "solve", a.dtype, 1, n, 1, probed=True))
     x = device.empty(b.shape, b.dtype)
     status, rcond = device.empty((1,), np.int8), device.empty((1,), a.dtype)
     verdicts = Report.of_each(status, rcond)
@@ -55,7 +56,9 @@ def main():
             row = parse(f"solve/{n}/{dtype}", gpu=True)
             with device.session():
                 problem = make_problem(device, row, int(np.random.default_rng().integers(2**31)))
-                bare, full = (seconds_of(p, device, problem) for p in (WithoutEstimate, Workspace))
+                bare, full = (
+                    seconds_of(p, device, problem) for p in (WithoutEstimate, LUWorkspace)
+                )
             print(f"{row.name:22} {bare * 1e3:11.2f} {full * 1e3:10.2f} {full / bare - 1:7.1%}")
 
 

@@ -2,6 +2,8 @@
 
 import json
 import runpy
+import tomllib
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +44,7 @@ def test_the_usual_rows_parse_and_patterns_choose_among_them():
     for gpu, usual in ((True, rows.GPU_ROWS), (False, rows.CPU_ROWS)):
         assert [row.name for row in rows.select([], gpu=gpu)] == list(usual)
     chosen = rows.select(
-        ["inv/1024", "batch-*/4/*64", "inv/1024/float32", "inv/7/float64"], gpu=True
+        ["inv/1024", "batch-[is]*/4/*64", "inv/1024/float32", "inv/7/float64"], gpu=True
     )
     assert [(row.name, row.shape) for row in chosen] == [
         ("inv/1024/float32", (1, 1024, 1024)),
@@ -61,6 +63,9 @@ def test_the_usual_rows_parse_and_patterns_choose_among_them():
         ("inv/4x4/float32", "one number"),
         ("inv/4/float64/tensor", "not for float64"),
         ("inv/4/float32/materials", "no variant"),
+        ("cholesky/4/complex64/tensor", "not for complex64"),
+        ("cholesky/4/float64/mixed", "no variant"),
+        ("heat/9/complex64", "float32 or float64"),
         ("heat/2x9/float32", "3 cells"),
         ("--plot=speed.doc", ".png"),
         ("--device=host", "OpenCL or CUDA"),
@@ -92,6 +97,38 @@ def test_json_holds_checked_times_and_their_ratios(bench, best, known_ceilings):
     assert ours.ceiling_share == pytest.approx(2 * 256**3 / 2e11 / ours.seconds)
 
 
+def test_a_definite_solve_meets_the_fastest_of_a_peers_ways(bench, best, known_ceilings):
+    pytest.importorskip("torch")
+    _, out, errors = bench(
+        "pos-solve/6/complex64", "--json", "--device", best.info.id, others="pytorch"
+    )
+    ours, *ways = runner.outcomes_of(json.loads(out))[0].entries
+    if not ways:
+        pytest.skip("PyTorch cannot use this device")
+    names = ["PyTorch cholesky_solve", "PyTorch triangles", "PyTorch LU"]
+    assert [way.name for way in ways if way.seconds] == names, errors
+    assert ours.speedup == min(way.seconds for way in ways) / ours.seconds
+
+
+@pytest.mark.parametrize(
+    ("name", "cuda"),
+    [
+        ("batch-cholesky/7/float32", 6),
+        ("batch-cholesky/100/float32", 2),
+        ("batch-pos-solve/64/float64", 3),
+        ("batch-tri-solve/128/float32", 1),
+        ("batch-solve/64/float32", 2),
+        ("pos-inv/16384/float64", 2.2),
+        ("cholesky/16384/float32/tensor", 2.5),
+    ],
+)
+def test_a_row_finds_its_own_target(name, cuda):
+    targets = tomllib.loads(RENDER.with_name("targets.toml").read_text())["gpu"]
+    found = next(goal for glob, goal in targets.items() if fnmatchcase(name, glob))
+    assert name in rows.GPU_ROWS
+    assert found["speedup"]["cuda"] == cuda
+
+
 @pytest.mark.parametrize("size", ["3", "20", "30000x3", "7x8x9"])
 def test_a_small_grid_is_timed_before_it_comes_to_rest(bench, known_ceilings, size):
     status, _, errors = bench(f"heat/{size}/float32", others="none")
@@ -117,7 +154,16 @@ def test_a_peers_trouble_costs_only_its_own_entry(bench, known_ceilings, monkeyp
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["heat/300x301/float32", "heat/9x8x7/float64/materials", "batch-solve/5/float32"]
+    "name",
+    [
+        "heat/300x301/float32",
+        "heat/9x8x7/float64/materials",
+        "batch-solve/5/float32",
+        "cholesky/30/complex64",
+        "pos-solve/30/float64",
+        "pos-inv/30/float32",
+        "batch-tri-solve/32/float32",
+    ],
 )
 def test_every_installed_peer_is_right(bench, known_ceilings, name):
     status, out, err = bench(name, others="cupy,pytorch,jax,numpy,scipy,numba")

@@ -71,7 +71,7 @@ class Row:
         return self.task == "heat" and prod(self.shape) < _SMALL_GRID
 
     def least_work(self) -> tuple[float, float]:
-        """The real operations and the bytes of traffic in one call, or in one unfused step of heat."""
+        """The real operations and bytes of traffic in a call, or in an unfused step of heat."""
         if self.task == "heat":
             return 0, self.nbytes * (4 if self.variant == "materials" else 2)
         count, n, _ = self.shape
