@@ -22,6 +22,7 @@ COMMANDS = {
     "solve": "Solve A X = B.",
     "inv": "Invert a matrix or a batch of matrices.",
     "det": "Print a matrix's determinant.",
+    "cholesky": "Factor a positive definite matrix.",
     "heat": "Simulate heat conduction on a regular grid.",
     "devices": "List the devices that gausskit can compute on.",
     "bandwidth": "Measure a device's memory and transfer rates.",
@@ -84,8 +85,8 @@ def _overview() -> typer.Typer:
     ) -> None:
         """Dense solves, matrix inverses and heat diffusion on any GPU.
 
-        Exit status: 0 done, 1 no answer (singular, not converged), 2 bad input or usage,
-        3 device trouble, 130 interrupted.
+        Exit status: 0 done, 1 no answer (singular, not positive definite, not converged),
+        2 bad input or usage, 3 device trouble, 130 interrupted.
         """
 
     for name, summary in COMMANDS.items():

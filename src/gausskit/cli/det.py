@@ -22,6 +22,8 @@ def det(
     log: Annotated[
         bool, typer.Option("--log", help="Give the sign and the natural logarithm of the size.")
     ] = False,
+    assume: matrices.AssumeOption = None,
+    equilibrate: matrices.EquilibrateOption = False,
     device: options.DeviceOption = None,
     dtype: options.DtypeOption = None,
     as_json: options.JsonOption = False,

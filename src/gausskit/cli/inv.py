@@ -27,6 +27,8 @@ def inv(
         int,
         typer.Option(metavar="N", min=1, help="Invert N times in all, each time the last result."),
     ] = 1,
+    assume: matrices.AssumeOption = None,
+    equilibrate: matrices.EquilibrateOption = False,
     device: options.DeviceOption = None,
     dtype: options.DtypeOption = None,
     precision: matrices.PrecisionOption = None,

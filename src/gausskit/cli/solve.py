@@ -15,6 +15,7 @@ app = options.new_app()
     epilog=options.examples(
         "gausskit solve a.mtx b.mtx -o x.npy",
         "gausskit solve augmented.csv",
+        "gausskit solve stiffness.mtx loads.csv --assume pos",
         "gausskit solve model.mat:K model.mat:f --device opencl --precision mixed --timing",
     )
 )
@@ -30,6 +31,11 @@ def solve(
     ] = None,
     *,
     output: matrices.OutputOption = None,
+    transpose: Annotated[
+        bool, typer.Option("--transpose", help="Solve with the transpose of A, not conjugated.")
+    ] = False,
+    assume: matrices.AssumeOption = None,
+    equilibrate: matrices.EquilibrateOption = False,
     device: options.DeviceOption = None,
     dtype: options.DtypeOption = None,
     precision: matrices.PrecisionOption = None,

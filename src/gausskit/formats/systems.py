@@ -15,7 +15,7 @@ from gausskit.formats.arrays import rodinia
 from gausskit.formats.messages import option, quote, spell_shape
 from gausskit.formats.reading import read_source
 from gausskit.formats.source import Source, open_source, split_name
-from gausskit.formats.table import Contents, FormatError, Hints, Table
+from gausskit.formats.table import Contents, FormatError, Hints, Labels, Table
 from gausskit.formats.tables.builder import is_total
 from gausskit.labels import row_order
 
@@ -44,10 +44,16 @@ def read_field(path: str | os.PathLike[str], hints: Hints, shape: Sequence[int] 
         return _announce(os.fspath(path), read_source(source, hints)).table
 
 
-def read_system(a_path: str, b_path: str | None, hints: Hints) -> System:
+def read_system(
+    a_path: str, b_path: str | None, hints: Hints, *, transposed: bool = False
+) -> System:
+    """With `transposed` the equations are A's columns, and a stated solution does not apply."""
     if b_path is None:
         with open_source(a_path) as source:
-            return _read_single_file(source, hints)
+            system = _read_single_file(source, hints)
+        if not transposed:
+            return system
+        return System(system.a, _in_order(system.a.columns, system.b._replace(rows=system.a.rows)))
     if split_name(a_path)[0] == split_name(b_path)[0] == "-":
         raise FormatError("standard input can supply A or B, but not both; pipe in [A | b] instead")
     # Options are given once for both files, so those that do not suit one are for the other.
@@ -61,9 +67,12 @@ def read_system(a_path: str, b_path: str | None, hints: Hints) -> System:
     if used is not b_used:
         _LOG.info("the reading options suit only %s", a_path if used is hints else b_path)
     table, right = _announce(a_path, a).table, _announce(b_path, b).table
-    if order := row_order(table.rows, right.rows):
-        right = Table(right.values[order], table.rows, right.columns)
-    return System(table, right)
+    return System(table, _in_order(table.columns if transposed else table.rows, right))
+
+
+def _in_order(equations: Labels, b: Table) -> Table:
+    order = row_order(equations, b.rows)
+    return Table(b.values[order], equations, b.columns) if order else b
 
 
 def _announce(path: str, contents: Contents) -> Contents:

@@ -16,8 +16,7 @@ from gausskit.device.interop import NUMPY
 from gausskit.device.interop.native import native
 from gausskit.errors import CheckpointError
 from gausskit.linalg.api import stable_result
-from gausskit.linalg.factorisation import Operation, Precision
-from gausskit.linalg.keywords import assuming
+from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.lu import LU
 from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result, Status
@@ -30,6 +29,7 @@ Verdicts = tuple[NDArray[Any], NDArray[Any]]
 
 # The matrix, its inverse and the workspace.
 _COPIES_ON_DEVICE = 4
+_PLAIN = Operation("inv", LU)
 
 
 class Inverter(Protocol):
@@ -75,27 +75,29 @@ def invert_repeatedly(
     a: NDArray[Any],
     count: int,
     *,
+    operation: Operation = _PLAIN,
     device: selection.DeviceChoice = None,
-    precision: Precision = None,
     checkpoint: Checkpointer | None = None,
     progress: Progress | None = None,
 ) -> Result:
     """Invert a matrix or a stack `count` times, with each matrix's worst verdict along the way."""
     a = np.asarray(a, working_type(a.dtype))
-    inverter = tuned_inverter(a, count, device, precision)
-    return repeat(inverter, a, count, precision, checkpoint=checkpoint, progress=progress)
+    inverter = tuned_inverter(a, count, device, operation)
+    # Stored checkpoints hold the precision alone here, or None.
+    words = operation.precision, "cholesky" * operation.method.reads_triangle
+    method = " ".join(filter(None, (*words, "equilibrated" * operation.equilibrate))) or None
+    return repeat(inverter, a, count, method, checkpoint=checkpoint, progress=progress)
 
 
 def tuned_inverter(
-    a: NDArray[Any], count: int, choice: selection.DeviceChoice, precision: Precision = None
+    a: NDArray[Any], count: int, choice: selection.DeviceChoice, operation: Operation = _PLAIN
 ) -> Inverter:
     """The fastest way to invert `a` `count` times. The device is chosen once for all of them."""
-    work = work_of(Operation("inv", LU, precision), [a])
     wanted = NUMPY.choose(choice)
-    place = cost.choose(wanted, work, from_host=True, repeats=count)
+    place = cost.choose(wanted, work_of(operation, [a]), from_host=True, repeats=count)
     device, where = place.device, place.single.device or "host"
     return Inversions(
-        lambda a, told: stable_result(assuming("inv", precision), a, device=where, progress=told),
+        lambda a, told: stable_result(operation, a, device=where, progress=told),
         place.name,
         device if device and a.size and _stays_on(device, a) else None,
     )

@@ -1,4 +1,4 @@
-"""What the commands solve, inv and det share. This module, which holds their options, is light."""
+"""What solve, inv, det and cholesky share. This module, which holds their options, is light."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -14,6 +14,10 @@ from gausskit.formats.table import Hints
 class Precision(StrEnum):
     mixed = "mixed"
     tensor = "tensor"
+
+
+class Assumption(StrEnum):
+    pos = "pos"
 
 
 MatrixArgument = Annotated[
@@ -39,6 +43,19 @@ PrecisionOption = Annotated[
         "--precision",
         help="mixed: factor in single precision and refine to double. "
         "tensor: float32 on CUDA's tensor cores.",
+    ),
+]
+AssumeOption = Annotated[
+    Assumption | None,
+    typer.Option(
+        "--assume",
+        help="pos: A is symmetric or Hermitian, and positive definite. This halves the work.",
+    ),
+]
+EquilibrateOption = Annotated[
+    bool,
+    typer.Option(
+        "--equilibrate", help="Scale rows and columns first, so that their units do not matter."
     ),
 ]
 KeepGoingOption = Annotated[
@@ -71,6 +88,10 @@ class Request:
     timing: bool
     quiet: bool
     precision: str | None = None
+    assume: str | None = None
+    equilibrate: bool = False
+    transpose: bool = False
+    upper: bool = False
     keep_going: bool = False
     checkpoint: Path | None = None
     checkpoint_every: float | None = None

@@ -1,4 +1,4 @@
-"""Read, solve or invert, judge, write and report."""
+"""Read, solve or invert or factor, judge, write and report."""
 
 import io
 import math
@@ -18,16 +18,16 @@ from numpy.typing import NDArray
 
 import gausskit as gk
 from gausskit.cli.console import progress_bar
-from gausskit.cli.matrices import Request, operands, reports, residuals
+from gausskit.cli.matrices import Request, operands, reports, residuals, symmetry, verdicts
 from gausskit.device import selection
 from gausskit.formats import systems, writing
 from gausskit.formats.source import split_name
 from gausskit.formats.table import Labels, Table
 from gausskit.linalg.api import stable_result
+from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.keywords import assuming
 from gausskit.linalg.results import Result, Status
 from gausskit.linalg.shapes import Systems
-from gausskit.linalg.verdicts import announce_worst
 
 # A file gives its solution to a few digits.
 _STATED_TOLERANCE = 1e-2
@@ -36,6 +36,7 @@ _STATED_TOLERANCE = 1e-2
 @dataclass(frozen=True, kw_only=True)
 class _Computation:
     verb: str
+    operation: Operation
     a: NDArray[Any]
     compute: Callable[..., Result]
     check: Callable[[NDArray[Any], NDArray[np.bool_]], residuals.Residual]
@@ -44,59 +45,101 @@ class _Computation:
     rows: Labels
     columns: Labels
     stated: NDArray[Any] | None = None  # the answer according to the input file
-    with_b: bool = False
     takes_out: bool = True
 
 
 def solve(a_path: str, b_path: str | None, request: Request) -> None:
     check_request(request, a_path, b_path)
-    clock = reports.Clock()
+    clock, operation = reports.Clock(), operation_of("solve", request)
     with clock.phase("read"):
-        a_table, b_table, stated = systems.read_system(a_path, b_path, request.hints)
+        a_table, b_table, stated = systems.read_system(
+            a_path, b_path, request.hints, transposed=request.transpose
+        )
         dtype = operands.choose_type(request.dtype, a_table.values, b_table.values)
-        a = operands.prepare(a_path, a_table.values, dtype)
+        a = _prepare_matrix(a_path, a_table.values, dtype, request)
         b = operands.prepare(b_path or f"{a_path} (its right-hand side)", b_table.values, dtype)
     n, shape = a.shape[-1], Systems(a.shape, b.shape).answer_shape
     unknowns_per_matrix = math.prod(shape) / max(math.prod(a.shape[:-2]), 1)
+    unknowns = a_table.rows if request.transpose else a_table.columns
     job = _Computation(
         verb="Solving",
+        operation=operation,
         a=a,
-        compute=partial(stable_result, assuming("solve"), a, b),
-        check=partial(residuals.of_solution, a, b),
-        operations=2 / 3 * n**3 + 2 * n * unknowns_per_matrix,
+        compute=partial(stable_result, operation, a, b),
+        check=partial(residuals.of_solution, a.swapaxes(-1, -2) if request.transpose else a, b),
+        operations=operation.method.flops * n**3 + 2 * n * unknowns_per_matrix,
         shape=shape,
         stated=stated,
-        with_b=True,
-        rows=a_table.columns if len(shape) == b.ndim <= 2 else None,
+        rows=unknowns if len(shape) == b.ndim <= 2 else None,
         columns=b_table.columns if len(shape) == b.ndim <= 2 else None,
     )
     _run(job, request, clock)
 
 
 def invert(path: str, repeat: int, request: Request) -> None:
-    check_request(request, path)
-    clock = reports.Clock()
-    with clock.phase("read"):
-        values, rows, columns = systems.read_square(path, request.hints)
-        a = operands.prepare(path, values, operands.choose_type(request.dtype, values))
-    compute: Callable[..., Result] = partial(stable_result, assuming("inv"), a)
+    clock, operation = reports.Clock(), operation_of("inv", request)
+    a, rows, columns = read_matrix(path, request, clock)
+    compute: Callable[..., Result] = partial(stable_result, operation, a)
     if repeat > 1:
         from gausskit.linalg.repeat import invert_repeatedly
 
-        compute = partial(invert_repeatedly, a, repeat)
+        compute = partial(invert_repeatedly, a, repeat, operation=operation)
     is_inverse = repeat % 2 == 1
     job = _Computation(
         verb="Inverting",
+        operation=operation,
         a=a,
         compute=compute,
         check=partial(residuals.of_inverse if is_inverse else residuals.of_round_trip, a),
-        operations=2 * a.shape[-1] ** 3 * repeat,
+        operations=3 * operation.method.flops * a.shape[-1] ** 3 * repeat,
         shape=a.shape,
         rows=columns if is_inverse else rows,
         columns=rows if is_inverse else columns,
         takes_out=repeat == 1,
     )
     _run(job, request, clock)
+
+
+def cholesky(path: str, request: Request) -> None:
+    clock, operation = reports.Clock(), operation_of("cholesky", request)
+    a, rows, columns = read_matrix(path, request, clock)
+    job = _Computation(
+        verb="Factoring",
+        operation=operation,
+        a=a,
+        compute=partial(stable_result, operation, a),
+        check=partial(residuals.of_factor, a, upper=request.upper),
+        operations=operation.method.flops * a.shape[-1] ** 3,
+        shape=a.shape,
+        rows=rows,
+        columns=columns,
+    )
+    _run(job, request, clock)
+
+
+def operation_of(name: str, request: Request) -> Operation:
+    precision: Any = request.precision and str(request.precision)
+    return assuming(
+        name, precision, request.assume, not request.upper, request.transpose, request.equilibrate
+    )
+
+
+def read_matrix(path: str, request: Request, clock: reports.Clock) -> Table:
+    """The one input of a command, ready to compute on."""
+    check_request(request, path)
+    with clock.phase("read"):
+        values, rows, columns = systems.read_square(path, request.hints)
+        dtype = operands.choose_type(request.dtype, values)
+        return Table(_prepare_matrix(path, values, dtype, request), rows, columns)
+
+
+def _prepare_matrix(
+    path: str, values: NDArray[Any], dtype: np.dtype[Any], request: Request
+) -> NDArray[Any]:
+    a = operands.prepare(path, values, dtype)
+    if request.assume:
+        symmetry.require_hermitian(path, a, values.dtype, lower=not request.upper)
+    return a
 
 
 def check_request(request: Request, *inputs: str | None) -> None:
@@ -113,8 +156,6 @@ def check_request(request: Request, *inputs: str | None) -> None:
 
 def _run(job: _Computation, request: Request, clock: reports.Clock) -> None:
     options: dict[str, Any] = {"device": request.device}
-    if request.precision:
-        options["precision"] = str(request.precision)
     if request.checkpoint:
         options["checkpoint"] = gk.Checkpoint(request.checkpoint, every=request.checkpoint_every)
     # How much work a resumed run has left is not known here, so it gets no rate.
@@ -151,7 +192,7 @@ def _compute(
     out = {"out": mapped[0]} if mapped else {}
     with progress_bar(job.verb, quiet=request.quiet) as progress, clock.computing(request):
         result = job.compute(progress=progress, **options, **out)
-    _judge(job, result, request.keep_going)
+    verdicts.announce(job.operation, job.a, result, keep_going=request.keep_going)
     if job.stated is not None:
         difference = np.abs(result.value - job.stated).max()
         if not difference <= _STATED_TOLERANCE * np.abs(result.value).max():
@@ -187,25 +228,3 @@ def deliver(table: Table, request: Request) -> None:
             sys.stdout.reconfigure(encoding="utf-8")  # Windows' code pages lack most letters.
         writing.write_text(sys.stdout, *table)
         sys.stdout.flush()
-
-
-def _judge(job: _Computation, result: Result, keep_going: bool) -> None:
-    status = np.asarray(result.status)
-    if not (keep_going and status.ndim):
-        try:
-            announce_worst(status, result.rcond, assuming("solve" if job.with_b else "inv"))
-        except ValueError as error:
-            error.args = (f"{error}{' So does --keep-going.' * (status.size > 1)}",)
-            raise
-        return
-    announce_worst(
-        np.where(status == Status.ILL_CONDITIONED, status, Status.OK), result.rcond, assuming("inv")
-    )
-    if failed := np.count_nonzero(status > Status.ILL_CONDITIONED):
-        first = [int(index) for index in np.argwhere(status > Status.ILL_CONDITIONED)[0]]
-        warnings.warn(
-            f"{failed:,} of {status.size:,} matrices have no answer and got NaN, the first at "
-            f"{first}; --json gives the status of each",
-            RuntimeWarning,
-            stacklevel=1,
-        )

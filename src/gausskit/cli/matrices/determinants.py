@@ -2,31 +2,27 @@
 
 import math
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.cli.console import progress_bar
-from gausskit.cli.matrices import Request, answers, operands, reports
-from gausskit.formats import systems
+from gausskit.cli.matrices import Request, answers, operands, reports, verdicts
 from gausskit.formats.table import Table
 from gausskit.formats.tables.writing import spell_number
 from gausskit.linalg.api import stable_determinants
-from gausskit.linalg.keywords import assuming
+from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.report import share_of
 from gausskit.linalg.results import Result, Status
-from gausskit.linalg.verdicts import announce_worst
 
 
 def run(path: str, log: bool, request: Request) -> None:
-    answers.check_request(request, path)
-    clock = reports.Clock()
-    with clock.phase("read"):
-        values = systems.read_square(path, request.hints).values
-        a = operands.prepare(path, values, operands.choose_type(request.dtype, values))
-    result = _factor(a, request, clock)
-    clock.operations = reports.count_operations(2 / 3 * a.shape[-1] ** 3, a)
+    clock, operation = reports.Clock(), answers.operation_of("factor", request)
+    a = answers.read_matrix(path, request, clock).values
+    result = _factor(operation, a, request, clock)
+    clock.operations = reports.count_operations(operation.method.flops * a.shape[-1] ** 3, a)
 
     sign, logarithm, product = (np.asarray(part) for part in result.value)
     # The product of the pivots is the more accurate, but float64 may hold what float32 cannot.
@@ -52,7 +48,9 @@ def run(path: str, log: bool, request: Request) -> None:
     reports.conclude(request, a, result, None, clock, {} if request.file else inline, loss)
 
 
-def _factor(a: NDArray[Any], request: Request, clock: reports.Clock) -> Result:
+def _factor(
+    operation: Operation, a: NDArray[Any], request: Request, clock: reports.Clock
+) -> Result:
     """The signs, logarithms and determinants as the value, with the verdicts."""
     with progress_bar("Factoring", quiet=request.quiet) as progress, clock.computing(request):
         # Factors are kept whole, so a stack that may be larger than the device goes in pieces.
@@ -61,7 +59,7 @@ def _factor(a: NDArray[Any], request: Request, clock: reports.Clock) -> Result:
         results = [
             stable_determinants(
                 part,
-                assuming("factor"),
+                operation,
                 device=request.device,
                 progress=share_of(progress, i, i + 1, len(parts)),
             )
@@ -69,8 +67,10 @@ def _factor(a: NDArray[Any], request: Request, clock: reports.Clock) -> Result:
         ]
     fields = zip(*((*result.value, result.status, result.rcond) for result in results), strict=True)
     *value, status, rcond = (np.concatenate(field).reshape(a.shape[:-2]) for field in fields)
-    announce_worst(np.where(status == Status.SINGULAR, 0, status), rcond, assuming("factor"))
-    return Result(value, status, rcond, results[-1].device)
+    result = Result(value, status, rcond, results[-1].device)
+    troubles = replace(result, status=np.where(status == Status.SINGULAR, Status.OK, status))
+    verdicts.announce(operation, a, troubles, keep_going=False)
+    return result
 
 
 def _spell_huge(sign: np.number[Any], logarithm: np.floating[Any]) -> str:

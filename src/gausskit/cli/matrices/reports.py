@@ -108,6 +108,8 @@ def conclude(
     )
     trusted = f"about {digits} digit{'s' * (digits > 1)}" if digits else "no digit"
     estimate = f"about {condition:.1e}" if rcond else "infinite"
+    if rcond and (request.assume or request.equilibrate):
+        estimate += " after scaling"
     lines = {
         "device": _describe_device(result.device),
         "matrix": f"{n} x {n}, {a.dtype}",

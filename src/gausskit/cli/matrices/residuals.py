@@ -54,6 +54,21 @@ def of_inverse(a: NDArray[Any], x: NDArray[Any], answered: NDArray[np.bool_]) ->
     return Residual(float(worst), "|I - A X| / (|A| |X|)", sampled or columns != slice(0, None, 1))
 
 
+def of_factor(
+    a: NDArray[Any], x: NDArray[Any], answered: NDArray[np.bool_], *, upper: bool
+) -> Residual:
+    """The transpose of an upper factor is the lower factor of the transpose."""
+    if upper:
+        a, x = a.swapaxes(-1, -2), x.swapaxes(-1, -2)
+    columns = _sample_columns(*a.shape[-2:])
+    (a, x), sampled = _sample_matrices(answered, a, x)
+    with np.errstate(all="ignore"):
+        adjoint = _double(x.swapaxes(-1, -2)[..., columns]).conj()
+        worst = np.max(_norm(a[..., columns] - _product(x, adjoint)) / _norm(a), initial=0.0)
+    formula = "|A - U' U| / |A|" if upper else "|A - L L'| / |A|"
+    return Residual(float(worst), formula, sampled or columns != slice(0, None, 1))
+
+
 def of_round_trip(a: NDArray[Any], x: NDArray[Any], answered: NDArray[np.bool_]) -> Residual:
     """An even number of inversions should give the matrix back."""
     (a, x), sampled = _sample_matrices(answered, a, x)

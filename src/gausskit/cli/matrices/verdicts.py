@@ -1,0 +1,70 @@
+"""The library's errors and warnings, with flags where those name Python's keywords."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gausskit.linalg import verdicts
+from gausskit.linalg.factorisation import Operation
+from gausskit.linalg.report import trouble_in
+from gausskit.linalg.results import Result, Status, has_answer
+from gausskit.linalg.run import call
+from gausskit.linalg.shapes import Shape
+
+_EX_FORMS = re.compile(r" \w+_ex( and \w+_ex)? gives? the others' answers\.")
+
+
+def announce(operation: Operation, a: NDArray[Any], result: Result, *, keep_going: bool) -> None:
+    """Raise or warn over the worst verdict. With `keep_going` a stack only warns."""
+    status = np.asarray(result.status)
+    failed = ~has_answer(status) & (keep_going and status.ndim > 0)
+    _announce_worst(operation, a, np.where(failed, Status.OK, status), result)
+    if failed.any():
+        first = [int(index) for index in np.argwhere(failed)[0]]
+        warnings.warn(
+            f"{np.count_nonzero(failed):,} of {status.size:,} matrices have no answer and got NaN, "
+            f"the first at {first}; --json gives the status of each",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def _announce_worst(
+    operation: Operation, a: NDArray[Any], status: NDArray[Any], result: Result
+) -> None:
+    trouble = trouble_in(status, result.rcond)
+    if trouble is None:
+        return
+
+    def minor(index: Shape) -> int:
+        matrix = np.broadcast_to(a, status.shape + a.shape[-2:])[index]
+        # Mixed precision may have run on a device that has no float64.
+        device = "host" if operation.precision == "mixed" else result.device
+        return _failing_minor(operation, matrix, device)
+
+    subject = verdicts.Subject(trouble, status.shape)
+    breakdown = minor if trouble.status == Status.NOT_POSITIVE_DEFINITE else None
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            verdicts.announce(subject, a.dtype, operation, breakdown)
+    except ValueError as error:
+        # det, whose operation keeps factors, has no such flag.
+        carry_on = " --keep-going gives the others' answers." * (operation.name != "factor")
+        error.args = (_EX_FORMS.sub(carry_on, str(error)),)
+        raise
+    for warning in caught:
+        message = str(warning.message).replace("equilibrate=True", "--equilibrate")
+        warnings.warn(message, warning.category, stacklevel=1)
+
+
+def _failing_minor(operation: Operation, matrix: NDArray[Any], device: str) -> int:
+    """Factor that matrix again. 0 if it passes, as when it failed in a later round of --repeat."""
+    factoring = operation._replace(name="factor", precision=None)
+    (status, _), plan, factors = call.run(factoring, [matrix], call.Options(False, device))
+    if factors is None or status != Status.NOT_POSITIVE_DEFINITE:
+        return 0
+    with plan.place.session(None):
+        return factors.breakdown()
