@@ -8,6 +8,7 @@ import pytest
 
 import gausskit as gk
 from gausskit.linalg import repeat
+from gausskit.linalg.keywords import assuming
 from gausskit.linalg.repeat import invert_repeatedly
 
 
@@ -66,7 +67,7 @@ def test_bad_input():
     for a, count, options in [
         (np.ones((2, 3)), 1, {}),
         (np.eye(2), 0, {}),
-        (np.eye(2), 1, {"precision": "half"}),
+        (np.eye(2), 1, {"operation": assuming("inv", "half")}),
         (np.eye(2), 1, {"device": "abacus"}),
     ]:
         with pytest.raises(ValueError, match=r"square|1 or more|precision must|unknown device"):

@@ -22,7 +22,7 @@ def python_surface():
             elif dataclasses.is_dataclass(value):
                 words = [*vars(value), *(field.name for field in dataclasses.fields(value))]
             else:
-                words = [*vars(value), *getattr(value, "__members__", ())]
+                words = [*dir(value), *getattr(value, "__members__", ())]
             yield f"{module.__name__}.{name}", {word for word in words if word[0] != "_"}
 
 

@@ -12,7 +12,7 @@ from gausskit.formats.table import Hints
 app = options.new_app()
 
 
-class Precision(StrEnum):
+class FactorPrecision(StrEnum):
     """A factor cannot be refined, so "mixed" is not among these."""
 
     tensor = "tensor"
@@ -35,7 +35,7 @@ def cholesky(
     device: options.DeviceOption = None,
     dtype: options.DtypeOption = None,
     precision: Annotated[
-        Precision | None, typer.Option(help="tensor: float32 on CUDA's tensor cores.")
+        FactorPrecision | None, typer.Option(help="tensor: float32 on CUDA's tensor cores.")
     ] = None,
     keep_going: matrices.KeepGoingOption = False,
     checkpoint: matrices.CheckpointOption = None,
