@@ -62,9 +62,8 @@ def _announce_worst(
 
 def _failing_minor(operation: Operation, matrix: NDArray[Any], device: str) -> int:
     """Factor that matrix again. 0 if it passes, as when it failed in a later round of --repeat."""
-    factoring = operation._replace(name="factor", precision=None)
-    (status, _), plan, factors = call.run(factoring, [matrix], call.Options(False, device))
-    if factors is None or status != Status.NOT_POSITIVE_DEFINITE:
-        return 0
+    # Only a determinant's factors keep the pivots that came before the failure.
+    factoring = operation._replace(name="det", precision=None)
+    _, plan, factors = call.run(factoring, [matrix], call.Options(False, device))
     with plan.place.session(None):
-        return factors.breakdown()
+        return factors.breakdown() if factors and plan.place.download(factors.status).any() else 0
