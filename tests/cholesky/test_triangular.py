@@ -1,0 +1,87 @@
+"""Solves with a triangle, or a factor, that the caller holds."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import scipy.linalg
+from cholesky import harness, matrices
+from cholesky.harness import check_triangle, fetch, run
+from lapack import THRESHOLD, TYPES, solve_ratio
+from linalg.support import assert_close, noise
+
+import gausskit as gk
+
+F32, F64, C64, C128 = TYPES
+COMBINATIONS = list(product([True, False], "NTC", [False, True]))
+SIDES = [1, 3, 70]
+
+
+def check_combinations(device, dtype, n, sides=SIDES):
+    for (lower, trans, unit), k in product(COMBINATIONS, sides):
+        check_triangle(device, dtype, n, k, lower, trans, unit)
+
+
+@pytest.mark.parametrize(("n", "sides"), [(5, [3]), (130, SIDES)], ids=str)
+def test_every_combination(any_device, n, sides):
+    sides = sides if harness.compiles_for_each_order(any_device) else SIDES
+    check_combinations(any_device, C64, n, sides)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dtype", "n"), [(F32, 3), (C128, 16), (F64, 33), (C64, 70), (F32, 128), (F64, 257)], ids=str
+)
+def test_every_kernel(each_runtime, dtype, n):
+    check_combinations(each_runtime, dtype, n)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+@pytest.mark.parametrize("n", [1, 2, 8, 9, 32, 33, 64, 65, 128, 129, 256, 257])
+def test_every_combination_at_every_edge(any_device, n, dtype):
+    check_combinations(any_device, dtype, n)
+
+
+@pytest.mark.parametrize("n", [5, 130])
+def test_one_triangle_with_very_many_sides(any_device, n):
+    check_triangle(any_device, C64, n, 1000, True, "C", False, count=1)
+
+
+@pytest.mark.parametrize("n", [5, 130])
+def test_column_major_triangles(any_device, n):
+    a, b = matrices.definite((2, n, n), C64), noise((2, n, 3), C64)
+    for lower, trans in product([True, False], "NTC"):
+        view = matrices.half(a, lower).transpose(0, 2, 1).copy().transpose(0, 2, 1)
+        x = run(
+            any_device, gk.solve_triangular, view, b, trans=trans, lower=lower, device=any_device
+        )
+        t = matrices.turned(matrices.triangle(a, lower), trans)
+        assert solve_ratio(t, b, fetch(x)).max() < THRESHOLD
+
+
+def test_substitution_is_backward_stable_for_an_ill_conditioned_triangle(any_device):
+    """Multiplying by the inverses of diagonal blocks would not be."""
+    low = np.linalg.cholesky(matrices.gaussian_process(300, 1e-13))
+    for trans, sides in product("NT", [1, 40]):
+        t = matrices.turned(low, trans)
+        b = t @ noise((300, sides))
+        x = gk.solve_triangular(low, b, trans, lower=True, device=any_device)
+        assert solve_ratio(t, b, x) < THRESHOLD
+
+
+@pytest.mark.parametrize("lower", [True, False])
+@pytest.mark.parametrize("n", [5, 130])
+def test_cho_solve_takes_scipys_pair(any_device, n, lower):
+    a, b = matrices.definite((n, n), C64), noise((n, 3), C64)
+    factor, _ = scipy.linalg.cho_factor(a, lower)
+    for given in (matrices.half(factor, lower), np.asfortranarray(factor)):
+        x = gk.cho_solve((given, lower), b, device=any_device)
+        assert_close(x, scipy.linalg.cho_solve((factor, lower), b))
+
+
+def test_trans_may_be_a_number(place):
+    t, b = noise((5, 5), C64) + 3 * np.eye(5, dtype=C64), noise((5, 3), C64)
+    for trans in range(3):
+        x = gk.solve_triangular(t, b, trans, device=place)
+        assert_close(x, scipy.linalg.solve_triangular(t, b, trans))
