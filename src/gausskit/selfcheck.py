@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gausskit import heat
 from gausskit.device.contract import Device
-from gausskit.linalg import api
+from gausskit.linalg import api, definite
 from gausskit.linalg.results import Status
 
 # In units of the type's epsilon, relative to the answer's largest entry. Every problem is well
@@ -72,6 +72,30 @@ def _lu(count: int, n: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
     factors = api.lu_factor(a, device=device)
     yield factors.solve(b), inverse @ b
     yield from zip(factors.slogdet(), np.linalg.slogdet(_wide(a)), strict=True)
+
+
+def _cholesky(count: int, n: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
+    noise, b = _noise((count, n, n), dtype) / n**0.5, _noise((count, n, 1), dtype)
+    whole = _wide(noise + noise.conj().swapaxes(1, 2)) + 8 * np.eye(n, dtype=dtype)
+    # The upper triangle is not to be read.
+    a, inverse = np.tril(whole).astype(dtype), np.linalg.inv(whole)
+    yield api.solve(a, b, lower=True, assume_a="pos", device=device), inverse @ b
+    yield api.inv(a, lower=True, assume_a="pos", device=device), inverse
+    yield definite.solve_triangular(a, b, lower=True, device=device), np.linalg.solve(_wide(a), b)
+    a[0, -1, -1] = 0
+    result = definite.cholesky_ex(
+        np.concatenate([a[:1], np.tril(whole)], dtype=dtype), device=device
+    )
+    yield result.value[1:], np.linalg.cholesky(whole)
+    yield result.status, np.array([Status.NOT_POSITIVE_DEFINITE] + [Status.OK] * count)
+
+
+def _scaled_and_transposed(count: int, n: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
+    """Unscaled, these rows would make the matrices ill-conditioned."""
+    a, b = _matrices(count, n, dtype), _noise((count, n, 20), dtype)
+    units = np.geomspace(1e-10, 1e10, n, dtype=np.finfo(dtype).dtype)[:, None]
+    factors = api.lu_factor(units * a, equilibrate=True, device=device)
+    yield units * factors.solve(b, trans="T"), np.linalg.solve(_wide(a).swapaxes(1, 2), b)
 
 
 def _verdicts(n: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
@@ -131,6 +155,12 @@ _TABLE: list[tuple[str, Callable[..., Pairs], tuple[str, ...]]] = [
     ("LU, 10 of order 70", partial(_lu, 10, 70), _REAL),
     ("LU, order 300", partial(_lu, 1, 300), _ALL),
     ("LU, order 1100", partial(_lu, 1, 1100), ("float32",)),
+    ("LU, transposed, order 20", partial(_scaled_and_transposed, 100, 20), ("float32",)),
+    ("LU, transposed, order 300", partial(_scaled_and_transposed, 1, 300), ("complex64",)),
+    ("Cholesky, 1000 of order 3", partial(_cholesky, 1000, 3), ("float64",)),
+    ("Cholesky, 100 of order 20", partial(_cholesky, 100, 20), ("complex64",)),
+    ("Cholesky, 10 of order 70", partial(_cholesky, 10, 70), ("float32",)),
+    ("Cholesky, order 300", partial(_cholesky, 1, 300), ("float32", "complex128")),
     ("verdicts, order 20", partial(_verdicts, 20), _REAL),
     ("verdicts, order 300", partial(_verdicts, 300), _REAL),
     ("mixed precision", _mixed, ("float64",)),

@@ -6,6 +6,8 @@ The sanitizer makes each launch thousands of times dearer, which puts most other
 import lapack
 import numpy as np
 import pytest
+from cholesky.harness import check_triangle
+from cholesky.matrices import adjoint, definite
 from heat.parts import random_part
 from heat.reference import random_problem, reference_steps
 from linalg.support import TYPES, assert_close, conditioned, noise, regular
@@ -74,6 +76,35 @@ def test_batches(device, n):
     assert_close(gk.solve(a, b, device=device), np.linalg.solve(a, b))
     assert_close(gk.slogdet(a, device=device).sign, np.linalg.slogdet(a).sign)
     assert_close(gk.solve(a[0], a, device=device), np.linalg.solve(a[0], a))
+
+
+def check_cholesky(device, a, lower):
+    b, low = noise((*a.shape[:-1], 1), a.dtype), np.linalg.cholesky(a)
+    options = {"lower": lower, "device": device}
+    assert_close(gk.cholesky(a, **options), low if lower else adjoint(low))
+    assert_close(gk.solve(a, b, assume_a="pos", **options), np.linalg.solve(a, b))
+    assert_close(gk.inv(a, assume_a="pos", **options), np.linalg.inv(a))
+    assert_close(gk.cho_factor(a, **options).solve(b), np.linalg.solve(a, b))
+
+
+@pytest.mark.parametrize(("dtype", "kept_mib"), [(F32, 0), (np.complex128, 192)])
+def test_blocked_cholesky(device, dtype, kept_mib):
+    with device.tuning.trying("cholesky", {"kept_mib": kept_mib}):
+        check_cholesky(device, definite((140, 140), dtype), lower=dtype is F32)
+
+
+@pytest.mark.parametrize(("n", "lower"), [(3, True), (25, False), (32, True), (100, False)])
+def test_cholesky_batches(device, n, lower):
+    check_cholesky(device, definite((70 // n + 2, n, n), F32), lower)
+
+
+@pytest.mark.parametrize("n", [25, 100, 140])
+def test_triangles_and_transposes(device, n):
+    check_triangle(device, np.dtype(F32), n, 1, lower=True, trans="T", unit=False)
+    check_triangle(device, np.dtype(F32), n, 20, lower=False, trans="T", unit=True)
+    a, b = regular((2, n, n), F32), noise((2, n, 1), F32)
+    factors = gk.lu_factor(a, equilibrate=True, device=device)
+    assert_close(factors.solve(b, "T"), np.linalg.solve(adjoint(a), b))
 
 
 @pytest.mark.parametrize("per_cell", [(), COEFFICIENTS], ids=["uniform", "mixed"])
