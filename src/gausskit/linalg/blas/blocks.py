@@ -34,7 +34,7 @@ def in_scratch(scratch: Array, rows: int, columns: int) -> Array:
     return Array(scratch.buffer, scratch.dtype, shape, strides, scratch.offset)
 
 
-class Blocks:
+class BlockSteps:
     def __init__(
         self, device: Device, work: Array, sizes: Mapping[str, int], *, invert: bool, tensor: bool
     ) -> None:

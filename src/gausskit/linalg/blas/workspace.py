@@ -14,7 +14,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
 from gausskit.linalg import judge
 from gausskit.linalg.blas import copies
-from gausskit.linalg.blas.blocks import Blocks, tensor_room
+from gausskit.linalg.blas.blocks import BlockSteps, tensor_room
 from gausskit.linalg.blas.launching import UNIT, power_of_two_within, round_up
 from gausskit.linalg.blas.recording import Recording
 from gausskit.linalg.factorisation import Goal
@@ -71,7 +71,7 @@ class Workspace:
     probes: ClassVar[int]
     flops: ClassVar[float]
     _condition_source: ClassVar[Path]
-    _blocks: Blocks
+    _blocks: BlockSteps
     # LAPACK's record, if rows are swapped.
     swaps: Array | None = None
 

@@ -16,7 +16,7 @@ from gausskit.device import copying
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.linalg.blas import copies, forms
-from gausskit.linalg.blas.blocks import Blocks, in_scratch, scratch_rows
+from gausskit.linalg.blas.blocks import BlockSteps, in_scratch, scratch_rows
 from gausskit.linalg.blas.launching import cpu_vector_reals, groups_for, stack
 from gausskit.linalg.blas.trsm import LOWER
 from gausskit.linalg.cholesky.layout import KERNELS
@@ -25,7 +25,7 @@ WIDEST_BAND = 128
 _CPU_SHARE = 1024
 
 
-class CholeskyBlocks(Blocks):
+class CholeskyBlocks(BlockSteps):
     def __init__(
         self, device: Device, work: Array, flags: Array, *, invert: bool, tensor: bool
     ) -> None:

@@ -20,7 +20,7 @@ _STRIP = 64
 
 class HostTriangle(Factorisation):
     def factor(self, a: Stack, progress: Progress | None, *, estimate: bool = True) -> Factors:
-        factors = _Triangles(self.place, a, self.operation)
+        factors = _HostTriangles(self.place, a, self.operation)
         pivots = factors.pivots().diagonal
         factors.status[(pivots == 0).any(axis=1) & (factors.status == 0)] = Status.SINGULAR
         host.grade(factors.status, factors.rcond)
@@ -28,9 +28,9 @@ class HostTriangle(Factorisation):
 
 
 class HostCholesky(Factorisation):
-    def factor(self, a: Stack, progress: Progress | None, *, estimate: bool = True) -> _Cholesky:
+    def factor(self, a: Stack, progress: Progress | None, *, estimate: bool = True) -> _HostFactors:
         with np.errstate(all="ignore"):
-            return _Cholesky(self.place, a, self.operation, estimate)
+            return _HostFactors(self.place, a, self.operation, estimate)
 
     def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
         return count * self.n**2 * host.inner_type(self.dtype, self.n).itemsize
@@ -52,7 +52,7 @@ class HostCholesky(Factorisation):
         host.grade(status, rcond)
 
 
-class _Triangles(Factors):
+class _HostTriangles(Factors):
     """A copy of the triangles that are read, as lower ones, with zeros above.
 
     ``lower`` is (count, n, n), however it lies in memory. An upper triangle is kept as its adjoint.
@@ -117,7 +117,7 @@ class _Triangles(Factors):
         return x
 
 
-class _Cholesky(_Triangles):
+class _HostFactors(_HostTriangles):
     def __init__(self, place: Place, a: Stack, operation: Operation, estimate: bool) -> None:
         super().__init__(place, a, operation)
         self.roots = np.sqrt(self.diagonal.real)

@@ -10,12 +10,12 @@ backward sweep then divides by U: 2n³ operations in all, with true triangular s
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.linalg.blas import copies
-from gausskit.linalg.blas.blocks import Blocks, in_scratch, scratch_rows
+from gausskit.linalg.blas.blocks import BlockSteps, in_scratch, scratch_rows
 from gausskit.linalg.blas.trsm import UNIT_LOWER, UPPER
 from gausskit.linalg.lu.panels import Panels
 
 
-class Elimination(Blocks):
+class Elimination(BlockSteps):
     def __init__(
         self,
         device: Device,
