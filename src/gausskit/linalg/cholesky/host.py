@@ -28,9 +28,9 @@ class HostTriangle(Factorisation):
 
 
 class HostCholesky(Factorisation):
-    def factor(self, a: Stack, progress: Progress | None, *, estimate: bool = True) -> _HostFactors:
+    def factor(self, a: Stack, progress: Progress | None, *, estimate: bool = True) -> _HostRoots:
         with np.errstate(all="ignore"):
-            return _HostFactors(self.place, a, self.operation, estimate)
+            return _HostRoots(self.place, a, self.operation, estimate)
 
     def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
         return count * self.n**2 * host.inner_type(self.dtype, self.n).itemsize
@@ -117,7 +117,7 @@ class _HostTriangles(Factors):
         return x
 
 
-class _HostFactors(_HostTriangles):
+class _HostRoots(_HostTriangles):
     def __init__(self, place: Place, a: Stack, operation: Operation, estimate: bool) -> None:
         super().__init__(place, a, operation)
         self.roots = np.sqrt(self.diagonal.real)
