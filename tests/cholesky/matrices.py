@@ -61,9 +61,9 @@ def nine_types(rng, n, dtype):
     return np.array(matrices).astype(dtype), np.isin(np.arange(1, 10), [3, 4, 5])
 
 
-def gaussian_process(n, jitter):
+def gaussian_process(n, jitter, width=0.01):
     points = np.linspace(0, 1, n)
-    return np.exp(-((points[:, None] - points) ** 2) / 0.01) + jitter * np.eye(n)
+    return np.exp(-((points[:, None] - points) ** 2) / width) + jitter * np.eye(n)
 
 
 def low_rank(rng, n, dtype, jitter):

@@ -94,8 +94,16 @@ def test_a_batch_that_ends_within_a_group(any_device):
     check(any_device, matrices.definite((1001, 4, 4)), lower=True)
 
 
-def test_gaussian_process_matrix(any_device):
-    check(any_device, matrices.gaussian_process(400, 1e-10)[None], lower=True)
+@pytest.mark.parametrize("job", ["factor", "solve", "inv", "kept"])
+def test_gaussian_process_matrix(any_device, job):
+    """An inverse fails unless that of L solves W L = I, which random matrices do not show."""
+    check(any_device, matrices.gaussian_process(400, 1e-10)[None], lower=True, jobs=[job])
+
+
+@pytest.mark.parametrize("n", [30, 64, pytest.param(128, marks=pytest.mark.gpu)])
+def test_inverse_of_a_smooth_kernel_on_chip(any_device, n):
+    a = [matrices.gaussian_process(n, 1e-12, width) for width in (0.01, 0.1, 1)]
+    check(any_device, np.array(a), lower=True, jobs=["inv"])
 
 
 @pytest.mark.parametrize(

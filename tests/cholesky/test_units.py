@@ -36,13 +36,13 @@ def test_variances_of_metres_and_radians(place):
 
 
 @pytest.mark.parametrize(("dtype", "n"), [("complex64", 33), ("float64", 140)])
-def test_equilibration_undoes_units(any_device, dtype, n):
+def test_equilibration_undoes_units(place, dtype, n):
     """The matrix has no zeros, so that scaling its rows and then its columns recovers it."""
-    rng, options = np.random.default_rng(n), {"equilibrate": True, "device": any_device}
+    rng, options = np.random.default_rng(n), {"equilibrate": True, "device": place}
     plain = noise((2, n, n), dtype) / 8 + np.linalg.qr(noise((2, n, n), dtype, 1))[0] * n**0.5
     rows, columns = np.exp2(rng.integers(-25, 25, (2, 2, n, 1))).astype(plain.real.dtype)
     a, b = rows * plain * turned(columns, "T"), noise((2, n, 2), dtype)
-    assert gk.lu_factor_ex(a, device=any_device).status.all()
+    assert gk.lu_factor_ex(a, device=place).status.all()
     inverse, kept = np.linalg.inv(plain), gk.lu_factor(a, **options)
     assert kept.rcond.min() > 1e-3 / n
     for ours in (gk.inv(a, **options), kept.inv()):
