@@ -56,7 +56,8 @@ def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
     assert min(dealt) > 1
 
 
-def test_long_work_is_split_into_launches(device, monkeypatch):
+def test_long_work_is_split_into_launches(device, monkeypatch, request):
+    request.addfinalizer(gk.release_memory)
     gk.release_memory()
     monkeypatch.setattr(batched, "_LAUNCH_WORK", 20_000)
     monkeypatch.setattr(batched, "_CPU_LAUNCH_WORK", 20_000)

@@ -122,7 +122,8 @@ def test_work_goes_on_after_the_main_thread_has_ended():
     assert printed.split() == ["612.0"] * 2
 
 
-def test_a_long_batch_is_cut_into_short_launches(driven, monkeypatch):
+def test_a_long_batch_is_cut_into_short_launches(driven, monkeypatch, request):
+    request.addfinalizer(gk.release_memory)
     counts, launch = [], batched.launch
 
     def spy(device, choose, job, arrays, *rest, **options):

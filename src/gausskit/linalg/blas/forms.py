@@ -37,6 +37,7 @@ class Form(NamedTuple):
 
 
 WHOLE, CONJUGATED, NOTHING = Form(), Form(how=CONJUGATE), Form(-1, -1)
+IDENTITY = Form(-1, -1, UNIT)
 
 
 def triangle(lower: bool, how: int = 0) -> Form:

@@ -77,30 +77,43 @@ class Products:
         """
         (count, rows, columns), device = c.shape, self._device
         work = count * rows * (2 * columns - rows) // 2 * a.shape[2]
-        is_cuda, is_short = device.info.backend == "cuda", work <= self.longest
-        if rows <= (self._sizes["least_herk"] if is_cuda else UNIT) or not work:
+        if rows <= UNIT or not work:
             self.subtract(c, a, b, tensor_room)
             return
-        if not is_short or (is_cuda and (count > 1 or tensor_room or not self._sizes["herk"])):
+        if work > self.longest:
             cut = round_up(rows // 2, 128 if rows > 256 else UNIT)
             self.subtract_upper(c[:, :cut, :cut], a[:, :cut], b[:, :, :cut], tensor_room)
             self.subtract(c[:, :cut, cut:], a[:, :cut], b[:, :, cut:], tensor_room)
             self.subtract_upper(c[:, cut:, cut:], a[:, cut:], b[:, :, cut:], tensor_room)
             return
-        if is_cuda:
+        if device.info.backend != "cuda":
+            (self._on_cpu if device.limits.cpu_kernels else self._on_gpu)(c, a, b, True)
+        elif count == 1 and not tensor_room and rows >= self._sizes["least_herk"]:
             cast(Any, device).cublas.subtract_square(c[:, :, :rows], b[:, :, :rows])
             self.subtract(c[:, :, rows:], a, b[:, :, rows:])
         else:
-            (self._on_cpu if device.limits.cpu_kernels else self._on_gpu)(c, a, b, True)
+            self._on_cuda(c, a, b, tensor_room, self._sizes["herk_rows"])
         if self.on_launch:
             self.on_launch(work)
 
-    def _on_cuda(self, c: Array, a: Array, b: Array, tensor_room: Array | None) -> None:
+    def _on_cuda(
+        self, c: Array, a: Array, b: Array, tensor_room: Array | None, strip: int = 0
+    ) -> None:
+        """With ``strip``, so many rows at a time, each time from the diagonal on."""
         cublas = cast(Any, self._device).cublas
-        if tensor_room is None or min(*c.shape[1:], 4 * a.shape[2]) < _SMALLEST_TENSOR_SIDE:
-            cublas.subtract_product(c, a, b)
-            return
         count, rows, columns = c.shape
+
+        def subtract(a: Array, b: Array, tf32: bool) -> None:
+            if not 0 < strip < rows:
+                cublas.subtract_product(c, a, b, tf32=tf32)
+                return
+            for top in range(0, rows, strip):
+                part = slice(top, top + strip)
+                cublas.subtract_product(c[:, part, top:], a[:, part], b[:, :, top:], tf32=tf32)
+
+        if tensor_room is None or min(rows, columns, 4 * a.shape[2]) < _SMALLEST_TENSOR_SIDE:
+            subtract(a, b, False)
+            return
         split = self._device.kernel(_SPLIT_SOURCE, "split", group=(32, 8))
         for first in range(0, a.shape[2], TENSOR_DEPTH):
             part = slice(first, first + TENSOR_DEPTH)
@@ -112,7 +125,7 @@ class Products:
             split(
                 (columns // 32, depth // 32, count), b_parts, *stack(b[:, part]), columns, depth, 1
             )
-            cublas.subtract_product(c, a_parts, b_parts.transpose(0, 2, 1), tf32=True)
+            subtract(a_parts, b_parts.transpose(0, 2, 1), True)
 
     def _on_gpu(self, c: Array, a: Array, b: Array, upper_only: bool = False) -> None:
         count, rows, columns = c.shape

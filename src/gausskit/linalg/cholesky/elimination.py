@@ -4,8 +4,8 @@ A block of rows is factored left-looking, a band to a launch, and then updates t
 it in one large product. It carries B along. Each band also leaves L = U' below the diagonal, so
 that no product needs a transpose.
 
-For an inverse each block's columns of L then become those of W = inv(L), by true triangular solves,
-and the finished rows of W add their share of -W' W to the upper triangle, where U has been used up.
+For an inverse, V = inv(U) takes the place of U by back substitution, with true triangular solves.
+Then each block of V's columns gives way to its share of -V V'.
 That is n³ operations in all.
 """
 
@@ -18,7 +18,7 @@ from gausskit.device.contract import Device
 from gausskit.linalg.blas import copies, forms
 from gausskit.linalg.blas.blocks import BlockSteps, in_scratch, scratch_rows
 from gausskit.linalg.blas.launching import cpu_vector_reals, groups_for, stack
-from gausskit.linalg.blas.trsm import LOWER
+from gausskit.linalg.blas.trsm import UPPER
 from gausskit.linalg.cholesky.layout import KERNELS
 
 WIDEST_BAND = 128
@@ -34,7 +34,7 @@ class CholeskyBlocks(BlockSteps):
         if 4 * count > device.limits.compute_units:
             # A batch has no use for short steps, and its products are best when they are deep.
             sizes |= {key[6:]: value for key, value in sizes.items() if key.startswith("batch_")}
-        super().__init__(device, work, sizes, invert=invert, tensor=tensor)
+        super().__init__(device, work, sizes, invert=False, tensor=tensor)
         self._flags, self._band = flags, min(sizes["band"], len(self._blocks[0]))
         # Each band's diagonal block, until the others have read what it replaces.
         self._diagonals = device.empty((count, size, self._band), work.dtype)
@@ -44,8 +44,15 @@ class CholeskyBlocks(BlockSteps):
 
     def forward(self) -> None:
         super().forward()
-        if self._scratch is None:
-            self._restore_diagonals(self._blocks)
+        self._restore_diagonals()
+        if self._scratch is not None:
+            size = self._work.shape[1]
+            width = scratch_rows(size)
+            blocks = [range(top, min(top + width, size)) for top in range(0, size, width)]
+            for block in reversed(blocks):
+                self._invert_rows(block, self._scratch)
+            for block in blocks:
+                self._add_columns(block, self._scratch)
 
     def _factor(self, block: range) -> None:
         work = self._work
@@ -74,29 +81,33 @@ class CholeskyBlocks(BlockSteps):
             work[:, rows, top:], work[:, rows, done], work[:, done, top:], room
         )
 
-    def _update_left(self, block: range) -> None:
-        if self._scratch is None:
-            return
-        device, work, top, bottom = self._device, self._work, block.start, block.stop
-        height, room = len(block), self._rooms[1]
-        self._restore_diagonals([block])
-        # The block's columns become those of the identity, and are eliminated like the rest of W.
-        panel, finished = work[:, top:, top:bottom], work[:, top:bottom, :bottom]
-        factor = in_scratch(self._scratch[0], *panel.shape[1:])
-        copies.lift(device, factor, panel, upper_only=False, reset=True)
-        self.triangles.solve(factor, finished, LOWER)
-        self.products.subtract(work[:, bottom:, :bottom], factor[:, height:], finished, room)
+    def _take_columns(self, block: range, scratch: Array) -> Array:
+        """Move a block's columns, down to the diagonal block's end, and leave zeros."""
+        columns = self._work[:, : block.stop, block.start : block.stop]
+        taken = in_scratch(scratch, *columns.shape[1:])
+        copies.lift(self._device, taken, columns, upper_only=False, reset=False)
+        forms.on_device(self._device, columns, taken, forms.NOTHING)
+        return taken
 
-        rows = in_scratch(self._scratch[1], height, bottom)
-        adjoint = in_scratch(self._scratch[0], bottom, height)
-        copies.lift(device, rows, finished, upper_only=False, reset=False)
-        forms.on_device(device, adjoint, rows.transpose(0, 2, 1), forms.CONJUGATED)
-        forms.on_device(device, work[:, :bottom, top:bottom], adjoint, forms.NOTHING)
-        self.products.subtract_upper(work[:, :bottom, :bottom], adjoint, rows, room)
+    def _invert_rows(self, block: range, scratch: Array) -> None:
+        work, top, columns = self._work, block.start, self._take_columns(block, scratch[0])
+        rows, size = work[:, top : block.stop], work.shape[1]
+        forms.on_device(
+            self._device, rows[:, :, top : block.stop], columns[:, top:], forms.IDENTITY
+        )
+        self.triangles.solve(columns[:, top:], rows[:, :, top:size], UPPER)
+        above = work[:, :top, top:size]
+        self.products.subtract(above, columns[:, :top], rows[:, :, top:size], self._rooms[0])
 
-    def _restore_diagonals(self, blocks: list[range]) -> None:
+    def _add_columns(self, block: range, scratch: Array) -> None:
+        columns, bottom = self._take_columns(block, scratch[0]), block.stop
+        rows = in_scratch(scratch[1], len(block), bottom)
+        forms.on_device(self._device, rows, columns.transpose(0, 2, 1), forms.CONJUGATED)
+        self.products.subtract_upper(self._work[:, :bottom, :bottom], columns, rows, self._rooms[0])
+
+    def _restore_diagonals(self) -> None:
         """Copy the bands' diagonal blocks into place: in one launch for each run of equal ones."""
-        work, stored, band = self._work, self._diagonals, self._band
+        work, stored, band, blocks = self._work, self._diagonals, self._band, self._blocks
         bands = [(top, min(band, block.stop - top)) for block in blocks for top in block[::band]]
         for rows, run in groupby(bands, key=itemgetter(1)):
             tops = [top for top, _ in run]

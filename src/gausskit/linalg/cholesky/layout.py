@@ -45,7 +45,8 @@ def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Ma
         defines["TRIANGLE"] = skips * (-1 if variant.transposed else 1)
         return Mapped(KERNELS / "rows.cl", "by_rows", group, group // team, defines)
     side = _side(limits, sizes, dtype, n)
-    defines |= {"SIDE": side, "SHUFFLES": limits.shuffles}
+    is_paired = side == 16 and _tile_words(dtype, n, side) <= sizes["paired_registers"]
+    defines |= {"SIDE": side, "SHUFFLES": limits.shuffles, "RESIDENT": 2 * is_paired}
     return Mapped(KERNELS / "grid.cl", "by_grid", side * side, 1, defines)
 
 
@@ -68,6 +69,11 @@ def _side(limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int
         # The panel, and an upper bound on the board, the scales and the mailboxes.
         local_bytes = (side + 12) * (stages * side + 16) * dtype.itemsize
         fits = side * side <= limits.max_group and local_bytes <= limits.local_memory
-        if fits and stages * (stages + 1) // 2 * dtype.itemsize <= 4 * sizes[room]:
+        if fits and _tile_words(dtype, n, side) <= sizes[room]:
             return side
     return 0
+
+
+def _tile_words(dtype: np.dtype[Any], n: int, side: int) -> int:
+    stages = groups_for(n, side)
+    return stages * (stages + 1) // 2 * dtype.itemsize // 4

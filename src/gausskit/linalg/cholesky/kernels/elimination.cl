@@ -6,11 +6,11 @@
 // owners of the pivot's column publish it, and everybody updates. Finished columns stay undivided
 // until the end.
 //
-// With INVERTS a step updates the whole triangle, with the pivot's row as the upper part of its
-// column. That is the sweep operator (Goodnight, 1979): the trailing block is Cholesky's, the one
-// beside it becomes inv(L), and the leading one gathers -inv(L)' inv(L).
+// An inverse takes two more passes of the same kind, in LAPACK's order. W = inv(L) is made from its
+// last column back, and then its rows add up to W' W. Made along with L, it would be as accurate,
+// but A W' W would be much further from the identity.
 //
-// Defines: N, SIDE, EXTRA, INVERTS, and TRANSPOSED if neighbours should hold a column, not a row.
+// Defines: N, SIDE, EXTRA, and TRANSPOSED if neighbours should hold a column, not a row.
 
 #include "root.cl"
 
@@ -55,20 +55,6 @@ FUNCTION void read_part(scalar *values, const LOCAL scalar *part, const int from
 
 FUNCTION void publish(Tile *tile, LOCAL scalar (*column)[PART], const int stage, int step)
 {
-#if INVERTS
-    if (tile->across == step)
-        EACH_ROW(r)
-            if (r > stage || (r == stage && tile->down >= step)) {
-                column[tile->down][r] = tile->entries[r][stage];
-                tile->entries[r][stage] = from_real(0);
-            }
-    if (tile->down == step)
-        EACH_COLUMN(c)
-            if (c < stage || (c == stage && tile->across < step)) {
-                column[tile->across][c] = conjugate(tile->entries[stage][c]);
-                tile->entries[stage][c] = from_real(0);
-            }
-#else
     if (tile->across != step) return;
     scalar values[PART] = {0};
     EACH_ROW(r)
@@ -76,7 +62,6 @@ FUNCTION void publish(Tile *tile, LOCAL scalar (*column)[PART], const int stage,
     FOR_UNROLLED(int i = 0; i < PART / PACKET; i++)
         if (i >= stage / PACKET && i * PACKET < HEIGHT)
             ((LOCAL packet *)column[tile->down])[i] = pack(values + i * PACKET);
-#endif
 }
 
 // The pivot is in row and column `step` of the tiles' `stage`.
@@ -86,22 +71,19 @@ FUNCTION void eliminate(Tile *tile, LOCAL Board *board, const int stage, int ste
     publish(tile, column, stage, step);
     BARRIER();
 
-    const int first = INVERTS ? 0 : stage;
     const Root root = root_of(real_part(column[step][stage]));
     scalar left[PART], top[PART];
-    read_part(left, column[tile->down], first, HEIGHT);
-    read_part(top, column[tile->across], first, STAGES);
-    if (INVERTS && tile->down == step) left[stage] = from_real(-1);
-    if (INVERTS && tile->across == step) top[stage] = from_real(-1);
-    if (!INVERTS && tile->down <= step) left[stage] = from_real(0);
-    if (!INVERTS && tile->across <= step) top[stage] = from_real(0);
+    read_part(left, column[tile->down], stage, HEIGHT);
+    read_part(top, column[tile->across], stage, STAGES);
+    if (tile->down <= step) left[stage] = from_real(0);
+    if (tile->across <= step) top[stage] = from_real(0);
     if (local_id(0) == 0) board->roots[stage * SIDE + step] = root;
 
     // Twice by the root's inverse, since the pivot's own may be out of range.
     EACH_COLUMN(c)
-        if (c >= first) top[c] = conjugate(scale(scale(top[c], root.inverse), root.inverse));
+        if (c >= stage) top[c] = conjugate(scale(scale(top[c], root.inverse), root.inverse));
     EACH_ENTRY(r, c)
-    if (c >= first) tile->entries[r][c] = minus_product(tile->entries[r][c], left[r], top[c]);
+    if (c >= stage) tile->entries[r][c] = minus_product(tile->entries[r][c], left[r], top[c]);
 }
 
 // Entries above the diagonal are never used, and end as rubbish.
@@ -111,11 +93,61 @@ FUNCTION void eliminate_all(Tile *tile, LOCAL Board *board)
         FOR_ROLLED(int step = 0; step < min(SIDE, N - stage * SIDE); step++)
             eliminate(tile, board, stage, step);
     BARRIER();
-    if (INVERTS) return;
     EACH_COLUMN(c) {
         const Root root = board->roots[min(column_number(tile, c), N - 1)];
         EACH_ROW(r)
             if (r >= c) tile->entries[r][c] = scale(tile->entries[r][c], root.inverse);
         if (tile->down == tile->across) tile->entries[c][c] = from_real(root.value);
     }
+}
+
+// With `is_product`, row k of W gives way to its share of -W' W. Otherwise column k of W is
+// finished, and row k of L gives way to that column's share of the earlier ones.
+FUNCTION void invert_step(Tile *tile, LOCAL Board *board, const int stage, int step,
+                          const bool is_product)
+{
+    // Row k up to the diagonal, as a column, and column k from there on.
+    LOCAL scalar (*line)[PART] = board->columns[step % 2];
+    if (tile->down == step)
+        EACH_COLUMN(c)
+            if (c < stage || (c == stage && tile->across <= step)) {
+                line[tile->across][c] = conjugate(tile->entries[stage][c]);
+                tile->entries[stage][c] = from_real(0);
+            }
+    if (!is_product && tile->across == step)
+        EACH_ROW(r)
+            if (r > stage || (r == stage && tile->down > step)) {
+                line[tile->down][r] = tile->entries[r][stage];
+                tile->entries[r][stage] = from_real(0);
+            }
+    BARRIER();
+
+    const int first = is_product ? 0 : stage, end = is_product ? stage + 1 : STAGES;
+    scalar left[PART], top[PART];
+    read_part(left, line[tile->down], first, end);
+    read_part(top, line[tile->across], 0, stage + 1);
+    if (tile->across > step) top[stage] = from_real(0);
+    if (is_product ? tile->down > step : tile->down < step) left[stage] = from_real(0);
+    if (!is_product) {
+        if (tile->down == step) left[stage] = from_real(1);
+        if (tile->across == step) top[stage] = from_real(-1);
+        const real inverse = board->roots[stage * SIDE + step].inverse;
+        EACH_ROW(r)
+            if (r >= stage) left[r] = scale(left[r], inverse);
+    }
+    EACH_ENTRY(r, c)
+    if (first <= r && r < end && c <= stage)
+        tile->entries[r][c] = minus_product(tile->entries[r][c], left[r], conjugate(top[c]));
+}
+
+// From L to the negative of the matrix's inverse.
+FUNCTION void invert_all(Tile *tile, LOCAL Board *board)
+{
+    FOR_UNROLLED(int stage = STAGES - 1; stage >= 0; stage--)
+        FOR_ROLLED(int step = min(SIDE, N - stage * SIDE) - 1; step >= 0; step--)
+            invert_step(tile, board, stage, step, false);
+    BARRIER();
+    EACH_COLUMN(stage)
+        FOR_ROLLED(int step = 0; step < min(SIDE, N - stage * SIDE); step++)
+            invert_step(tile, board, stage, step, true);
 }

@@ -149,6 +149,7 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
 
     const bool has_failed = !GIVEN && isnan(board.roots[N - 1].value);
 #if INVERTS
+    invert_all(tile, &board);
     const real weights = norm * scaled_norm(&team, &own, scales[1]);
     give_verdict(&job, problem, &team, has_failed * NOT_POSITIVE, weights);
     store(&job, problem, tile, has_failed);

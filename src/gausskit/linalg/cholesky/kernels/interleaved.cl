@@ -1,8 +1,8 @@
 // Cholesky and triangular solves on CPUs, on the blocks of interleaving.cl.
 //
 // The factor is made row by row below the diagonal, with its adjoint above, so that the shared
-// inner loop serves as it does for LU. The estimate is that of conclude.cl. An inverse is the
-// solution for the identity, of which the lower triangle is kept.
+// inner loop serves as it does for LU. The estimate is that of conclude.cl. An inverse is W' W,
+// with W = inv(L) made in the order that elimination.cl explains.
 //
 // Defines: OPERATION, WIDTH, COLUMNS, GIVEN if the triangle is the input, TRANSPOSED if matrices
 // are packed and column-major, and WRITES_UPPER to store a factor's transpose.
@@ -85,41 +85,41 @@ FUNCTION void factor(Block *block)
     FOR_ROLLED(; first < block->n; first++) factor_strip(block, first, 1);
 }
 
-// Only the unknowns from `first` on, where those before are zero or unwanted.
-FUNCTION void substitute(const Job *job, const Block *block, index_t first)
+FUNCTION void substitute(const Job *job, Block *block)
 {
-    Block rest = *block;
-    rest.n -= first;
-    rest.lu += first * (block->pitch + 1);
-    rest.reciprocals += first;
-    rest.x += first * COLUMNS;
-    const Strip x = strip_of(rest.x, COLUMNS, COLUMNS);
+    const Strip x = strip_of(block->x, COLUMNS, COLUMNS);
     if (!GIVEN || job->options & FORWARD)
-        FOR_ROLLED(index_t i = 0; i < rest.n; i++) finish_row(&rest, x, i, i, false, false, true);
-    conjugate_if(true, &rest);
+        FOR_ROLLED(index_t i = 0; i < block->n; i++) finish_row(block, x, i, i, false, false, true);
+    conjugate_if(true, block);
     if (!GIVEN || job->options & BACKWARD)
-        FOR_ROLLED(index_t i = 0; i < rest.n; i++)
-            finish_row(&rest, x, rest.n - 1 - i, i, false, true, true);
-    conjugate_if(true, &rest);
+        FOR_ROLLED(index_t i = 0; i < block->n; i++)
+            finish_row(block, x, block->n - 1 - i, i, false, true, true);
+    conjugate_if(true, block);
 }
 
-FUNCTION void invert(const Job *job, Block *block)
+// The transpose of W takes the upper triangle, with the diagonal.
+FUNCTION void invert(Block *block)
 {
-    FOR_ROLLED(index_t first = 0; first < block->n; first += COLUMNS) {
-        FOR_ROLLED(index_t i = first; i < block->n; i++)
-            EACH_COLUMN(c, COLUMNS)
-                block->x[i * COLUMNS + c] = real_number(i == first + c ? (real)1 : (real)0);
-        substitute(job, block, first);
-        FOR_ROLLED(index_t i = first; i < block->n; i++)
-            EACH_COLUMN(c, COLUMNS) {
-                const index_t j = first + c;
-                if (j > i) continue;
-                Number entry = block->x[i * COLUMNS + c];
-                if (j == i) entry = real_number(real_parts(entry));
-                ENTRY(block->inverse, j, i) = WRITES_UPPER ? entry : conjugated(entry);
-                ENTRY(block->inverse, i, j) = WRITES_UPPER ? conjugated(entry) : entry;
-            }
+    FOR_ROLLED(index_t j = block->n - 1; j >= 0; j--) {
+        ENTRY(block->lu, j, j) = block->reciprocals[j];
+        FOR_ROLLED(index_t i = j + 1; i < block->n; i++) {
+            Number sum = real_number(0);
+            FOR_ROLLED(index_t k = j + 1; k <= i; k++)
+                sum = less_product(sum, ENTRY(block->lu, k, i), ENTRY(block->lu, k, j));
+            ENTRY(block->lu, j, i) = scaled(sum, real_parts(block->reciprocals[j]));
+        }
     }
+    FOR_ROLLED(index_t i = 0; i < block->n; i++)
+        FOR_ROLLED(index_t j = 0; j <= i; j++) {
+            Number sum = real_number(0);
+            FOR_ROLLED(index_t k = i; k < block->n; k++) {
+                const Number negative = scaled(conjugated(ENTRY(block->lu, i, k)), -1);
+                sum = less_product(sum, negative, ENTRY(block->lu, j, k));
+            }
+            if (j == i) sum = real_number(real_parts(sum));
+            ENTRY(block->inverse, j, i) = WRITES_UPPER ? sum : conjugated(sum);
+            ENTRY(block->inverse, i, j) = WRITES_UPPER ? conjugated(sum) : sum;
+        }
 }
 
 FUNCTION void solve_pass(const Job *job, Block *block, index_t first, index_t width)
@@ -130,7 +130,7 @@ FUNCTION void solve_pass(const Job *job, Block *block, index_t first, index_t wi
         FOR_ROLLED(index_t i = 0; i < block->n; i++)
             block->x[i * COLUMNS + PROBE] = scaled(block->x[i * COLUMNS + PROBE], ROOT(i));
     conjugate_if(job->options & CONJUGATED, block);
-    substitute(job, block, 0);
+    substitute(job, block);
     conjugate_if(job->options & CONJUGATED, block);
     store_sides(job, block, first, width, false, sides);
 }
@@ -175,7 +175,7 @@ LANES_KERNEL by_lanes(LANES_PARAMETERS)
             factor(&block);
         }
         if (OPERATION == INVERT) {
-            invert(&job, &block);
+            invert(&block);
             weights = norm * scaled_norm(&block, block.inverse, block.order);
             write_matrices(&job, &block, block.inverse);
         }

@@ -9,7 +9,6 @@
 //
 // Defines: N, SIDE and EXTRA.
 
-#define INVERTS 0
 #define TRANSPOSED 1
 
 #include "../../kernels/status.cl"

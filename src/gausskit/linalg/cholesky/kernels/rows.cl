@@ -3,7 +3,7 @@
 // A group copies its matrices into local memory with coalesced reads, and each team takes one. With
 // no pivots to find, every step is unrolled, and a row needs registers only up to the diagonal. A
 // step puts a finished column of L in the tile, where all lanes read it to update their rows, and
-// where conclude.cl finds it later. An inverse extends each step to the whole triangle, as
+// where conclude.cl finds it later. An inverse is W' W, with W = inv(L) made in the order that
 // elimination.cl explains. A given triangle goes from the tile straight to conclude.cl.
 //
 // Defines: OPERATION, N, TEAM, COLUMNS, GIVEN, TRIANGLE and the rest of those of the included
@@ -84,32 +84,50 @@ FUNCTION real eliminate(Team *team, scalar rows[SLOTS][N], LOCAL scalar *tile, c
         column[slot] = is_below ? scale(rows[slot][k], root.inverse) : from_real(0);
         const scalar stored = slot == own && has_pivot ? from_real(root.value) : column[slot];
         // A factor's other triangle gets its zeros here.
-        const bool is_kept = OPERATION == FACTOR || (OPERATION == INVERT ? is_below : slot >= own);
+        const bool is_kept = OPERATION == FACTOR || slot >= own;
         if (is_kept && holds_entry(team, slot)) tile[AT(i, k)] = stored;
     }
-#if OPERATION == INVERT
-    if (has_pivot) tile[AT(k, k)] = from_real(-root.inverse);
-    EACH_BETWEEN(j, 0, k, N) {
-        if (has_pivot) tile[AT(j, k)] = conjugate(scale(rows[own][j], root.inverse));
-        if (has_pivot) rows[own][j] = from_real(0);
-    }
-#endif
     TEAM_BARRIER();
 
-#if OPERATION == INVERT
-    EACH_SLOT(slot) {
-        const int i = nearest_entry(team, slot);
-        if (slot <= own) column[slot] = tile[AT(i, k)];
-        if (slot >= own) rows[slot][k] = scale(column[slot], root.inverse);
-    }
-#endif
-    EACH_BETWEEN(j, OPERATION == INVERT ? 0 : k + 1, N, N) {
-        if (j == k) continue;
+    EACH_BETWEEN(j, k + 1, N, N) {
         const scalar other = conjugate(tile[AT(j, k)]);
         EACH_BETWEEN(slot, j / TEAM, SLOTS, SLOTS)
             rows[slot][j] = minus_product(rows[slot][j], column[slot], other);
     }
     return root.value;
+}
+
+// From L in the tile to the negative of the matrix's inverse in `rows`.
+FUNCTION void invert(const Team *team, scalar rows[SLOTS][N], LOCAL scalar *tile)
+{
+    EACH_SLOT(slot)
+        EACH_BETWEEN(j, 0, REACH(slot), N) rows[slot][j] = from_real(j == entry_number(team, slot));
+    FOR_UNROLLED(int k = N - 1; k >= 0; k--) {
+        const real inverse = 1 / real_part(tile[AT(k, k)]);
+        EACH_BETWEEN(slot, k / TEAM, SLOTS, SLOTS) rows[slot][k] = scale(rows[slot][k], inverse);
+        EACH_BETWEEN(j, 0, k, N) {
+            const scalar entry = tile[AT(k, j)];
+            EACH_BETWEEN(slot, k / TEAM, SLOTS, SLOTS)
+                rows[slot][j] = minus_product(rows[slot][j], rows[slot][k], entry);
+        }
+    }
+    TEAM_BARRIER();
+    EACH_SLOT(slot)
+        EACH_BETWEEN(j, 0, REACH(slot), N) {
+            if (holds_entry(team, slot)) tile[AT(entry_number(team, slot), j)] = rows[slot][j];
+            rows[slot][j] = from_real(0);
+        }
+    TEAM_BARRIER();
+    FOR_UNROLLED(int k = 0; k < N; k++) {
+        scalar column[SLOTS];
+        EACH_BETWEEN(slot, 0, k / TEAM + 1, SLOTS)
+            column[slot] = conjugate(tile[AT(k, nearest_entry(team, slot))]);
+        EACH_BETWEEN(j, 0, k + 1, N) {
+            const scalar entry = tile[AT(k, j)];
+            EACH_BETWEEN(slot, j / TEAM, k / TEAM + 1, SLOTS)
+                rows[slot][j] = minus_product(rows[slot][j], column[slot], entry);
+        }
+    }
 }
 
 TEAM_KERNEL by_rows(JOB_PARAMETERS)
@@ -156,12 +174,13 @@ TEAM_KERNEL by_rows(JOB_PARAMETERS)
 #endif
 
 #if OPERATION == INVERT
+    invert(&team, rows, tile);
     TEAM_BARRIER();
     EACH_SLOT(slot)
         EACH_BETWEEN(j, 0, REACH(slot), N) {
             const int i = entry_number(&team, slot);
             if (!holds_entry(&team, slot) || (j >= slot * TEAM && j > i)) continue;
-            // The steps leave the negative. Adding to zero leaves no zero negative.
+            // Subtracting from zero leaves no zero negative.
             const scalar entry = subtract(from_real(0), rows[slot][j]);
             tile[AT(j, i)] = conjugate(entry);
             tile[AT(i, j)] = j == i ? from_real(real_part(entry)) : entry;
