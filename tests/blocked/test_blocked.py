@@ -269,7 +269,8 @@ def test_kernels_compile_for_cuda(nvrtc, dtype, arch, cluster):
         ("growth", 64, {"RUN": 1}),
         ("condition", 256, {}),
     ]:
-        (path,) = Path(gk.__file__).with_name("linalg").rglob(f"{name}.cl")
+        folder = "blas" if name in ("trsm", "trsv", "copies") else "lu"
+        path = Path(gk.__file__).with_name("linalg") / folder / "kernels" / f"{name}.cl"
         assert "registers" in nvrtc(path, dtype=dtype, group=group, arch=arch, **defines)
 
 

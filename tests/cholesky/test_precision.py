@@ -41,7 +41,7 @@ def test_tensor_products_meet_the_same_ratios(device):
     a, options = matrices.definite((2100, 2100), np.float32), {"device": device}
     b = harness.sides_for(a, 1)
     # Blocks as wide as a far larger matrix gets: shallow products stay off the tensor cores.
-    with harness.tuned(device, block_fraction=1):
+    with harness.tuned(device, block=512, block_fraction=1):
         plain = gk.cholesky(a, **options)
         options["precision"] = "tensor"
         factor = gk.cholesky(a, **options)

@@ -201,7 +201,7 @@ import numpy as np, pytest, gausskit as gk
 assert not [d for d in gk.devices() if d.backend == "opencl"]
 assert gk.inv_ex(np.eye(8) + np.zeros((300_000, 1, 1))).device[:4] in ("host", "cuda")
 np.testing.assert_allclose(gk.solve([[0, 5], [-2, 0]], [10, 6]), [-3, 2])
-with pytest.raises(gk.DeviceError, match="no OpenCL device. Install"):
+with pytest.raises(gk.DeviceError, match="no OpenCL device.* Install"):
     gk.solve([[1]], [1], device="opencl")
 """
 

@@ -64,6 +64,14 @@ SEARCHES = (
         ("batch-inv/29/{}", "batch-solve/101/{}"),
     ),
     Search(
+        "cholesky",
+        "cholesky",
+        "",
+        ("cholesky/4096/{}", "batch-pos-solve/16/{}", "batch-cholesky/64/{}"),
+        ("cholesky/1024/{}",),
+        ("pos-inv/701/{}", "batch-pos-solve/29/{}"),
+    ),
+    Search(
         "heat-1d",
         "heat",
         "rod",

@@ -21,7 +21,8 @@ def tune(
     parts: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="PART", help="large, batches, heat-1d, heat-2d or heat-3d. Default: all."
+            metavar="PART",
+            help="large, batches, cholesky, heat-1d, heat-2d or heat-3d. Default: all.",
         ),
     ] = None,
     dtype: Annotated[RealType, typer.Option(help="The type to tune for.")] = RealType.float32,

@@ -57,7 +57,7 @@ class Factors:
         raise NotImplementedError
 
     def breakdown(self) -> int:
-        """The column, counted from 1, of the first matrix's first pivot that is zero, or NaN, or least."""
+        """The 1-based column of the first matrix's first pivot that is zero, or NaN, or least."""
         sizes = np.abs(self.place.download(self.pivots().diagonal[0]))
         return int(np.argmin(sizes) if sizes.all() else np.argmax(sizes == 0)) + 1
 

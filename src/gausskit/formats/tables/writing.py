@@ -1,7 +1,9 @@
 """Write a table as text or as a worksheet, so that it reads back in one way only."""
 
+import errno
 import io
 import math
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO, TextIO
@@ -82,9 +84,12 @@ def write_workbook(stream: BinaryIO, table: Table) -> None:
             sheet.append(([] if rows is None else [label(rows[at])]) + [*map(number, values)])
         sheet.close()
         book.save(packed)
-    except BaseException:
+    except BaseException as error:
         with suppress(Exception):
             sheet.close()
+        # Where lxml is installed, openpyxl reports a full disk as an XML error, "IO_ENOSPC".
+        if isinstance(code := getattr(errno, str(error).removeprefix("IO_"), None), int):
+            raise OSError(code, os.strerror(code)) from error
         raise
     stream.write(packed.getbuffer())
 

@@ -71,7 +71,7 @@ class Blocked(Factorisation):
     def _is_in_place(self, extent: Extent) -> bool:
         """Smaller factors come from a kept workspace, whose launches are recorded, and are copied.
 
-        Larger ones are made where they stay, by launches that are long enough to hide Python's time.
+        Larger ones are made where they stay, by launches long enough to hide Python's time.
         """
         return extent.nbytes > min(1 << 32, self.place.device.info.memory // 16)
 

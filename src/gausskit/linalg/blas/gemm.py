@@ -86,9 +86,11 @@ class Products:
             self.subtract(c[:, :cut, cut:], a[:, :cut], b[:, :, cut:], tensor_room)
             self.subtract_upper(c[:, cut:, cut:], a[:, cut:], b[:, :, cut:], tensor_room)
             return
+        # cuBLAS has a slow kernel for the triangles that its tiles do not divide.
+        suits_herk = 0 < self._sizes["least_herk"] <= rows and rows % 128 == 0
         if device.info.backend != "cuda":
             (self._on_cpu if device.limits.cpu_kernels else self._on_gpu)(c, a, b, True)
-        elif count == 1 and not tensor_room and rows >= self._sizes["least_herk"]:
+        elif count == 1 and not tensor_room and suits_herk:
             cast(Any, device).cublas.subtract_square(c[:, :, :rows], b[:, :, :rows])
             self.subtract(c[:, :, rows:], a, b[:, :, rows:])
         else:

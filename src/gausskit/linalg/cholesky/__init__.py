@@ -1,4 +1,4 @@
-"""Cholesky's factorisation, and solves with triangles that the caller holds, which share its kernels."""
+"""Cholesky's factorisation, and solves with the caller's triangles, which share its kernels."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ class Cholesky(Method):
 
 
 class Triangular(Cholesky):
-    """The matrix is a triangle, or with a Hermitian structure stands for that triangle times its adjoint.
+    """A triangle, which with a Hermitian structure stands for its product with its adjoint.
 
     Substitution is backward stable whatever the condition number, which is not estimated.
     """

@@ -1,6 +1,6 @@
 """Triangles that stay on chip: each is read once, and its verdict comes in the same launch.
 
-The kernels know only lower triangles. An upper one is the adjoint of the conjugate of its transpose.
+The kernels know only lower triangles. An upper one is the adjoint of its transpose's conjugate.
 """
 
 from collections.abc import Sequence

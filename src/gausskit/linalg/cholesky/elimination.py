@@ -75,7 +75,8 @@ class CholeskyBlocks(BlockSteps):
         kernel(groups, *stack(band), rows, square, columns, *stack(diagonal), self._flags)
 
     def _update(self, block: range, later: range, room: Array | None) -> None:
-        work, top = self._work, later.start
+        # Nothing happens on the left, so its room is free for the urgent queue.
+        work, top, room = self._work, later.start, room or self._rooms[1]
         rows, done = slice(top, later.stop), slice(block.start, block.stop)
         self.products.subtract_upper(
             work[:, rows, top:], work[:, rows, done], work[:, done, top:], room

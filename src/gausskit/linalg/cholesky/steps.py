@@ -5,7 +5,7 @@ from gausskit.linalg.factorisation import Operation
 
 
 def steps_of(operation: Operation) -> list[Triangle]:
-    """The divisions by the stored triangle, or by its conjugate if the operation's `trans` is "C"."""
+    """The divisions by the stored triangle, or by its conjugate if ``trans`` is "C"."""
     own = Triangle(is_upper=not operation.lower, is_unit=operation.unit)
     if operation.structure != "hermitian":
         return [own]
