@@ -44,19 +44,21 @@ def choose(
     if host_seconds < TINY_SECONDS:
         return None
     _host_seconds_asked += host_seconds
-    if _host_seconds_asked < _DRIVER_SECONDS:
-        device = selection.running_device(float64=float64)
-    else:
+    devices = [selection.running_device(float64=float64)]
+    if _host_seconds_asked >= _DRIVER_SECONDS:
         try:
-            device = selection.best_device(float64=float64)
+            devices.insert(0, selection.best_device(float64=float64))
         except DeviceError as error:
             _log.warning("computing on the host, because %s", error)
-            _host_seconds_asked, device = -math.inf, None
-    if device is None or not (gain := host_seconds - device_seconds(device)) > 0:
-        return None
-    gains: list[float] = device.cached((choose, kernels), lambda: [0.0])
-    gains[0] += gain
-    return device if gains[0] >= _BUILD_SECONDS else None
+            _host_seconds_asked = -math.inf
+    # One that has paid already keeps the calls until a better one has too.
+    for device in dict.fromkeys(devices):
+        if device is not None and (gain := host_seconds - device_seconds(device)) > 0:
+            gains: list[float] = device.cached((choose, kernels), lambda: [0.0])
+            gains[0] += gain
+            if gains[0] >= _BUILD_SECONDS:
+                return device
+    return None
 
 
 def gpu_flops(gpu: Device, *, float64: bool) -> float:

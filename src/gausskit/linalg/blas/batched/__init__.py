@@ -83,11 +83,12 @@ def launch(
     """``arrays`` are a, b, out and order. A job with no right-hand sides is given a for b."""
     a, b = arrays[:2]
     key = choose, job, a.dtype, b.shape, a.strides, b.strides, report[3:5], options
-    if prepared := device.cached(key, lambda: _prepare(device, *key)):
+    prepared = device.cached(key, lambda: _prepare(device, *key))
+    if not isinstance(prepared, int):
         prepared(*arrays, *report[:3])
         return
     count, n, sides = b.shape
-    at_once, out = _at_once(device, n, sides), arrays[2].reshape(count, n, sides)
+    at_once, out = prepared, arrays[2].reshape(count, n, sides)
     for start in range(0, count, at_once):
         part = slice(start, min(start + at_once, count))
         own = report.part(part.start, part.stop, count)
@@ -151,11 +152,11 @@ def _prepare(
     b_strides: tuple[int, ...],
     reported: tuple[int, int],
     options: int,
-) -> Callable[..., None] | None:
-    """None for work that is too long for one launch."""
+) -> Callable[..., None] | int:
+    """The launch, or if the work is too long for one, how many matrices one may take."""
     count, n, sides = shape
-    if count > _at_once(device, n, sides):
-        return None
+    if count > (at_once := _at_once(device, n, sides)):
+        return at_once
     a = Array(None, dtype, (count, n, n), a_strides)
     is_transposed = not a.is_packed and a.transpose(0, 2, 1).is_packed
     several_sides = sides > 1 and job in (Job.SOLVE, Job.SUBSTITUTE)
