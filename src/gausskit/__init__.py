@@ -27,6 +27,8 @@ _HOMES = {
     "inv_ex": "linalg.api",
     "load": "formats.reading",
     "load_table": "formats.reading",
+    "lstsq": "linalg.fitting",
+    "lstsq_ex": "linalg.fitting",
     "lu_factor": "linalg.api",
     "lu_factor_ex": "linalg.api",
     "release_memory": "device.selection",
@@ -59,6 +61,8 @@ __all__ = [
     "inv_ex",
     "load",
     "load_table",
+    "lstsq",
+    "lstsq_ex",
     "lu_factor",
     "lu_factor_ex",
     "release_memory",
@@ -97,6 +101,7 @@ if TYPE_CHECKING:
         solve_triangular,
     )
     from gausskit.linalg.factors import CholeskyFactors, LUFactors
+    from gausskit.linalg.fitting import lstsq, lstsq_ex
     from gausskit.linalg.results import Result, Status
 else:
 

@@ -93,7 +93,7 @@ class Operation(NamedTuple):
     """What a call asks for, apart from its arrays. Equal ones share their plans."""
 
     # Checkpoints hold these names.
-    name: Literal["solve", "inv", "det", "slogdet", "cholesky", "factor"]
+    name: Literal["solve", "inv", "det", "slogdet", "cholesky", "factor", "lstsq"]
     method: type[Method]
     precision: Precision = None
     structure: Structure = "general"

@@ -16,7 +16,8 @@ class Status(IntEnum):
         There is an answer, but ``rcond`` is under the type's epsilon, so no digit of it is certain.
         So it is for an answer that overflowed or underflowed, with an ``rcond`` of 0.
     SINGULAR
-        A pivot is exactly zero. The answer is NaN and ``rcond`` is 0.
+        A pivot is exactly zero, or least squares has lost rank. The answer is NaN and ``rcond``
+        is 0.
     NOT_POSITIVE_DEFINITE
         Cholesky's factorisation met a pivot that is not positive. The answer is NaN and ``rcond``
         is 0.
@@ -62,6 +63,14 @@ class Result:
     status: Any
     rcond: Any
     device: str
+
+
+class LstsqResult(NamedTuple):
+    """A least-squares fit, with PyTorch's names."""
+
+    solution: Any
+    residuals: Any
+    rank: Any
 
 
 class SlogdetResult(NamedTuple):

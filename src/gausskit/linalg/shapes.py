@@ -35,7 +35,7 @@ def order_of(a: Shape) -> int:
     if len(a) < 2 or a[-1] != a[-2]:
         raise ValueError(
             f"the matrix must be square, of shape (n, n) or (..., n, n), but its shape is {a}."
-            + (" For least squares, use numpy.linalg.lstsq." if len(a) == 2 else "")
+            + (" For least squares, use gausskit.lstsq." if len(a) >= 2 else "")
         )
     return a[-1]
 
@@ -45,11 +45,17 @@ class Systems:
 
     Along a batch axis where one matrix meets many right-hand sides, these are folded into its
     columns, so that it is factored once: ``b``, broadcast to ``shape`` and transposed to ``order``,
-    is a stack of shape ``folded`` with one entry for each distinct matrix.
+    is a stack of shape ``folded`` with one entry for each distinct matrix. Matrices that
+    need not be square are never folded, but broadcast.
     """
 
-    def __init__(self, a: Shape, b: Shape) -> None:
-        n = order_of(a)
+    def __init__(self, a: Shape, b: Shape, *, square: bool = True) -> None:
+        if not square and len(a) < 2:
+            raise ValueError(
+                f"the matrix must have shape (m, n) or (..., m, n), but its shape is {a}. For a "
+                "single column, pass a[:, None]."
+            )
+        n = order_of(a) if square else a[-2]
         if not b or b[-2:][0] != n:
             hint = " For a batch of vectors, pass b[..., None]." if b[1:] and b[-1] == n else ""
             raise ValueError(
@@ -66,8 +72,8 @@ class Systems:
         k = b[-1] if b[1:] else 1
         axes = len(self.batch)
         self.shape = (*self.batch, n, k)
-        self.answer_shape = self.shape if b[1:] else self.shape[:-1]
-        self.matrices = (*(1,) * (axes + 2 - len(a)), *a[:-2])
+        self.answer_shape = (*self.batch, a[-1], *b[1:][-1:])
+        self.matrices = (*(1,) * (axes + 2 - len(a)), *a[:-2]) if square else self.batch
         own = [axis for axis in range(axes) if self.matrices[axis] == self.batch[axis]]
         shared = [axis for axis in range(axes) if axis not in own]
         self.is_shared = bool(shared)
@@ -75,4 +81,4 @@ class Systems:
         self.groups = (len(own), 1, len(shared) + 1)
         self.transposed = tuple(self.shape[axis] for axis in self.order)
         self.restoring_order = tuple(self.order.index(axis) for axis in range(axes + 2))
-        self.folded = (prod(self.matrices), n, k * prod(self.batch[axis] for axis in shared))
+        self.folded = (prod(self.matrices), a[-1], k * prod(self.batch[axis] for axis in shared))

@@ -62,6 +62,15 @@ def announce(
 ) -> None:
     """Raise or warn. ``breakdown`` finds the 1-based column at which a matrix failed."""
     worst, method = subject.trouble.status, operation.method
+    is_fit = operation.name == "lstsq"
+    if is_fit and worst == Status.SINGULAR:
+        _warn(
+            f"{subject} {subject.verb} rank-deficient to the precision of {real_type(dtype)}, so "
+            "the data do not determine the solution. It is the one of least norm, with the rank, "
+            "from numpy.linalg.lstsq. Look for columns or rows that are zero or depend on others.",
+            _ill_conditioned(real_type(dtype))[0],
+        )
+        return
     if worst != Status.ILL_CONDITIONED:
         raise _error(subject, operation, breakdown if worst != Status.NOT_FINITE else None)
     lowest, real = subject.trouble.lowest_rcond, real_type(dtype)
@@ -88,11 +97,11 @@ def _error(
     method, first = operation.method, "the first has " * subject.many
     is_definite = method.failure == Status.NOT_POSITIVE_DEFINITE
     kept = "cho_factor_ex gives" if is_definite else "lu_factor_ex gives"
-    forms = {"cholesky": "cholesky_ex gives", "factor": kept}
+    forms = {"cholesky": "cholesky_ex gives", "factor": kept, "lstsq": "lstsq_ex gives"}
     others = forms.get(operation.name, "inv_ex and solve_ex give")
     carry_on = f" {others} the others' answers." * (subject.total > 1 and method.flops > 0)
     if subject.trouble.status == Status.NOT_FINITE:
-        return ValueError(subject.not_finite(operation.name == "solve") + carry_on)
+        return ValueError(subject.not_finite(operation.name in ("solve", "lstsq")) + carry_on)
     column = breakdown and breakdown(subject.first)
     where = f" in column {column}" * bool(column)
     if is_definite:

@@ -18,7 +18,7 @@ from gausskit.linalg.factorisation import Factors, Operation
 from gausskit.linalg.places import HOST, Place
 from gausskit.linalg.report import EACH, SUMMARY, Progress, Report, Trouble, trouble_in
 from gausskit.linalg.results import Status
-from gausskit.linalg.run import cost, streaming
+from gausskit.linalg.run import cost, rank, streaming
 from gausskit.linalg.run.plan import Plan, plan_for
 from gausskit.linalg.run.stabilise import fetch, stabilise
 from gausskit.linalg.run.work import Work, work_of, work_with
@@ -117,7 +117,7 @@ def _run_whole(
         trouble = plan.summaries.trouble(summary, work.dtype)
         if trouble is None:
             return given, factors
-        if trouble.status != Status.UNSTABLE:
+        if trouble.status != Status.UNSTABLE and not work.is_fit:
             _announce(place, work, operands, trouble, options)
             return given, factors
         del outputs, given, factors
@@ -144,6 +144,11 @@ def _settle(
         return
     status = holder.download(outputs[work.values])
     if not status.any():
+        return
+    if work.is_fit:
+        trouble = trouble_in(status, holder.download(outputs[-1]))
+        _announce(place, work, operands, trouble, options)
+        rank.refit(holder, work, operands, outputs, np.flatnonzero(status == Status.SINGULAR))
         return
     unstable = stabilise(holder, work, operands, outputs)
     if options.strict:

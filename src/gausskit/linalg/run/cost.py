@@ -12,6 +12,7 @@ from gausskit.device.contract import Device
 from gausskit.device.selection import open_device
 from gausskit.errors import DeviceError
 from gausskit.linalg.places import Place, place_of
+from gausskit.linalg.qr import batched
 from gausskit.linalg.run.work import Work
 
 _HOST_FLOPS_PER_CORE = 30e9
@@ -52,19 +53,21 @@ def _flops(work: Work) -> float:
     count, n, k = work.systems.folded
     factoring = work.operation.method.flops * n
     each = 3 * factoring if work.goal == "invert" else factoring + 2 * k
-    return count * n * n * each * (4 if work.dtype.kind == "c" else 1)
+    return count * work.m * n * each * (4 if work.dtype.kind == "c" else 1)
 
 
 def _host_seconds(work: Work) -> float:
     count, n, k = work.systems.folded
     cores = min(os.cpu_count() or 1, 1 + n // 256) if n >= 256 else 1
     rate = _HOST_FLOPS_PER_CORE * cores * (1 if work.dtype.char in "dD" else 2)
-    return count * (1e-7 + 1.5e-8 * n * (n + k) / (1 + n / 256)) + _flops(work) / rate
+    return count * (1e-7 + 1.5e-8 * work.m * (n + k) / (1 + n / 256)) + _flops(work) / rate
 
 
 def _device_seconds(work: Work, repeats: int, device: Device) -> float:
     count, n, k = work.systems.folded
-    moved = count * n * (n + 2 * k) * work.dtype.itemsize / _TRANSFER_BYTES_PER_SECOND
+    moved = count * work.m * (n + 2 * k) * work.dtype.itemsize / _TRANSFER_BYTES_PER_SECOND
+    if work.is_fit and not batched.choose(device, work.dtype, work.m, n, k):
+        return math.inf
     if device.info.is_gpu:
         rate = auto.gpu_flops(device, float64=work.dtype.char in "dD")
         busy = _flops(work) / rate + n * _GPU_SECONDS_PER_COLUMN

@@ -33,7 +33,7 @@ class Plan:
         self.place, self.work = place, work
         count, _, sides = work.systems.folded
         self._engine = engine = _engine_for(place, work)
-        self._is_fused = bool(
+        self._is_fused = work.is_fit or bool(
             count
             and (sides or work.goal == "triangle")
             and not work.systems.is_shared
@@ -52,7 +52,7 @@ class Plan:
         self._description = f"work on a {work.dtype} array of shape {work.operands[0][0]}"
         # Allocations of this size report for themselves.
         self._is_light = self._nbytes + self._workspace < _LIGHT_BYTES
-        stacked = [((count, work.n, k), work.dtype) for k in (work.n, sides)]
+        stacked = [((count, work.m, k), work.dtype) for k in (work.n, sides)]
         self._takes_stacks = list(work.operands) == stacked[: len(work.operands)]
 
     @cached_property
@@ -91,6 +91,12 @@ class Plan:
         """Fill the work's values, in the caller's memory. Returns the factors, if there are any."""
         place, work, a = self.place, self.work, operands[0]
         dtype, shape = work.dtype, work.systems.shape
+        if work.is_fit:
+            if not self._takes_stacks:
+                pairs = zip(operands, ((*shape[:-1], work.n), shape), strict=True)
+                operands = [place.stack(place.broadcast(*pair), dtype) for pair in pairs]
+            self._engine.solve(work.goal, operands, values, report)
+            return None
         if self._is_fused and not isinstance(a, Factors):
             if not self._takes_stacks:
                 sides = [place.stack(place.broadcast(b, shape), dtype) for b in operands[1:]]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gausskit.linalg.factorisation import Factors
 from gausskit.linalg.places import HOST, Numbers, Place
-from gausskit.linalg.qr import QR
+from gausskit.linalg.qr.square import QR
 from gausskit.linalg.report import Report
 from gausskit.linalg.results import Status
 from gausskit.linalg.run.plan import plan_for
@@ -28,7 +28,7 @@ def stabilise(place: Place, work: Work, operands: Sequence[Any], outputs: Sequen
         parts = [fetch(place, operands[0], matrices)]
         if trans != "N":
             parts[0] = parts[0].swapaxes(1, 2) if trans == "T" else parts[0].swapaxes(1, 2).conj()
-        parts += [fetch(place, b, _numbers_in(b.shape, work, systems)) for b in operands[1:]]
+        parts += [fetch(place, b, numbers_in(b.shape, work, systems)) for b in operands[1:]]
         parts = [part.astype(work.dtype, copy=False) for part in parts]
         plan = plan_for(HOST, work_of(operation, parts))
         results = [np.empty(*signature) for signature in plan.work.results]
@@ -49,7 +49,7 @@ def fetch(place: Place, operand: Any, numbers: Numbers) -> NDArray[Any]:
 
 def _groups(work: Work, systems: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
     """Systems with their matrices: one that they share, or else one for each."""
-    matrices = _numbers_in(work.operands[0][0], work, systems)
+    matrices = numbers_in(work.operands[0][0], work, systems)
     if work.systems.is_shared:
         for matrix in np.unique(matrices):
             yield systems[matrices == matrix], np.array([matrix])
@@ -59,7 +59,7 @@ def _groups(work: Work, systems: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
         yield systems[start : start + step], matrices[start : start + step]
 
 
-def _numbers_in(shape: Shape, work: Work, systems: Numbers) -> Numbers:
+def numbers_in(shape: Shape, work: Work, systems: Numbers) -> Numbers:
     """Where an operand of that shape, which is broadcast, holds what those systems use."""
     own = (1,) * (len(work.batch) + 3 - len(shape)) + shape[:-2]
     return np.ravel_multi_index(np.unravel_index(systems, (1, *work.batch)), own, mode="clip")

@@ -16,7 +16,12 @@ from gausskit.linalg.shapes import Shape, Systems, order_of, real_type, working_
 Signature = tuple[Shape, np.dtype[Any]]
 
 
-_GOALS: dict[str, Goal] = {"solve": "solve", "inv": "invert", "cholesky": "triangle"}
+_GOALS: dict[str, Goal] = {
+    "solve": "solve",
+    "inv": "invert",
+    "cholesky": "triangle",
+    "lstsq": "solve",
+}
 
 
 class Work:
@@ -24,22 +29,26 @@ class Work:
         self.operation, self.operands = operation, operands
         name, a = operation.name, operands[0][0]
         self.goal = _GOALS.get(name, "factor")
-        self.n = n = order_of(a)
+        self.is_fit = name == "lstsq"
         # An inverse solves for the identity, and factors alone for no column at all.
-        b = operands[1][0] if name == "solve" else (n, n * (name == "inv"))
-        self.systems = Systems(a, b)
+        b = operands[1][0] if self.goal == "solve" else (order_of(a), a[-1] * (name == "inv"))
+        self.systems = Systems(a, b, square=not self.is_fit)
+        self.m, self.n = a[-2:]
+        n = self.n
         self.dtype = working_type(*[dtype for _, dtype in operands])
         _check_precision(operation.precision, self.dtype)
         self.has_vector = len(b) == 1
         self.batch = self.systems.batch
         self.count, self.matrices = prod(self.batch), prod(a[:-2])
-        self.is_empty = not (n and self.count)
+        self.is_empty = not ((n or self.is_fit) and self.count)
 
         real, answer = real_type(self.dtype), self.systems.answer_shape[len(self.batch) :]
         core = {"factor": (), "triangle": (n, n)}.get(self.goal, answer)
         values = {"value": (core, self.dtype)}
         if name == "slogdet":
             values["logabsdet"] = (), real
+        if self.is_fit:
+            values |= {"residuals": (self.systems.shape[-1:], real), "rank": ((), np.dtype("i4"))}
         # The axes that follow the batch's, and the type. Checkpoints hold these names too.
         self.outputs: dict[str, Signature] = {} if name == "factor" else values
         self.values = len(self.outputs)

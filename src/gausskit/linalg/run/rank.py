@@ -1,0 +1,34 @@
+"""Fit again, by the SVD on the host, just those least-squares problems that have lost rank."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gausskit.linalg.places import Numbers, Place
+from gausskit.linalg.run.stabilise import fetch, numbers_in
+from gausskit.linalg.run.work import Work
+
+_BYTES_AT_ONCE = 1 << 26
+
+
+def refit(
+    place: Place, work: Work, operands: Sequence[Any], outputs: Sequence[Any], lost: Numbers
+) -> None:
+    """Give those systems NumPy's solution and rank, and that solution's residuals."""
+    (m, k), dtype = work.systems.shape[-2:], work.dtype
+    step = _BYTES_AT_ONCE // (m * (work.n + k) * dtype.itemsize) + 1
+    for start in range(0, len(lost), step):
+        systems = lost[start : start + step]
+        a, b = (
+            fetch(place, operand, numbers_in(operand.shape, work, systems)).astype(dtype)
+            for operand in operands
+        )
+        fits = [np.linalg.lstsq(*pair) for pair in zip(a, b, strict=True)]
+        x, rank = (np.array([fit[index] for fit in fits]) for index in (0, 2))
+        with np.errstate(over="ignore"):
+            residuals = np.linalg.norm(b - a @ x, axis=1) ** 2
+        for output, result in zip(outputs, (x, residuals, rank), strict=False):
+            if result.size:
+                part = result.astype(output.dtype).ravel()
+                place.scatter(output, systems, place.upload(part, part.dtype))
