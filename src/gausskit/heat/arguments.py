@@ -17,6 +17,14 @@ from gausskit.heat.problem.signals import Varying
 from gausskit.heat.problem.statement import Anisotropic, Problem, field_dtype, make_problem
 
 
+@dataclass(eq=False)
+class Tracked:
+    """An initial field in host memory, whose owner wants to read the final one where it is made."""
+
+    initial: Any
+    final: Field | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Arguments:
     """The arguments that `evolve` and `steady` share, checked. `read_arguments` builds them."""
@@ -28,9 +36,12 @@ class Arguments:
     """ "auto", "host" or the device."""
     home: Home
     queue: Any
+    tracked: Tracked | None = None
 
     def export(self, field: Field, own_memory: bool = False) -> Any:
         """`field` as the caller's kind of array, which takes over its memory unless told not to."""
+        if self.tracked:
+            self.tracked.final = field
         if isinstance(field, np.ndarray):
             return self.home.give(None, field.copy() if own_memory else field)
         device, array = field.device, field.array
@@ -47,6 +58,7 @@ def arrays_among(cells: dict[str, Any]) -> list[Any]:
 
 def read_arguments(u: Any, device: DeviceChoice, cells: dict[str, Any], **grid: Any) -> Arguments:
     """`cells` are the coefficients, and `grid` the other arguments of `make_problem`."""
+    tracked, u = (u, u.initial) if isinstance(u, Tracked) else (None, u)
     home = home_of(u, *arrays_among(cells))
     place = home.choose(device)
 
@@ -64,4 +76,4 @@ def read_arguments(u: Any, device: DeviceChoice, cells: dict[str, Any], **grid: 
     field = view(np.asarray(u) if type(u) is float else u)
     viewed = {name: view(value) for name, value in cells.items()}
     problem = make_problem(field.shape, field_dtype(field.dtype), **grid, **viewed)
-    return Arguments(problem, field, place, home, home.queue)
+    return Arguments(problem, field, place, home, home.queue, tracked)

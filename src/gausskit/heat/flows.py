@@ -1,23 +1,20 @@
 """What an engineer reads off a field: flows, the temperatures of surfaces, and probes.
 
-The field stays where it is. Only the cells at a surface, or round a probe, are fetched from it.
+The field stays where it is. `tallies` sums it there, and a probe fetches the cells round it.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gausskit.heat.problem.blocks import block_edges, sum_blocks
-from gausskit.heat.problem.conditions import AXES, Fixed, check_above_absolute_zero
+from gausskit.heat.problem.conditions import AXES, Fixed, Radiative, check_above_absolute_zero
 from gausskit.heat.problem.fields import (
-    DeviceArray,
     Field,
     HostArray,
     as_type,
@@ -31,7 +28,8 @@ from gausskit.heat.problem.fields import (
 from gausskit.heat.problem.grid import integral
 from gausskit.heat.problem.signals import finite_values
 from gausskit.heat.problem.statement import Problem
-from gausskit.heat.problem.surfaces import Surface, find_surfaces, on_face
+from gausskit.heat.problem.surfaces import find_surfaces
+from gausskit.heat.tallies import Tally, sum_box, sum_surfaces
 
 # In cells. A point this near a cell's side lies on it.
 _SLACK = 1e-6
@@ -47,21 +45,14 @@ class Temperatures(NamedTuple):
     max: float
 
 
-class Totals(NamedTuple):
-    """Of a field, or of one slab."""
-
-    flows: dict[str, float]
-    surfaces: dict[str, list[tuple[float, float, float, float]]]
-    """For each piece: its size, the integral of its temperature, the lowest and the highest."""
-
-
-def piece(temperatures: HostArray, sizes: HostArray) -> tuple[float, float, float, float]:
-    return sizes.sum(), (sizes * temperatures).sum(), temperatures.min(), temperatures.max()
-
-
-def joined(pieces: list[tuple[float, float, float, float]]) -> Temperatures:
-    sizes, integrals, lows, highs = zip(*pieces, strict=True)
-    return Temperatures(float(min(lows)), float(sum(integrals) / sum(sizes)), float(max(highs)))
+def temperatures(tallies: Mapping[str, Tally]) -> dict[str, Temperatures]:
+    """Of those that have any cells."""
+    return {
+        # Rounding must not take the mean of equal temperatures away from them.
+        name: Temperatures(t.lowest, min(max(t.integral / t.size, t.lowest), t.highest), t.highest)
+        for name, t in tallies.items()
+        if t.size
+    }
 
 
 class Keeper:
@@ -106,53 +97,40 @@ class Readings:
     ) -> None:
         self.problem, self.fetch = problem, fetch
         self.own = range(problem.shape[0]) if own is None else own
-        self.joined_sides: tuple[int, ...] = ()
-        """The ends of a slab's own rows that are periodic faces of the whole grid."""
+        self.joins: dict[int, int] = {}
+        """Those of a slab's own rows that are periodic faces of the whole grid, by side."""
         self.named: dict[str, Any] = {"probes": {}, "boxes": {}, "history": {}}
         """What a problem file adds."""
         self.heat: Callable[[], dict[str, float]] | None = None
 
     @cached_property
-    def totals(self) -> Totals:
-        totals = Totals(dict.fromkeys(self.problem.surface_names(), 0.0), {})
-        first, end = (
-            row * math.prod(self.problem.shape[1:]) for row in (self.own.start, self.own.stop)
-        )
-        for surface, flux, temperatures in self._surfaces:
-            own = (surface.cells >= first) & (surface.cells < end)
-            if own.any():
-                totals.flows[surface.name] += float(surface.area[own] @ flux[own])
-                held = surface.ambient if surface.condition == "fixed" else temperatures
-                pieces = totals.surfaces.setdefault(surface.name, [])
-                pieces.append(piece(np.asarray(held)[own], surface.area[own]))
-        return totals
+    def totals(self) -> dict[str, Tally]:
+        """Of each face, patch and region."""
+        return self.sum_surfaces(self.fetch())
+
+    def sum_surfaces(self, u: Field) -> dict[str, Tally]:
+        return sum_surfaces(self.problem, u, self.own, self.joins)
 
     @cached_property
     def power(self) -> float:
         """The sum of the sources."""
-        problem = self.problem
-        if not isinstance(problem.source, DeviceArray):
-            if not np.any(problem.source):
-                return 0.0
-            rows, *others = problem.free
-            box = [range(max(rows.start, self.own.start), min(rows.stop, self.own.stop)), *others]
-            source = (
-                problem.source if problem.labels is None else problem.source * (problem.labels == 0)
-            )
-            index = tuple(slice(cells.start, cells.stop) for cells in box)
-            return integral(np.broadcast_to(source, problem.shape)[index], problem.axes, box)
-        sealed: Any = [[f if f == "fixed" else "insulated" for f in pair] for pair in problem.faces]
-        regions: Any = dict.fromkeys(problem.regions, "insulated")
-        # With no conduction and no surfaces, the sources are all of the inflow.
-        problem = replace(problem, faces=sealed, regions=regions, conductivity=(0.0,), capacity=1.0)
-        return float(sum_blocks(problem, self.fetch(), block_edges(problem)).inflow.sum())
+        problem, source = self.problem, self.problem.source
+        if isinstance(source, float) and not source:
+            return 0.0
+        rows, *others = problem.free
+        box = [range(max(rows.start, self.own.start), min(rows.stop, self.own.stop)), *others]
+        index = tuple(slice(cells.start, cells.stop) for cells in box)
+        solid = None if problem.labels is None else problem.labels[index] == 0
+        if not isinstance(source, float):
+            return sum_box(source, index, problem.axes, box, solid).integral
+        heated = np.broadcast_to(True, list(map(len, box))) if solid is None else solid
+        return source * integral(heated, problem.axes, box)
 
     def check_radiation(self) -> None:
-        if self.problem.radiates:
-            for surface, _, temperatures in self._surfaces:
-                if surface.radiates:
-                    what = f"the temperature on {surface.name}"
-                    check_above_absolute_zero(what, temperatures, surface.condition.offset)
+        for name, c in self.problem.conditions():
+            if isinstance(c, Radiative):
+                coldest = self.totals[name].lowest
+                check_above_absolute_zero(f"the temperature on {name}", coldest, c.offset)
 
     def at(self, points: Any) -> Any:
         """See `SteadyState.at`."""
@@ -164,20 +142,12 @@ class Readings:
         values = self._interpolate(points.reshape(-1, ndim)).reshape(points.shape[:-1])
         return values if values.ndim else float(values)
 
-    @cached_property
-    def _surfaces(self) -> list[tuple[Surface, HostArray, HostArray]]:
-        """Each with its inflows per unit area, and its temperatures."""
-        problem, u = self.problem, self.fetch()
-        found = find_surfaces(problem, u, idle=True)
-        for side in self.joined_sides:
-            found += on_face(problem, u, 0, side, "periodic", [self.own, *problem.free[1:]])
-        return [(surface, *surface.balance(take(u, surface.cells))) for surface in found]
-
-    @cached_property
-    def _cell_faces(self) -> tuple[HostArray, HostArray, HostArray]:
-        """The rising keys of all surfaces' cell faces, their temperatures, and which are held."""
+    def _cell_faces(self, cells: HostArray, u: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+        """The rising keys of those cells' surfaces, their temperatures, and which are held."""
+        cells, places = np.unique(cells, return_index=True)
         parts = [(np.array([np.iinfo(np.int64).max]), np.zeros(1), np.zeros(1, bool))]
-        for s, _, temperatures in self._surfaces:
+        for s in find_surfaces(self.problem, self.fetch(), idle=True, among=cells):
+            _, temperatures = s.balance(u.flat[places[cells.searchsorted(s.cells)]])
             held = np.full(len(s.cells), isinstance(s.condition, Fixed))
             parts.append((6 * s.cells + 2 * s.axis + s.side, temperatures, held))
         keys, temperatures, held = map(np.concatenate, zip(*parts, strict=True))
@@ -201,7 +171,7 @@ class Readings:
         u = take(self.fetch(), cells)
         k = np.abs([take(problem.conductivity_along(axis), cells) for axis in every_axis])
         solid = self._is_solid(cells) & [exists[np.flatnonzero(c)].all(axis=0) for c in corners]
-        keys, surface, is_held = self._cell_faces
+        keys, surface, is_held = self._cell_faces(cells, u)
 
         result = np.zeros(len(points))
         for node in corners:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from gausskit.heat.flows import Readings, Temperatures, joined
+from gausskit.heat.flows import Readings, Temperatures, temperatures
 
 
 class Measured:
@@ -24,7 +24,7 @@ class Measured:
 
         In SI units that is in watts: per metre of depth in two dimensions, and per m² in one.
         """
-        return dict(self._readings.totals.flows)
+        return {name: tally.flow for name, tally in self._readings.totals.items()}
 
     @property
     def power(self) -> float:
@@ -39,8 +39,7 @@ class Measured:
     @property
     def surfaces(self) -> dict[str, Temperatures]:
         """The ``min``, ``mean`` and ``max`` temperature on each of those that touches the solid."""
-        pieces = self._readings.totals.surfaces
-        return {name: joined(pieces[name]) for name in self.flows if pieces.get(name)}
+        return temperatures(self._readings.totals)
 
     @property
     def probes(self) -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from gausskit.heat.problem.conditions import AXES
-from gausskit.heat.problem.fields import HostArray
+from gausskit.heat.problem.fields import Field, HostArray
 from gausskit.heat.problem.grid import integral
 from gausskit.heat.problem.statement import check_values
+from gausskit.heat.tallies import Tally, joined, sum_box
 from gausskit.problems.grid import Grid, common, within
 from gausskit.problems.section import Section
 
@@ -151,30 +151,22 @@ def heated_cells(box: Box, boxes: Sequence[Box], grid: Grid) -> tuple[Any, HostA
     return within(free, grid.own), warms[within(grid.own, free)], integral(warms, grid.axes, free)
 
 
-def box_temperatures(
-    boxes: Sequence[Box], grid: Grid, u: HostArray, solid: HostArray
-) -> dict[str, list[tuple[float, float, float, float]]]:
-    """For each named box that has solid cells here, what `flows.joined` takes."""
-    found: dict[str, list[tuple[float, float, float, float]]] = {}
+def box_tallies(
+    boxes: Sequence[Box], grid: Grid, u: Field, solid: Callable[[], HostArray]
+) -> dict[str, Tally]:
+    """Of the solid cells here of each named box."""
+    found: dict[str, Tally] = {}
     for number, box in enumerate(boxes):
         frame = common(box.cells, grid.own)
         if box.region or "name" not in box.section:
             continue
-        pieces, inside = (
-            found.setdefault(box.section.text("name"), []),
-            np.zeros(list(map(len, frame)), bool),
-        )
+        name, inside = box.section.text("name"), np.zeros(list(map(len, frame)), bool)
         box.fill(inside, frame, True)
         for later in boxes[number + 1 :] if box.is_material else ():
             if later.is_material:
                 later.fill(inside, frame, False)
-        inside &= solid[within(frame, grid.own)]
-        if inside.any():
-            own = u[within(frame, grid.own)]
-            size, heat = (integral(v, grid.axes, frame) for v in (inside, np.where(inside, own, 0)))
-            lowest, highest = (
-                own.min(where=inside, initial=math.inf),
-                own.max(where=inside, initial=-math.inf),
-            )
-            pieces.append((size, heat, lowest, highest))
+        index = within(frame, grid.own)
+        inside &= solid()[index]
+        tally = sum_box(u, index, grid.axes, frame, inside)
+        found[name] = joined([found.get(name, Tally()), tally])
     return found

@@ -13,10 +13,12 @@ import numpy as np
 
 from gausskit.checkpoint.ranks import Alone
 from gausskit.heat.api import evolve, steady
-from gausskit.heat.flows import joined
-from gausskit.heat.problem.fields import HostArray
+from gausskit.heat.arguments import Tracked
+from gausskit.heat.flows import temperatures
+from gausskit.heat.problem.fields import DeviceArray, HostArray
 from gausskit.heat.results import Run, Snapshot, SteadyState
-from gausskit.problems.boxes import Box, box_temperatures
+from gausskit.heat.tallies import joined
+from gausskit.problems.boxes import Box, box_tallies
 from gausskit.problems.grid import Grid
 from gausskit.problems.plot import Legend, materials
 from gausskit.resume import Ranks
@@ -85,13 +87,19 @@ class Case:
                     self._history, again | {"times": np.linspace(0, options["time"], _READINGS + 1)}
                 )
         solve: Callable[..., Run | SteadyState] = steady if is_steady else evolve
-        result = solve(self.initial, **options)
-        parts = ranks.allgather(box_temperatures(self.boxes, self.grid, result.u, self.solid))
-        pieces = {name: [piece for part in parts for piece in part[name]] for name in parts[0]}
+        field = Tracked(self.initial)
+        result = solve(field, **options)
+        u = result.u
+        # A CPU's device has nothing over NumPy here, and would have to compile first.
+        if isinstance(field.final, DeviceArray) and not field.final.device.limits.cpu_kernels:
+            u = field.final
+            if options.get("comm") is None:
+                result._readings.totals = result._readings.sum_surfaces(u)
+        parts = ranks.allgather(box_tallies(self.boxes, self.grid, u, lambda: self.solid))
         times, *columns = np.array(seen).T if seen else [None]
         result._readings.named = {
             "probes": self.read_probes(result, ranks),
-            "boxes": {name: joined(found) for name, found in pieces.items() if found},
+            "boxes": temperatures({name: joined(p[name] for p in parts) for name in parts[0]}),
             "history": later
             or {n: (times, c) for n, c in zip(self.legend.probes, columns, strict=False)},
             "legend": self.legend,
@@ -124,10 +132,12 @@ class Case:
         return max(1, int(np.round(stride)))
 
     def read_probes(self, now: Snapshot | Run | SteadyState, ranks: Ranks) -> dict[str, float]:
+        if len(self.grid.rows) == self.grid.shape[0] and (probes := self.legend.probes):
+            return dict(zip(probes, now.at(list(probes.values())).tolist(), strict=True))
         found = {}
         for name, point in self.legend.probes.items():
             # They are known to be sound, so one can only lie in another rank's slab.
-            with suppress(*[ValueError] * (len(self.grid.rows) < self.grid.shape[0])):
+            with suppress(ValueError):
                 found[name] = now.at(point)
         every = {name: value for part in ranks.allgather(found) for name, value in part.items()}
         return {name: every[name] for name in self.legend.probes}

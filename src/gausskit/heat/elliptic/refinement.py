@@ -71,8 +71,8 @@ class Refinement(Generic[V]):
         self._islands: Islands | None = None
         self._known: HostArray | None = None
         self._weak_links: list[float] = []
-        grounded = discretisation.surface[0].any()
-        if not grounded or problem.regions or self._expected_coverage == _LEAST_EXPECTED_COVERAGE:
+        grounded = not problem.regions and discretisation.is_grounded
+        if not grounded or self._expected_coverage == _LEAST_EXPECTED_COVERAGE:
             self._pin_islands(discretisation)
         spacing = [axis.widths(slice(None)) for axis in problem.axes]
         # Along an axis that conducts better, cells are in effect closer together.

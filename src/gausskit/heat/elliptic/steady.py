@@ -94,8 +94,7 @@ def solve_steady(
 def _solve(problem: Problem, u: Field, goal: Goal) -> tuple[Field, dict[str, Any]]:
     """By Newton's method, which takes one round unless a surface radiates."""
     check_values("u", *extremes(u), problem.dtype)
-    surfaces = find_surfaces(problem, u)
-    linear, radiating = ([s for s in surfaces if s.radiates == kind] for kind in (False, True))
+    radiating = find_surfaces(problem, u, radiating=True)
     # In kelvin. The tangent at a cold first guess would be flat, and lead far astray.
     warm = max([_LEAST_FIRST_KELVIN, *problem.ambients()])
     points = [
@@ -107,7 +106,7 @@ def _solve(problem: Problem, u: Field, goal: Goal) -> tuple[Field, dict[str, Any
             s.linearised(p - s.condition.offset) for s, p in zip(radiating, points, strict=True)
         ]
         left = replace(goal, max_iterations=goal.max_iterations - done)
-        u, figures, tolerance = _solve_linear(Discretisation(problem, linear + tangents), u, left)
+        u, figures, tolerance = _solve_linear(Discretisation(problem, tangents, u), u, left)
         done = figures["iterations"] = done + figures["iterations"]
         error = 0.0
         for number, (s, before) in enumerate(zip(tangents, points, strict=True)):

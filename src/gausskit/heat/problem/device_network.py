@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
-from gausskit.device.array import Array, packed_strides
+from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
+from gausskit.heat.problem.device_problem import pack_cells, statement_arguments
 from gausskit.heat.problem.discretisation import Discretisation
-from gausskit.heat.problem.fields import CellKernels, HostArray, on_device
+from gausskit.heat.problem.fields import CellKernels, DeviceArray, HostArray
 from gausskit.heat.problem.network import HostNetwork
-
-
-def _pack_cells(shape: tuple[int, ...], periodic: Sequence[bool]) -> bytes:
-    """The ``Cells`` struct of cells.cl."""
-    unused = [1] * (3 - len(shape))
-    bits = sum(flag << axis for axis, flag in enumerate(periodic))
-    return struct.pack(
-        "8q", *shape, *unused, *packed_strides(shape), *unused, math.prod(shape), bits
-    )
 
 
 class DeviceNetwork:
@@ -34,7 +25,7 @@ class DeviceNetwork:
         self._kernels, self._periodic, self._real = kernels, periodic, kernels.dtype.type
         self.shape = tuple(shape)
         self.links = kernels.empty((len(shape) + 1, *shape))
-        self.cells = _pack_cells(self.shape, periodic)
+        self.cells = pack_cells(self.shape, periodic)
 
     def residual(self, b: Array | None, x: Array) -> Array:
         return self._compute("residual", x if b is None else b, self._real(b is not None), x)
@@ -105,27 +96,13 @@ class DeviceDiscretisation:
     def __init__(self, discretisation: Discretisation, device: Device) -> None:
         problem = self._problem = discretisation.problem
         self.kernels = CellKernels(device, problem.dtype, problem.ndim)
-        axes, k = [*problem.axes, *problem.axes * 2][:3], [*problem.conductivity * 3][:3]
-        # A number is an array that every cell reads at the same place.
-        values = [*k, problem.capacity, problem.source]
-        values += [axis.spacing / discretisation.length for axis in axes]
-        steps = [not isinstance(value, float) for value in values]
-        arrays = {
-            id(v): on_device(np.array([v]) if isinstance(v, float) else v, device, problem.dtype)
-            for v in {id(v): v for v in values}.values()
-        }
-        solid = np.ones(1, bool) if problem.labels is None else problem.labels == 0
-        free = [*problem.free, range(1), range(1)][:3]
-        numbers = (*(r.start for r in free), *(r.stop for r in free), *steps, solid.size > 1)
-        reals = np.array([discretisation.conductivity_unit, discretisation.per_volume])
+        assert isinstance(discretisation.u, DeviceArray)
+        cells, tangents = discretisation.by_cell(discretisation.listed)
         self._arguments: tuple[Argument, ...] = (
-            _pack_cells(problem.shape, problem.periodic)
-            + struct.pack("16q", *numbers, len(discretisation.cells))
-            + reals.astype(problem.dtype).tobytes(),
-            *(arrays[id(value)] for value in values),
-            device.to_device(solid.view(np.uint8)),
-            device.to_device(discretisation.cells.astype(np.int64)),
-            device.to_device(discretisation.surface),
+            *statement_arguments(discretisation, discretisation.u, problem.dtype),
+            len(cells),
+            device.to_device(cells.astype(np.int64)),
+            device.to_device(tangents),
         )
 
     def launch(self, name: str, cells: int, *arguments: Argument) -> None:

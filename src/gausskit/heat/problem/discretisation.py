@@ -27,11 +27,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gausskit.heat.problem.conditions import Convective, Fixed
 from gausskit.heat.problem.fields import Field, HostArray, layers, quotient, take
 from gausskit.heat.problem.network import HostNetwork, difference
 from gausskit.heat.problem.statement import Problem
@@ -39,6 +40,9 @@ from gausskit.heat.problem.surfaces import (
     Surface,
     find_surfaces,
 )
+
+# In these units, a conductance that float32 is sure to hold.
+_LEAST_GROUND = 1e-15
 
 
 class Terms(NamedTuple):
@@ -76,9 +80,15 @@ class Discretisation:
     Those methods need the problem on the host; `device_network` has their twins.
     """
 
-    def __init__(self, problem: Problem, surfaces: Sequence[Surface]) -> None:
-        """Radiating surfaces count as they were linearised."""
-        self.problem, self.surfaces = problem, surfaces
+    def __init__(
+        self, problem: Problem, surfaces: Sequence[Surface], u: Field | None = None
+    ) -> None:
+        """Radiating surfaces count as they were linearised.
+
+        With the packed field `u`, which gives the fixed faces, `surfaces` are just the radiating
+        ones. A device finds the others for itself, so they are listed only if the host asks.
+        """
+        self.problem, self.listed, self.u = problem, surfaces, u
         typical = [axis.typical_width for axis in problem.axes]
         self.length = length = 2.0 ** round(sum(map(math.log2, typical)) / problem.ndim)
         self.conductivity_unit = 2.0 ** math.frexp(problem.conductivity_range[1] or 1.0)[1] / 2
@@ -86,14 +96,47 @@ class Discretisation:
         self.per_volume = length / self.conductivity_unit * length
         """What turns a source or a capacity, times the widths, into these units."""
 
+    @cached_property
+    def surfaces(self) -> Sequence[Surface]:
+        if self.u is None:
+            return self.listed
+        return [*find_surfaces(self.problem, self.u, radiating=False), *self.listed]
+
+    @property
+    def cells(self) -> HostArray:
+        """The numbers of the cells that have a surface, rising."""
+        return self._by_cell[0]
+
+    @property
+    def surface(self) -> HostArray:
+        """For each of those its conductance to ground, the ambient temperature and the inflow."""
+        return self._by_cell[1]
+
+    @property
+    def is_grounded(self) -> bool:
+        """Whether any cell has a conductance to ground. The faces' conditions often tell."""
+        problem = self.problem
+        least_h = _LEAST_GROUND * self.conductivity_unit / self.length
+        if problem.conductivity_range[0] and problem.labels is None and all(problem.free):
+            for c in (face for pair in problem.faces for face in pair):
+                is_cooled = isinstance(c, Convective) and np.min(c.h) > least_h
+                if is_cooled or c == "fixed" or isinstance(c, Fixed):
+                    return True
+        return bool(self.surface[0].any())
+
+    @cached_property
+    def _by_cell(self) -> tuple[HostArray, HostArray]:
+        return self.by_cell(self.surfaces)
+
+    def by_cell(self, surfaces: Sequence[Surface]) -> tuple[HostArray, HostArray]:
+        """`cells` and `surface` for some surfaces."""
         numbers = np.concatenate([np.zeros(0, np.intp), *(surface.cells for surface in surfaces)])
         order = np.argsort(numbers, kind="stable")
         is_new = np.diff(rising := numbers[order], prepend=-1) > 0
-        self.cells = rising[is_new]
-        """The numbers of the cells that have a surface, rising."""
+        cells = rising[is_new]
         owners, first = np.empty_like(order), 0
         owners[order] = np.cumsum(is_new) - 1
-        ground, heat, inflow = np.zeros((3, len(self.cells)))
+        ground, heat, inflow = np.zeros((3, len(cells)))
         for s in surfaces:
             # No surface has a cell twice.
             own, area = (
@@ -109,21 +152,19 @@ class Discretisation:
                 if np.any(factor):
                     total[own] += factor * part
         with np.errstate(over="ignore"):
-            self.surface = np.array([ground, quotient(heat, ground), inflow], problem.dtype)
-        """For each of those its conductance to ground, the ambient temperature and the inflow."""
+            return cells, np.array([ground, quotient(heat, ground), inflow], self.problem.dtype)
 
     @classmethod
     def tangent_at(cls, problem: Problem, u: Field) -> Discretisation:
         """With the flows that the packed field `u` has."""
-        surfaces = find_surfaces(problem, u)
-        at = (s.linearised(s.radiating_at(take(u, s.cells))) if s.radiates else s for s in surfaces)
-        return cls(problem, list(at))
+        surfaces = find_surfaces(problem, u, radiating=True)
+        return cls(problem, [s.linearised(s.radiating_at(take(u, s.cells))) for s in surfaces], u)
 
     @classmethod
     def for_steps(cls, problem: Problem, u: Field) -> Discretisation:
         """Radiating surfaces are held at zero; `inputs` adds their temperatures in each step."""
-        surfaces = find_surfaces(problem, u)
-        return cls(problem, [replace(s, film=0.0) if s.radiates else s for s in surfaces])
+        surfaces = find_surfaces(problem, u, radiating=True)
+        return cls(problem, [replace(s, film=0.0) for s in surfaces], u)
 
     def terms(self, rows: range, *, ambient: bool = True) -> Terms:
         """Without `ambient`, the sources are those of a problem whose surroundings are at zero."""

@@ -121,7 +121,8 @@ class Inputs:
             cells = np.flatnonzero(weight)
             heat = weight.flat[cells] * cell_volumes(problem, cells) / unit
             self.drives.append(Drive(cells, heat, index.flat[cells]))
-        for s in discretisation.surfaces:
+        # A constant surface adds nothing, and need not be listed.
+        for s in discretisation.surfaces if problem.terms else discretisation.listed:
             c, is_flux, count = s.condition, isinstance(s.condition, Flux), len(s.cells)
             gain = s.area / unit / (1 if is_flux else s.depth + s.film)
             if s.radiates and tangents:

@@ -1,9 +1,12 @@
-"""Where the cells that may change meet their surroundings, cell face by cell face."""
+"""Where the cells that may change meet their surroundings, cell face by cell face.
+
+These lists are the host's. A device has faces.cl, and needs them only for what radiates or varies.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
@@ -98,30 +101,60 @@ def radiating_temperatures(
         surface = np.minimum(surface, better)
 
 
-def find_surfaces(problem: Problem, u: Field, *, idle: bool = False) -> list[Surface]:
+def find_surfaces(
+    problem: Problem,
+    u: Field,
+    *,
+    idle: bool = False,
+    radiating: bool | None = None,
+    among: HostArray | None = None,
+    joins: Mapping[int, int] | None = None,
+) -> list[Surface]:
     """Those that exchange heat with the surroundings, and with `idle` the others too.
 
-    `u` is packed, and gives the temperatures of the ``"fixed"`` faces.
+    `u` is packed, and gives the temperatures of the ``"fixed"`` faces. `radiating` picks only the
+    surfaces that do or do not radiate, and `among` only the faces of those cells. `joins` has the
+    rows of a slab that are periodic faces of the whole grid, by side.
     """
-    found: list[Surface] = []
     skipped = ("halo",) if idle else ("halo", "insulated", "periodic")
+
+    def is_wanted(c: Condition) -> bool:
+        if isinstance(c, Patched):
+            return is_wanted(c.condition) or any(is_wanted(p.condition) for p in c.patches)
+        return c not in skipped and radiating in (None, isinstance(c, Radiative))
+
+    found: list[Surface] = []
     for axis, pair in enumerate(problem.faces):
         for side, condition in enumerate(pair):
-            if condition not in skipped:
-                found += on_face(problem, u, axis, side, condition, problem.free)
-    if idle or any(condition != "insulated" for condition in problem.regions.values()):
-        found += (s for s in _round_regions(problem) if s.condition not in skipped)
-    return found
+            if is_wanted(condition):
+                found += _on_face(problem, u, axis, side, condition, problem.free, among)
+    if any(map(is_wanted, problem.regions.values())):
+        found += _round_regions(problem, among)
+    for side, row in (joins or {}).items():
+        box = [range(row, row + 1), *problem.free[1:]]
+        found += _on_face(problem, u, 0, side, "periodic", box, among)
+    return [surface for surface in found if is_wanted(surface.condition)]
 
 
-def on_face(
-    problem: Problem, u: Field, axis: int, side: int, condition: Condition, box: Sequence[range]
+def _on_face(
+    problem: Problem,
+    u: Field,
+    axis: int,
+    side: int,
+    condition: Condition,
+    box: Sequence[range],
+    among: HostArray | None,
 ) -> Iterator[Surface]:
     """The surfaces on that side of a `box` of cells."""
     strides, name = packed_strides(problem.shape), face_name(axis, side)
     box = [*box[:axis], box[axis][-1:] if side else box[axis][:1], *box[axis + 1 :]]
-    offsets = [np.arange(r.start, r.stop) * s for r, s in zip(box, strides, strict=True)]
-    cells = reduce(np.add.outer, offsets).ravel()
+    places: Sequence[Any] = [slice(r.start, r.stop) for r in box]
+    if among is None:
+        offsets = [np.arange(r.start, r.stop) * s for r, s in zip(box, strides, strict=True)]
+        cells = reduce(np.add.outer, offsets).ravel()
+    else:
+        cells = among[_in_box(problem, box, among)]
+        places = np.unravel_index(cells, problem.shape)
     if not cells.size:
         return
     solid = np.ones(len(cells), bool) if problem.labels is None else problem.labels.flat[cells] == 0
@@ -135,7 +168,7 @@ def on_face(
         surface, kept = _surface(problem, name, condition, axis, side, cells, solid)
         yield replace(surface, film=film[kept], ambient=take(u, beyond[kept]))
         return
-    across = tuple(slice(r.start, r.stop) for a, r in enumerate(box) if a != axis)
+    across = (*places[:axis], *places[axis + 1 :])
     condition = with_arrays(condition, lambda values: np.ravel(values[across]))
     if isinstance(condition, Patched):
         for patch, mask, own in condition.patches:
@@ -145,30 +178,48 @@ def on_face(
     yield _surface(problem, name, condition, axis, side, cells, solid)[0]
 
 
-def _round_regions(problem: Problem) -> Iterator[Surface]:
-    if problem.labels is None:
-        return
-    labels, strides = problem.labels.ravel(), packed_strides(problem.shape)
-    for axis, (count, stride) in enumerate(zip(problem.shape, strides, strict=True)):
-        # Neighbours in memory, less the pairs that reach from one line of cells to the next.
-        low = np.flatnonzero(labels[stride:] != labels[:-stride])
-        low = low[low // stride % count < count - 1]
-        high = low + stride
-        if problem.periodic[axis]:
-            ends = np.nonzero(problem.labels.take([0], axis) != problem.labels.take([-1], axis))
-            first = np.ravel_multi_index(ends, problem.shape)
-            low, high = np.append(low, first + (count - 1) * stride), np.append(high, first)
-        for side, (cells, beyond) in enumerate([(high, low), (low, high)]):
-            solid = labels[cells] == 0
-            for free, size, step in zip(problem.free, problem.shape, strides, strict=True):
-                if len(free) < size:
-                    solid &= (cells // step % size >= free.start) & (
-                        cells // step % size < free.stop
-                    )
+def _round_regions(problem: Problem, among: HostArray | None) -> Iterator[Surface]:
+    assert problem.labels is not None
+    labels = problem.labels.ravel()
+    for axis in range(problem.ndim):
+        for side, (cells, beyond) in enumerate(_borders(problem, problem.labels, axis, among)):
+            solid = (labels[cells] == 0) & _in_box(problem, problem.free, cells)
+            met = labels[beyond] * solid
             for number, (name, condition) in enumerate(problem.regions.items(), 1):
-                own = solid & (labels[beyond] == number)
-                met = with_arrays(condition, partial(np.take, indices=beyond))
-                yield _surface(problem, name, met, axis, side, cells, own)[0]
+                if (own := met == number).any():
+                    there = with_arrays(condition, partial(np.take, indices=beyond))
+                    yield _surface(problem, name, there, axis, side, cells, own)[0]
+
+
+def _borders(
+    problem: Problem, labels: HostArray, axis: int, among: HostArray | None
+) -> list[tuple[HostArray, HostArray]]:
+    """For each side, cells and their neighbours: all whose labels differ, or those `among`."""
+    count, stride = problem.shape[axis], packed_strides(problem.shape)[axis]
+    if among is not None:
+        at, pairs = among // stride % count, []
+        for beside in (at - 1, at + 1):
+            exists = (beside == beside % count) | problem.periodic[axis]
+            pairs.append((among[exists], (among + (beside % count - at) * stride)[exists]))
+        return pairs
+    # Neighbours in memory, less the pairs that reach from one line of cells to the next.
+    low = np.flatnonzero(labels.ravel()[stride:] != labels.ravel()[:-stride])
+    low = low[low // stride % count < count - 1]
+    high = low + stride
+    if problem.periodic[axis]:
+        ends = np.nonzero(labels.take([0], axis) != labels.take([-1], axis))
+        first = np.ravel_multi_index(ends, problem.shape)
+        low, high = np.append(low, first + (count - 1) * stride), np.append(high, first)
+    return [(high, low), (low, high)]
+
+
+def _in_box(problem: Problem, box: Sequence[range], cells: HostArray) -> HostArray:
+    inside = np.ones(len(cells), bool)
+    for span, size, stride in zip(box, problem.shape, packed_strides(problem.shape), strict=True):
+        if len(span) < size:
+            at = cells // stride % size
+            inside &= (at >= span.start) & (at < span.stop)
+    return inside
 
 
 def _surface(

@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device.contract import Device
-from gausskit.heat.flows import Readings, Totals
+from gausskit.heat.flows import Readings
 from gausskit.heat.problem.blocks import BlockSums, History, block_edges, sum_blocks
 from gausskit.heat.problem.fields import DeviceArray, Field, fetch, on_host
 from gausskit.heat.problem.grid import GridAxis
 from gausskit.heat.problem.inputs import Signals
 from gausskit.heat.problem.statement import Problem
+from gausskit.heat.tallies import joined
 from gausskit.heat.transient.stepper import Stepper, Survey
 from gausskit.heat.transient.steppers import fusion_depth, make_stepper
 from gausskit.heat.transient.team import Team
@@ -179,15 +180,13 @@ class SlabStepper(Stepper):
         now = self._extended_now()
         readings, team = Readings(now, self._local.result, self._own), self._team
         if self.problem.periodic[0]:
-            readings.joined_sides = (0,) * (team.rank == 0) + (1,) * (team.rank == team.size - 1)
+            ends = {0: self._own[0]} if team.rank == 0 else {}
+            readings.joins = ends | ({1: self._own[-1]} if team.rank == team.size - 1 else {})
         names = self.problem.surface_names()
         parts, powers = zip(*team.allgather((readings.totals, readings.power)), strict=True)
         lasting = Readings(now, partial(_between, u, *self._halo_rows()), self._own)
-        flows = {name: sum(part.flows.get(name, 0.0) for part in parts) for name in names}
-        pieces = {
-            name: [p for part in parts for p in part.surfaces.get(name, ())] for name in names
-        }
-        lasting.totals, lasting.power = Totals(flows, pieces), sum(powers)
+        lasting.totals = {name: joined(p[name] for p in parts if name in p) for name in names}
+        lasting.power = sum(powers)
         return lasting
 
     def _extended_now(self) -> Problem:

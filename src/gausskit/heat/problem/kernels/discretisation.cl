@@ -1,67 +1,44 @@
 // A problem's network, worked out cell by cell as discretisation.py does it in NumPy.
 //
-// cells.cl has the data layout and the defines NDIM and RUN. An array is read at its `step`
-// times the cell's number, so that one value can stand for all. `surface` has three rows, with a
-// column for each of the rising `surface_cells`.
+// faces.cl has the problem's arguments and the defines. Radiating surfaces come as their tangents:
+// `tangents` has three rows, with a column for each of the rising `radiating_cells`.
 
-#include "cells.cl"
-
-// The arrays of reals. There is a conductivity and a width for each axis.
-enum { CONDUCTIVITY = 0, CAPACITY = 3, SOURCE, WIDTH, ARRAYS = WIDTH + 3 };
+#include "faces.cl"
 
 typedef struct {
-    Cells cells;
-    index_t first_free[3], end_free[3], step[ARRAYS], solid_step, surfaces;
-    real conductivity_unit, per_volume;
-} Constants;
-
-typedef struct {
-    Values of[ARRAYS];
-    const GLOBAL unsigned char *solid;
-    const GLOBAL index_t *surface_cells;
-    Values surface;
-} Arrays;
+    index_t count;
+    const GLOBAL index_t *cells;
+    Values tangents;
+} Radiating;
 
 typedef struct {
     real link[3][2];  // below and above
     real ground, ambient, heating, capacity;
 } Terms;
 
-#define PROBLEM                                                                                   \
-    const Constants p, ARRAY(const real, k0), ARRAY(const real, k1), ARRAY(const real, k2),       \
-        ARRAY(const real, c), ARRAY(const real, q), ARRAY(const real, w0), ARRAY(const real, w1), \
-        ARRAY(const real, w2), ARRAY(const unsigned char, solid),                                 \
-        ARRAY(const index_t, surface_cells), ARRAY(const real, surface)
-#define OPEN_PROBLEM                                                              \
-    OPEN(k0), OPEN(k1), OPEN(k2), OPEN(c), OPEN(q), OPEN(w0), OPEN(w1), OPEN(w2); \
-    OPEN(solid), OPEN(surface_cells), OPEN(surface);                              \
-    const Arrays arrays = {{k0, k1, k2, c, q, w0, w1, w2}, solid, surface_cells, surface}
+#define PROBLEM                                                                      \
+    STATEMENT, const index_t radiating_count, ARRAY(const index_t, radiating_cells), \
+        ARRAY(const real, tangents)
+#define OPEN_PROBLEM                       \
+    OPEN_STATEMENT;                        \
+    OPEN(radiating_cells), OPEN(tangents); \
+    const Radiating radiating = {radiating_count, radiating_cells, tangents}
 
-FUNCTION real value_of(const Constants *p, const Arrays arrays, const int which, const index_t i)
+// This running mean leaves one ambient temperature exact, however many faces have it.
+FUNCTION void add_surface(Terms *terms, const real ground, const real ambient, const real inflow)
 {
-    return arrays.of[which][i * p->step[which]];
+    terms->ground += ground;
+    const real share = ground == terms->ground ? ground > 0 : ground / terms->ground;
+    terms->ambient = fma(share, ambient - terms->ambient, terms->ambient);
+    terms->heating += inflow;
 }
 
-FUNCTION real width_at(const Constants *p, const Arrays arrays, const int axis, const index_t i)
-{
-    const bool is_free = i >= p->first_free[axis] && i < p->end_free[axis];
-    return is_free ? value_of(p, arrays, WIDTH + axis, i) : 0;
-}
-
-// Twice the resistance of a unit area of half the cell, which is the i-th along the axis.
-FUNCTION real resistance(const Constants *p, const Arrays arrays, const index_t cell,
-                         const int axis, const index_t i)
-{
-    const real k = fabs(value_of(p, arrays, CONDUCTIVITY + axis, cell)) / p->conductivity_unit;
-    const real width = width_at(p, arrays, axis, i);
-    return width > 0 && arrays.solid[cell * p->solid_step] ? width / k : INFINITY;
-}
-
-FUNCTION Terms terms_at(const Constants *p, const Arrays arrays, const index_t cell)
+OUTLINED Terms terms_at(const Constants *p, const Arrays arrays, const Radiating radiating,
+                        const index_t cell)
 {
     Terms terms = {{{0}}};
     index_t at[3];
-    real width[3], volume = arrays.solid[cell * p->solid_step] ? p->per_volume : 0;
+    real width[3], volume = label_of(p, arrays, cell) ? 0 : p->per_volume;
     FOR_AXES(axis) {
         at[axis] = coordinate(p->cells, cell, axis);
         volume *= width[axis] = width_at(p, arrays, axis, at[axis]);
@@ -80,16 +57,22 @@ FUNCTION Terms terms_at(const Constants *p, const Arrays arrays, const index_t c
     }
     terms.capacity = volume * value_of(p, arrays, CAPACITY, cell);
     terms.heating = volume * value_of(p, arrays, SOURCE, cell);
+    if (!may_have_surface(p, arrays, cell)) return terms;
+    FOR_ROLLED(int number = 0; number < 2 * NDIM; number++) {
+        const Face face = face_at(p, arrays, cell, number);
+        if (face.kind == LINEAR || face.kind == FIXED_LAYER)
+            add_surface(&terms, face.area / (face.depth + face.film), face.ambient,
+                        face.area * face.inflow);
+    }
     index_t low = 0;
-    for (index_t high = p->surfaces; low < high;) {
+    for (index_t high = radiating.count; low < high;) {
         const index_t middle = (low + high) / 2;
-        if (arrays.surface_cells[middle] < cell) low = middle + 1;
+        if (radiating.cells[middle] < cell) low = middle + 1;
         else high = middle;
     }
-    if (low < p->surfaces && arrays.surface_cells[low] == cell) {
-        terms.ground = arrays.surface[low];
-        terms.ambient = arrays.surface[p->surfaces + low];
-        terms.heating += arrays.surface[2 * p->surfaces + low];
+    if (low < radiating.count && radiating.cells[low] == cell) {
+        Values tangent = radiating.tangents + low;
+        add_surface(&terms, tangent[0], tangent[radiating.count], tangent[2 * radiating.count]);
     }
     return terms;
 }
@@ -100,7 +83,7 @@ KERNEL assemble(PROBLEM, ARRAY(real, links), ARRAY(real, sources), ARRAY(real, c
     OPEN_PROBLEM;
     OPEN(links), OPEN(sources), OPEN(capacities);
     FOR_RUN(cell, p.cells.count) {
-        const Terms terms = terms_at(&p, arrays, cell);
+        const Terms terms = terms_at(&p, arrays, radiating, cell);
         FOR_AXES(axis) links[axis * p.cells.count + cell] = terms.link[axis][0];
         links[NDIM * p.cells.count + cell] = terms.ground;
         capacities[cell] = terms.capacity;
@@ -155,7 +138,7 @@ KERNEL sum_blocks(PROBLEM, index_t blocks, index_t lanes, ARRAY(const index_t, c
             }
             real series = 0;
             FOR_ROLLED(index_t i = 0; i < corners[NDIM + axis]; i++, cell += p.cells.stride[axis]) {
-                const Terms terms = terms_at(&p, arrays, cell);
+                const Terms terms = terms_at(&p, arrays, radiating, cell);
                 if (i) series += quotient(1, terms.link[axis][0]);
                 else sums[7 + 2 * axis] += terms.link[axis][0];
                 if (axis == NDIM - 1)

@@ -12,6 +12,7 @@
 // row of `plan`: its dt, its weight in the sum, and what stands for each power.
 
 #include "../../problem/kernels/cells.cl"
+#include "../../problem/kernels/radiation.cl"
 #include "marks.cl"
 
 #define PLAN_WIDTH 8
@@ -57,16 +58,7 @@ FUNCTION real with_radiation(real total, Numbers starts, const index_t pitch, Va
         const real biot = f[pitch], beta = f[2 * pitch], offset = f[3 * pitch];
         const real ambient = fma(f[6 * pitch], signals[columns[face]], f[4 * pitch]);
         const real fluid = fma(f[7 * pitch], signals[columns[pitch + face]], f[5 * pitch]);
-        const real square = (ambient + offset) * (ambient + offset), received = square * square;
-        real surface, better = fmax(inner, fmax(ambient, fluid));
-        do {
-            surface = better;
-            const real kelvin = fmax(surface + offset, (real)0), cube = kelvin * kelvin * kelvin;
-            const real convected = fma(biot, surface - fluid, surface - inner);
-            const real excess = fma(beta, fma(cube, kelvin, -received), convected);
-            better = surface - excess / fma(4 * beta, cube, 1 + biot);
-        } while (better < surface);
-        total = fma(f[0], surface, total);
+        total = fma(f[0], radiating_temperature(inner, ambient, fluid, biot, beta, offset), total);
     }
     return total;
 }
