@@ -108,6 +108,15 @@ def test_a_result_that_six_decimals_cannot_hold_gets_a_warning(entry, warned, ca
     assert ("under three digits" in capsys.readouterr().err) == warned
 
 
+@pytest.mark.filterwarnings("default:the matrix is ill-conditioned")
+def test_a_warning_suggests_no_option_that_is_missing(capsys):
+    Path("input").write_text("1 0\n0 1e-9\n")
+    assert boinc("--iterations", 1) == 0
+    message = capsys.readouterr().err
+    assert "Use double precision" in message
+    assert "equilibrate" not in message
+
+
 def test_early_exit(capsys):
     assert boinc("-early_exit") == -10
     assert inversions_in(capsys.readouterr().err) == list(range(1, 31))

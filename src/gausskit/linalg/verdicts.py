@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from math import prod
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +15,14 @@ from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.report import Trouble, trouble_in
 from gausskit.linalg.results import Status
 from gausskit.linalg.shapes import Shape, real_type
+
+
+class Remedies(NamedTuple):
+    """How a program's users ask for what a message suggests. What is empty is not suggested."""
+
+    equilibrate: str = ""
+    # For the answers of the other matrices of a batch.
+    keep_going: str = ""
 
 
 class Subject:
@@ -49,9 +57,10 @@ class Subject:
 
 
 def announce_worst(status: ArrayLike, rcond: ArrayLike, operation: Operation) -> None:
-    """Raise or warn over the worst status of a batch."""
+    """Raise or warn over the worst status of a batch, for users who have no option to pass."""
     if trouble := trouble_in(status, rcond):
-        announce(Subject(trouble, np.shape(status)), np.asarray(rcond).dtype, operation)
+        subject = Subject(trouble, np.shape(status))
+        announce(subject, np.asarray(rcond).dtype, operation, remedies=Remedies())
 
 
 def announce(
@@ -59,8 +68,12 @@ def announce(
     dtype: np.dtype[Any],
     operation: Operation,
     breakdown: Callable[[Shape], int] | None = None,
+    remedies: Remedies | None = None,
 ) -> None:
-    """Raise or warn. ``breakdown`` finds the 1-based column at which a matrix failed."""
+    """Raise or warn. ``breakdown`` finds the 1-based column at which a matrix failed.
+
+    The remedies are Python's unless others are given.
+    """
     worst, method = subject.trouble.status, operation.method
     is_fit = operation.name == "lstsq"
     if is_fit and worst == Status.SINGULAR:
@@ -72,7 +85,7 @@ def announce(
         )
         return
     if worst != Status.ILL_CONDITIONED:
-        raise _error(subject, operation, breakdown if worst != Status.NOT_FINITE else None)
+        raise _error(subject, operation, breakdown, remedies)
     lowest, real = subject.trouble.lowest_rcond, real_type(dtype)
     category, epsilon = _ill_conditioned(real)
     if lowest == 0:
@@ -81,9 +94,8 @@ def announce(
         cause = f"{'the lowest ' * subject.many}rcond = {lowest:.3g} is under {epsilon}"
     remedy = "Use double precision, or rescale" if real.itemsize == 4 else "Rescale or regularise"
     is_scaled = operation.equilibrate or method.reads_triangle or lowest == 0
-    units = (
-        "" if is_scaled else " If its rows or columns are in different units, try equilibrate=True."
-    )
+    scaling = "" if is_scaled else remedies.equilibrate if remedies else "equilibrate=True"
+    units = f" If its rows or columns are in different units, try {scaling}." * bool(scaling)
     _warn(
         f"{subject} {subject.verb} ill-conditioned: {cause}, so the result may have no correct "
         f"digit. {remedy} the problem.{units}",
@@ -92,14 +104,21 @@ def announce(
 
 
 def _error(
-    subject: Subject, operation: Operation, breakdown: Callable[[Shape], int] | None
+    subject: Subject,
+    operation: Operation,
+    breakdown: Callable[[Shape], int] | None,
+    remedies: Remedies | None,
 ) -> Exception:
     method, first = operation.method, "the first has " * subject.many
     is_definite = method.failure == Status.NOT_POSITIVE_DEFINITE
     kept = "cho_factor_ex gives" if is_definite else "lu_factor_ex gives"
     forms = {"cholesky": "cholesky_ex gives", "factor": kept, "lstsq": "lstsq_ex gives"}
     others = forms.get(operation.name, "inv_ex and solve_ex give")
-    carry_on = f" {others} the others' answers." * (subject.total > 1 and method.flops > 0)
+    if remedies:
+        others = remedies.keep_going and f"{remedies.keep_going} gives"
+    carry_on = f" {others} the others' answers." * bool(
+        others and subject.total > 1 and method.flops
+    )
     if subject.trouble.status == Status.NOT_FINITE:
         return ValueError(subject.not_finite(operation.name in ("solve", "lstsq")) + carry_on)
     column = breakdown and breakdown(subject.first)

@@ -1,6 +1,5 @@
 """The library's errors and warnings, with flags where those name Python's keywords."""
 
-import re
 import warnings
 from typing import Any
 
@@ -13,8 +12,6 @@ from gausskit.linalg.report import trouble_in
 from gausskit.linalg.results import Result, Status, has_answer
 from gausskit.linalg.run import call
 from gausskit.linalg.shapes import Shape
-
-_EX_FORMS = re.compile(r" \w+_ex( and \w+_ex)? gives? the others' answers\.")
 
 
 def announce(operation: Operation, a: NDArray[Any], result: Result, *, keep_going: bool) -> None:
@@ -47,17 +44,9 @@ def _announce_worst(
 
     subject = verdicts.Subject(trouble, status.shape)
     breakdown = minor if trouble.status == Status.NOT_POSITIVE_DEFINITE else None
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            verdicts.announce(subject, a.dtype, operation, breakdown)
-    except ValueError as error:
-        # det, whose operation keeps factors, has no such flag.
-        carry_on = " --keep-going gives the others' answers." * (operation.name != "factor")
-        error.args = (_EX_FORMS.sub(carry_on, str(error)),)
-        raise
-    for warning in caught:
-        message = str(warning.message).replace("equilibrate=True", "--equilibrate")
-        warnings.warn(message, warning.category, stacklevel=1)
+    # det, whose operation keeps factors, has no --keep-going.
+    flags = verdicts.Remedies("--equilibrate", "--keep-going" * (operation.name != "factor"))
+    verdicts.announce(subject, a.dtype, operation, breakdown, flags)
 
 
 def _failing_minor(operation: Operation, matrix: NDArray[Any], device: str) -> int:
