@@ -86,13 +86,34 @@ def test_overwriting_and_checking_change_nothing(place):
     options = {"check_finite": False, "device": place}
     gk.cholesky(given[0], overwrite_a=True, **options)
     gk.lu_factor(given[0], overwrite_a=True, **options)
-    gk.inv(given[0], overwrite_a=True, **options)
+    for call in (gk.inv, gk.det, gk.lu_factor_ex, gk.cholesky_ex, gk.cho_factor_ex):
+        call(given[0], overwrite_a=True, **options)
     pair = tuple(gk.cho_factor(given[0], overwrite_a=True, **options))
     gk.cho_solve(pair, given[1], overwrite_b=True, **options)
     gk.solve_triangular(*given, overwrite_b=True, **options)
     np.testing.assert_equal(given, (a, b))
     with pytest.raises(ValueError, match="NaN"):
         gk.cholesky(a * np.nan, **options)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_scipys_pair_for_a_batch_has_a_flag_for_each_matrix(place, lower):
+    a, b = definite((2, 4, 4)), noise((4, 2))
+    factors = np.stack([scipy.linalg.cho_factor(matrix, lower)[0] for matrix in a])
+    assert_close(gk.cho_solve((factors, np.full(2, lower)), b, device=place), np.linalg.solve(a, b))
+    with pytest.raises(TypeError, match="a pair"):
+        gk.cho_solve((factors, np.array([True, False])), b, device=place)
+
+
+def test_kept_factors_refuse_another_device(place):
+    kept = gk.cho_factor(4 * np.eye(4), device=place)
+    for name in ("auto", place, kept.device):
+        assert gk.cho_solve(kept, np.ones(4), device=name).tolist() == [0.25] * 4
+    for other in {d.backend for d in gk.devices() if "Oclgrind" not in d.name} - {place}:
+        with pytest.raises(ValueError, match=f"the factors are on {place}"):
+            gk.cho_solve(kept, np.ones(4), device=other)
+    with pytest.raises(ValueError, match="unknown device"):
+        gk.cho_solve(kept, np.ones(4), device="gpu")
 
 
 def test_the_examples_in_the_docstrings():

@@ -228,6 +228,8 @@ def lu_factor(
 @uncompiled
 def lu_factor_ex(
     a: Any,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
     *,
     equilibrate: bool = False,
     device: DeviceChoice = None,
@@ -273,6 +275,8 @@ def slogdet(
 @uncompiled
 def det(
     a: Any,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
     *,
     device: DeviceChoice = None,
     progress: Progress | None = None,

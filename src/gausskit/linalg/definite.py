@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gausskit.device.interop import uncompiled
-from gausskit.device.selection import DeviceChoice
+from gausskit.device.selection import DeviceChoice, open_device, requested
 from gausskit.linalg.factorisation import Operation, Precision
 from gausskit.linalg.factors import CholeskyFactors
 from gausskit.linalg.frontends.routing import dispatch, judged
@@ -62,8 +63,10 @@ def cholesky(
 @uncompiled
 def cholesky_ex(
     a: Any,
-    *,
     lower: bool | None = None,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
     upper: bool | None = None,
     device: DeviceChoice = None,
     precision: Precision = None,
@@ -110,7 +113,13 @@ def cho_factor(
 
 @uncompiled
 def cho_factor_ex(
-    a: Any, lower: bool = False, *, device: DeviceChoice = None, progress: Progress | None = None
+    a: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    device: DeviceChoice = None,
+    progress: Progress | None = None,
 ) -> CholeskyFactors:
     """As :func:`cho_factor`, but with a ``status`` for each matrix in place of errors and warnings.
 
@@ -145,11 +154,16 @@ def cho_solve(
     array([1., 2.])
     """
     if isinstance(c_and_lower, CholeskyFactors):
+        if device is not None:
+            _require_on(device, c_and_lower.device)
         return c_and_lower.solve(b)
     is_pair = isinstance(c_and_lower, tuple | list) and len(c_and_lower) == 2
-    if not is_pair or c_and_lower[1].__hash__ is None or c_and_lower[1] not in (False, True):
+    factor, lower = c_and_lower if is_pair else (None, None)
+    # For a batch, SciPy's cho_factor repeats the flag for each matrix.
+    if isinstance(lower, np.ndarray) and lower.dtype == bool and lower.all() == lower.any():
+        lower = lower.all()
+    if lower.__hash__ is None or lower not in (False, True):
         raise TypeError("cho_solve takes what cho_factor gave, or a pair: (factor, lower)")
-    factor, lower = c_and_lower
     operation = substituting("hermitian", bool(lower), "N", False)
     return dispatch(operation, (factor, b), Options(True, device))[0][0]
 
@@ -188,6 +202,16 @@ def solve_triangular(
     """
     options = Options(True, device, out, progress, checkpoint)
     return dispatch(substituting("triangular", lower, trans, unit_diagonal), (a, b), options)[0][0]
+
+
+def _require_on(choice: DeviceChoice, own: str) -> None:
+    wanted = requested(choice)
+    if wanted in ("auto", own, own.partition(":")[0]):
+        return
+    if wanted == "host" or open_device(wanted).info.id != own:
+        raise ValueError(
+            f"the factors are on {own}, but {wanted} was asked for. Pass device= to cho_factor."
+        )
 
 
 def _factoring(lower: bool | None, upper: bool | None, precision: Precision) -> Operation:
