@@ -203,3 +203,17 @@ def test_a_matrix_with_no_factor_has_no_determinant(place):
 def test_bad_usage(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@each_kernel
+def test_a_subnormal_variance_is_an_underflow(any_device, dtype, n, lower, sides):
+    a, b = definite((3, n, n), dtype), noise((3, n, sides), dtype)
+    # Subnormal in the first, and only just normal in the last.
+    for matrix, side, power in zip(a[::2], b[::2], (-4, 1), strict=True):
+        scale = 2.0**power * np.sqrt(np.finfo(dtype).tiny / matrix[-1, -1].real)
+        matrix[-1] *= scale
+        matrix[:, -1] *= scale
+        side[-1] *= scale
+    for _, status, rcond in ex_calls(a, b, lower=lower, device=any_device):
+        assert status.tolist() == [Status.ILL_CONDITIONED, Status.OK, Status.OK]
+        assert rcond[0] == 0

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from linalg.growth import wilkinson
 from linalg.support import TYPES, regular
 from scipy.linalg import LinAlgWarning
 
@@ -77,6 +78,20 @@ def test_underflow_is_reported_like_overflow(place, n, count):
     with pytest.warns(LinAlgWarning, match="underflowed"):
         gk.lu_factor(a[0], device=place).solve(b[0])
     assert gk.solve_ex(a[0, 0], b[0, 0], device=place, precision="mixed").status == 1
+
+
+@COUNTS
+def test_a_matrix_that_is_wholly_subnormal_is_not_ok(place, count):
+    a = np.tile(np.array([[3, 1], [1, 7]]) * 2.0**-1070, (count, 1, 1))
+    assert (gk.solve_ex(a, [1e-300, 1e-300], device=place).status == 1).all()
+    assert (gk.lu_factor_ex(a, device=place).status == 1).all()
+
+
+@pytest.mark.parametrize("n", [20, 60])
+def test_growth_near_the_top_of_the_range_is_not_ok(place, n):
+    a = wilkinson(n) * 2.0 ** np.arange(1000, 1023)[:, None, None]
+    assert gk.inv_ex(a, device=place).status.all()
+    assert gk.lu_factor_ex(a, device=place).status.all()
 
 
 def test_the_portable_kernels_report_underflow(device):

@@ -73,6 +73,8 @@ def estimate_rcond(
     x = solve(probe(n)[:, None, None] * size)
     z = solve_transposed(np.where(x == 0, 1, np.sign(x).conj()) * size)
     rcond: Stack = 1 / (size * np.abs(z).max(axis=0)[0])
+    # A matrix that lies wholly below the normal numbers has lost digits in every product.
+    rcond[norm < np.finfo(norm.dtype).tiny] = 0
     return rcond
 
 

@@ -122,6 +122,8 @@ class _HostRoots(_HostTriangles):
         super().__init__(place, a, operation)
         self.roots = np.sqrt(self.diagonal.real)
         self.norm = _scaled_norms(self.lower, 1 / self.roots)
+        # Products lose digits below the normal numbers.
+        self.norm[(self.diagonal.real < np.finfo(self.lower.dtype).tiny).any(axis=1)] = np.inf
         if self._is_interleaved:
             _factor_interleaved(self.lower.transpose(1, 2, 0))
         else:

@@ -59,7 +59,7 @@ class _HostFactors(Factors):
         self._eliminate(a, host.inner_type(a.dtype, n))
         status[:] = Status.SINGULAR * (self._diagonal() == 0).any(axis=1)
         if n > _ALWAYS_STABLE_ORDER:
-            status[self._peaks() > _GROWTH_LIMIT * self.norm] = Status.UNSTABLE
+            status[self._peaks() / _GROWTH_LIMIT > self.norm] = Status.UNSTABLE
         # Finite entries may have a norm that is not.
         for index in np.flatnonzero(~np.isfinite(self.norm)):
             if not np.isfinite(a[index]).all():

@@ -9,6 +9,7 @@
 #include "../../kernels/form.cl"
 #include "../../kernels/status.cl"
 #include "../../blas/kernels/walking.cl"
+#include "root.cl"
 
 // Kernels read whole blocks of this order on the diagonal.
 #define BLOCK 32
@@ -18,8 +19,9 @@ KERNEL find_roots(ARRAY(real, roots), FORM_PARAMETERS, index_t n)
     const Form form = FORM_OF(group_id(2));
     roots += roots_offset + group_id(2) * 2 * n;
     for (index_t i = global_id(0) * RUN; i < min((global_id(0) + 1) * RUN, n); i++) {
-        roots[i] = sqrt(real_part(entry_of(&form, i, i)));
-        roots[n + i] = 1 / roots[i];
+        const real entry = real_part(entry_of(&form, i, i));
+        roots[i] = sqrt(entry);
+        roots[n + i] = unit_scale(entry);
     }
 }
 

@@ -133,7 +133,7 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
 #else
     for (int i = local_id(0); i < PADDED; i += GROUP_X) {
         const real entry = i < N ? real_part(matrix[i * (a_down + a_across)]) : 1;
-        scales[0][i] = rsqrt(entry);
+        scales[0][i] = unit_scale(entry);
         scales[1][i] = entry * scales[0][i];
     }
     if (IS_COMPLEX && tile->down == tile->across)

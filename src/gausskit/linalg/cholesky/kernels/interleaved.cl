@@ -45,6 +45,7 @@ FUNCTION void take_triangle(const Job *job, Block *block)
             note(block, rough_size(pivot) == 0, ZERO_PIVOT);
             note(block, !isfinite(rough_size(pivot)), OUT_OF_RANGE);
         } else {
+            note(block, real_parts(pivot) < REAL_TINY, OUT_OF_RANGE);
             block->order[i] = pivot = real_number(sqrt(real_parts(pivot)));
         }
         block->reciprocals[i] = inverse_of(pivot);

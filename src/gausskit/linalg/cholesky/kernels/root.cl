@@ -14,3 +14,7 @@ FUNCTION Root root_of(real pivot)
     root.inverse = fma(fma(-root.value, guess, (real)1), guess, guess);
     return root;
 }
+
+// What brings a diagonal entry to one. Products lose digits below the normal numbers, so there it
+// is infinite, and with it the scaled matrix's norm and condition number.
+FUNCTION real unit_scale(real entry) { return entry < REAL_TINY ? INFINITY : rsqrt(entry); }

@@ -156,7 +156,7 @@ TEAM_KERNEL by_rows(JOB_PARAMETERS)
     EACH_SLOT(slot) {
         const int i = nearest_entry(&team, slot);
         const real entry = real_part(tile[i * PITCH + i]);
-        scales[slot] = rsqrt(entry);
+        scales[slot] = unit_scale(entry);
         factors.roots[slot] = entry * scales[slot];
     }
 #if IS_COMPLEX
