@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
 import gausskit as gk
+from gausskit.device import tuning
 from gausskit.heat import Anisotropic, Convective, Fixed, Flux, Radiative, evolve, steady
 from gausskit.heat.transient import stored, tilings
 
@@ -90,7 +91,10 @@ def test_the_kernels_keep_in_bounds_and_have_no_races(oclgrind, monkeypatch, lar
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("wave", [0, 1])
 def test_the_kernels_compile_for_cuda_without_spills(nvrtc, dtype, wave):
-    sizes = {"RUN": 1, "ROWS": 8, "NDIM": 3, "DEPTH": 256, "WAVE": wave}
+    table = tuning.table("heat")["default"]
+    table = table | table.get(dtype.__name__, {})
+    sizes = {"RUN": 1, "NDIM": 3, "DEPTH": 256, "WAVE": wave, "ROWS": table["network_rows"]}
+    sizes |= {"ROWS_AT_ONCE": table["network_unroll"], "MIN_GROUPS": table["network_groups"]}
     report = nvrtc(tilings.KERNELS / "network_steps.cl", dtype=np.dtype(dtype), group=256, **sizes)
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
 

@@ -23,7 +23,7 @@ from gausskit.heat.transient.tilings import KERNELS
 _SMALL_GRID = {False: 2048, True: 1 << 15}
 _SMALL_GRID_DEPTH = 256
 # A GPU's work-item takes more rows, and rereads fewer, where there are enough to fill the device.
-_ROWS_PER_ITEM = {False: 2, True: 8}
+_FEW_ROWS = 2
 _PLENTY_OF_CELLS = 1 << 22
 
 
@@ -34,7 +34,14 @@ class StoredStepper(DeviceStepper):
         is_small = math.prod(problem.shape) <= _SMALL_GRID[device.limits.cpu_kernels]
         self.depth = _SMALL_GRID_DEPTH if is_small else 1
         self.signals = Signals(problem)
-        self._rows_each = _ROWS_PER_ITEM[math.prod(problem.shape) >= _PLENTY_OF_CELLS]
+        tuned = device.tuning("heat", problem.dtype)
+        is_large = math.prod(problem.shape) >= _PLENTY_OF_CELLS
+        self._rows_each = tuned["network_rows"] if is_large else _FEW_ROWS
+        self._sizes = {
+            "ROWS": self._rows_each,
+            "ROWS_AT_ONCE": min(tuned["network_unroll"], self._rows_each),
+            "MIN_GROUPS": tuned["network_groups"],
+        }
         self._row, self._materials = math.prod(problem.shape[1:]), []
         with device.session(queue):
             arrays = problem.ndim + 3 + max(len(problem.per_cell()), 3 * self.leaps)
@@ -128,6 +135,6 @@ class StoredStepper(DeviceStepper):
         return (-(-cells // (self._kernels.group * each)),)
 
     def _build(self, name: str) -> Kernel:
-        sizes = {"RUN": self._kernels.run, "ROWS": self._rows_each, "DEPTH": _SMALL_GRID_DEPTH}
+        sizes = {"RUN": self._kernels.run, "DEPTH": _SMALL_GRID_DEPTH, **self._sizes}
         kind = {"NDIM": self.problem.ndim, "WAVE": self.leaps}
         return self._kernels.build(KERNELS / "network_steps.cl", name, **kind, **sizes)

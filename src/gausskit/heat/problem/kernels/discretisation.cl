@@ -117,9 +117,9 @@ FUNCTION void add_cell(real *sums, const Cells cells, const Terms terms, Values 
 
 // The 13 values of blocks.BlockSums, for each of `lanes` work-items that share a block's lines of cells
 // between them. `corners` holds each block's first cell and then its size.
-KERNEL sum_blocks(PROBLEM, index_t blocks, index_t lanes, ARRAY(const index_t, corners),
-                  ARRAY(real, out), ARRAY(const real, u), ARRAY(const real, start), real dt,
-                  real steps)
+RESIDENT_KERNEL(1)
+sum_blocks(PROBLEM, index_t blocks, index_t lanes, ARRAY(const index_t, corners), ARRAY(real, out),
+           ARRAY(const real, u), ARRAY(const real, start), real dt, real steps)
 {
     OPEN_PROBLEM;
     OPEN(corners), OPEN(out), OPEN(u), OPEN(start);

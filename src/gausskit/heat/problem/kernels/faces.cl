@@ -52,7 +52,10 @@ typedef struct {
 
 FUNCTION real value_of(const Constants *p, const Arrays arrays, const int which, const index_t cell)
 {
-    return p->per_cell[which] ? (real)arrays.of[which][cell] : p->uniform[which];
+    // An index that is not known when compiling would move `arrays` out of registers.
+    Stored values = arrays.of[0];
+    FOR_UNROLLED(int i = 1; i < COEFFICIENTS; i++) values = i == which ? arrays.of[i] : values;
+    return p->per_cell[which] ? (real)values[cell] : p->uniform[which];
 }
 
 // The number of the cell's region, or 0 if it is solid.
@@ -116,15 +119,15 @@ FUNCTION bool may_have_surface(const Constants *p, const Arrays arrays, const in
 FUNCTION Face face_at(const Constants *p, const Arrays arrays, const index_t cell, const int number)
 {
     const int axis = number / 2, side = number % 2;
-    const index_t i = coordinate(p->cells, cell, axis);
     const index_t size = p->cells.size[axis], stride = p->cells.stride[axis];
+    const index_t i = cell / stride % size;
     const index_t next = i + 2 * side - 1, j = next < 0 ? size - 1 : next == size ? 0 : next;
     const index_t other = cell + (j - i) * stride;
     const int region = j == next || p->cells.periodic >> axis & 1 ? label_of(p, arrays, other) : 0;
     Face face = {ABSENT, p->region_row + region - 1, other, 1, 0, 0, 0, 0};
     if (!region && i != p->layer[number]) return face;
     face.depth = resistance(p, arrays, cell, axis, i) / 2;
-    FOR_ROLLED(int across = 0; across < NDIM; across++) {
+    FOR_AXES(across) {
         if (across != axis)
             face.area *= width_at(p, arrays, across, coordinate(p->cells, cell, across));
     }

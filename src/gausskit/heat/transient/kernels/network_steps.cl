@@ -3,8 +3,9 @@
 //
 // cells.cl has the layout and the defines NDIM and RUN. A large grid takes one step to a launch, at
 // the speed of memory: on a GPU a work-item takes ROWS cells that lie `reach` apart, so that it
-// finds their common neighbours in its cache. A small grid takes many steps in one work-group, and
-// has marks for DEPTH of them.
+// finds their common neighbours in its cache, and reads ROWS_AT_ONCE of them together. MIN_GROUPS
+// should fit a compute unit. A small grid takes many steps in one work-group, and has marks for
+// DEPTH of them.
 //
 // Before each step, the cells that have varying inputs or radiate get their sources. inputs.py has
 // the tables, and the same arithmetic in NumPy. An explicit step has a row of `signals` to itself.
@@ -69,34 +70,43 @@ FUNCTION real with_radiation(real total, Numbers starts, const index_t pitch, Va
                                        starts + driven + 1 + i, starts[2 * driven + 1], faces,  \
                                        face_columns, signals, field[places[i]])
 
-// Returns whether a cell moved.
-FUNCTION bool step_at(const Cells cells, Values links, Values source, Values capacity, Values u,
-                      GLOBAL real *next, GLOBAL real *velocity, GLOBAL real *sum, const real dt,
-                      const real weight, const real threshold, const Place at)
+// All that a step reads for one place.
+typedef struct {
+    Lanes own, flow, capacity, velocity, sum;
+} Balance;
+
+FUNCTION Balance balance_at(const Cells cells, Values links, Values source, Values capacity,
+                            Values u, Values velocity, Values sum, const Place at)
 {
-    const Lanes flow = inflow(cells, links, HERE(source), u, at), heat = HERE(capacity);
-    const Lanes own = HERE(u), gain = heat > 0 ? dt / heat : (Lanes)0;
+    const Balance found = {HERE(u), inflow(cells, links, HERE(source), u, at), HERE(capacity),
+                           WAVE ? HERE(velocity) : (Lanes)0, WAVE ? HERE(sum) : (Lanes)0};
+    return found;
+}
+
+// Returns whether a cell moved.
+FUNCTION bool advance(const Balance now, GLOBAL real *next, GLOBAL real *velocity, GLOBAL real *sum,
+                      const real dt, const real weight, const real threshold, const Place at)
+{
+    const Lanes gain = now.capacity > 0 ? dt / now.capacity : (Lanes)0;
     if (WAVE) {
-        const Lanes change = fma(gain, flow, HERE(velocity));
-        const Lanes summed = fma((Lanes)weight, change, HERE(sum));
+        const Lanes change = fma(gain, now.flow, now.velocity);
         put(velocity, at, change);
-        put(sum, at, summed);
-        put(next, at, own + change);
+        put(sum, at, fma((Lanes)weight, change, now.sum));
+        put(next, at, now.own + change);
         return false;
     }
-    const Lanes updated = fma(gain, flow, own);
+    const Lanes updated = fma(gain, now.flow, now.own);
     put(next, at, updated);
 #if RUN > 1
-    return any(fabs(updated - own) >= threshold);
+    return any(fabs(updated - now.own) >= threshold);
 #else
-    return fabs(updated - own) >= threshold;
+    return fabs(updated - now.own) >= threshold;
 #endif
 }
-#define STEP(target, from, to, apart)                                                         \
-    const real duration = WAVE ? plan[0] : dt, weight = WAVE ? plan[1] : 0;                   \
-    FOR_PLACES(at, cells, from, to, apart,                                                    \
-               moved |= step_at(cells, links, source, capacity, field, target, velocity, sum, \
-                                duration, weight, threshold, at))
+
+#define BALANCE(at) balance_at(cells, links, source, capacity, field, velocity, sum, at)
+#define ADVANCE(balance, target, at) \
+    moved |= advance(balance, target, velocity, sum, duration, weight, threshold, at)
 
 KERNEL drive(NETWORK, INPUTS, ARRAY(const real, plan), ARRAY(const real, field))
 {
@@ -104,8 +114,7 @@ KERNEL drive(NETWORK, INPUTS, ARRAY(const real, plan), ARRAY(const real, field))
     FOR_RUN(i, driven) DRIVE(i);
 }
 
-// As many groups as fit without spills: float32 needs the most loads in flight.
-RESIDENT_KERNEL(5 - IS_DOUBLE)
+RESIDENT_KERNEL(MIN_GROUPS)
 step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
 {
     SHARED uint group_moved;
@@ -115,10 +124,31 @@ step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
     if (local_id(0) == 0) group_moved = 0;
     BARRIER();
     const index_t apart = RUN > 1 ? 1 : reach, each = RUN > 1 ? RUN : ROWS;
-    const index_t from = first + global_id(0) / apart * (each - 1) * apart + global_id(0);
+    index_t from = first + global_id(0) / apart * (each - 1) * apart + global_id(0);
     const index_t to = min(from + (each - 1) * apart + 1, end);
+    const real duration = WAVE ? plan[0] : dt, weight = WAVE ? plan[1] : 0;
     bool moved = false;
-    STEP(next, from, to, apart);
+#if RUN > 1
+    FOR_PLACES(at, cells, from, to, apart, ADVANCE(BALANCE(at), next, at));
+#else
+    const index_t plain_end = cells.periodic ? 0 : min(to, cells.count - cells.stride[0]);
+    FOR_ROLLED(; from < to; from += apart) {
+        // No load can be moved ahead of a store, so several rows are read before any is written.
+        const index_t lead = (ROWS_AT_ONCE - 1) * apart;
+        FOR_ROLLED(; from >= cells.stride[0] && from + lead < plain_end; from += lead + apart) {
+            Balance balances[ROWS_AT_ONCE];
+            FOR_UNROLLED(int row = 0; row < ROWS_AT_ONCE; row++) {
+                const Place at = {from + row * apart, to, true};
+                balances[row] = BALANCE(at);
+            }
+            FOR_UNROLLED(int row = 0; row < ROWS_AT_ONCE; row++) {
+                const Place at = {from + row * apart, to, true};
+                ADVANCE(balances[row], next, at);
+            }
+        }
+        FOR_PLACES(at, cells, from, min(from + 1, to), 1, ADVANCE(BALANCE(at), next, at));
+    }
+#endif
     if (moved) atomic_or(&group_moved, 1u);
     BARRIER();
     if (local_id(0) == 0 && group_moved) atomic_or(&marks[mark], 1u);
@@ -137,7 +167,8 @@ KERNEL step_small(NETWORK, PASS, ARRAY(const real, plan), INPUTS, ARRAY(real, sc
         for (index_t i = item; i < driven; i += GROUP_X) DRIVE(i);
         GLOBAL_BARRIER();
         bool moved = false;
-        STEP(target, first + item, end, GROUP_X);
+        const real duration = WAVE ? plan[0] : dt, weight = WAVE ? plan[1] : 0;
+        FOR_PLACES(at, cells, first + item, end, GROUP_X, ADVANCE(BALANCE(at), target, at));
         moves |= (uint)moved << step % 32;
         if (moves && (step % 32 == 31 || step == steps - 1)) {
             atomic_or(&marks[mark + step / 32], moves);
