@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gausskit import heat
 from gausskit.device.contract import Device
-from gausskit.linalg import api, definite
+from gausskit.linalg import api, definite, fitting
 from gausskit.linalg.results import Status
 
 # In units of the type's epsilon, relative to the answer's largest entry. Every problem is well
@@ -90,6 +90,19 @@ def _cholesky(count: int, n: int, device: Device, dtype: np.dtype[Any]) -> Pairs
     yield result.status, np.array([Status.NOT_POSITIVE_DEFINITE] + [Status.OK] * count)
 
 
+def _fits(count: int, m: int, n: int, k: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
+    a, b = _noise((count + 2, m, n), dtype), _noise((count + 2, m, k), dtype)
+    x = np.linalg.pinv(_wide(a)) @ b
+    fit = fitting.lstsq(a, b, device=device)
+    yield fit.solution, x
+    if m > n:
+        yield fit.residuals, np.linalg.norm(b - a @ x, axis=1) ** 2
+    tall = a if m > n else a.swapaxes(1, 2)
+    tall[0, :, -1], b[1, -1, -1] = tall[0, :, 0], np.nan
+    right = [Status.SINGULAR, Status.NOT_FINITE] + [Status.OK] * count
+    yield fitting.lstsq_ex(a, b, device=device).status, np.array(right)
+
+
 def _scaled_and_transposed(count: int, n: int, device: Device, dtype: np.dtype[Any]) -> Pairs:
     """Unscaled, these rows would make the matrices ill-conditioned."""
     a, b = _matrices(count, n, dtype), _noise((count, n, 20), dtype)
@@ -161,6 +174,11 @@ _TABLE: list[tuple[str, Callable[..., Pairs], tuple[str, ...]]] = [
     ("Cholesky, 100 of order 20", partial(_cholesky, 100, 20), ("complex64",)),
     ("Cholesky, 10 of order 70", partial(_cholesky, 10, 70), ("float32",)),
     ("Cholesky, order 300", partial(_cholesky, 1, 300), ("float32", "complex128")),
+    ("least squares, 1000 of 16 x 4", partial(_fits, 1000, 16, 4, 1), ("float32",)),
+    ("least squares, 100 of 3 x 9", partial(_fits, 100, 3, 9, 20), ("complex64",)),
+    ("least squares, 5000 x 20", partial(_fits, 1, 5000, 20, 2), _REAL),
+    ("least squares, 600 x 140", partial(_fits, 1, 600, 140, 1), ("float32",)),
+    ("least squares, 40 x 300", partial(_fits, 1, 40, 300, 2), ("complex128",)),
     ("verdicts, order 20", partial(_verdicts, 20), _REAL),
     ("verdicts, order 300", partial(_verdicts, 300), _REAL),
     ("mixed precision", _mixed, ("float64",)),

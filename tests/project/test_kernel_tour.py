@@ -107,6 +107,27 @@ def test_triangles_and_transposes(device, n):
     assert_close(factors.solve(b, "T"), np.linalg.solve(adjoint(a), b))
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "sizes"),
+    [
+        ((70, 16, 4, 1), F32, {}),
+        ((9, 61, 7, 18), F32, {}),
+        ((9, 5, 30, 2), np.complex64, {}),
+        ((4, 70, 20, 1), F32, {}),
+        ((1, 600, 20, 18), F64, {}),
+        ((1, 600, 40, 1), F32, {"largest_order": 0, "panel_group": 128}),
+        ((1, 100, 20, 1), F64, {"largest_order": 0, "panel_group": 128, "relayed": 0}),
+        ((2, 20, 300, 2), np.complex128, {"slab": 256}),
+    ],
+    ids=["solo", "team", "wide", "columns", "tree", "relayed", "stepped", "slabs"],
+)
+def test_least_squares(device, shape, dtype, sizes):
+    count, m, n, k = shape
+    a, b = noise((count, m, n), dtype), noise((count, m, k), dtype, 1)
+    with device.tuning.trying("qr", sizes):
+        assert_close(gk.lstsq(a, b, device=device).solution, np.linalg.pinv(a) @ b)
+
+
 @pytest.mark.parametrize("per_cell", [(), COEFFICIENTS], ids=["uniform", "mixed"])
 @pytest.mark.parametrize("shape", [(1000,), (70001,), (101, 601), (20, 70, 141)], ids=str)
 def test_heat_steps(device, shape, per_cell):

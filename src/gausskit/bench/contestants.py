@@ -22,6 +22,8 @@ Routine = Callable[..., Any]
 
 def scipy_style_call(module: Any, row: Row) -> Routine:
     """The function for a row of matrices, from a module that has SciPy's names and keywords."""
+    if row.operation == "lstsq":
+        return lambda a, b, **options: module.lstsq(a, b, **options)[0]
     if row.structure == "tri":
         return partial(module.solve_triangular, lower=True)
     if row.operation == "cholesky":
@@ -85,8 +87,7 @@ class Contestant(ABC):
 
         seconds, result = clock.wall_time(call, budget, warm_ups=self.warm_ups)
         viewed = self.view(result)
-        expected = problem.inputs[-1]
-        if (viewed.shape, viewed.dtype) != (expected.shape, expected.dtype):
+        if (viewed.shape, viewed.dtype) != (problem.result_shape, np.dtype(row.dtype)):
             raise ValueError(f"the result is {viewed.dtype} of shape {viewed.shape}")
         with device.session():
             array = viewed if isinstance(viewed, Array) else device.to_device(viewed)

@@ -23,6 +23,14 @@ class WrongHardware(Exception):
     """The library is installed, but cannot use this kind of device."""
 
 
+def fit_by_triangle(
+    join: Routine, triangle_of: Routine, substitute: Routine, a: Any, b: Any
+) -> Any:
+    """Least squares from the QR of [A | b], which needs no Q."""
+    n, r = a.shape[-1], triangle_of(join([a, b], -1))
+    return substitute(r[..., :n, :n], r[..., :n, n:])
+
+
 class Peer(Contestant):
     role = "peer"
     package: str
@@ -54,6 +62,10 @@ class NumPy(HostPeer):
             return None
         if row.task == "heat":
             return partial(slicing.step_in_place, self.steps(row), time_step(row))
+        if row.operation == "lstsq":
+            # Its lstsq takes no batch, and is slower.
+            triangle_of = partial(np.linalg.qr, mode="r")
+            return partial(fit_by_triangle, np.concatenate, triangle_of, np.linalg.solve)
         return partial(getattr(np.linalg, row.operation))
 
 
@@ -63,8 +75,10 @@ class SciPy(HostPeer):
     def routine(self, row: Row) -> Routine | None:
         if not self.enters(row) or row.task == "heat":
             return None
-        # Before 1.17 SciPy has no batches, or loops over them in Python.
+        # Before 1.17 SciPy has no batches, or loops over them in Python, as for fits it still does.
         if row.shape[0] > 1 and np.lib.NumpyVersion(self.version) < "1.17.0":
+            return None
+        if row.task == "batch-lstsq":
             return None
         return scipy_style_call(import_module("scipy.linalg"), row)
 
@@ -110,13 +124,14 @@ class DevicePeer(Peer):
         return self._with_transfers(row, work)
 
     def structured(self) -> dict[str, dict[str, Routine]]:
-        """By task, the ways that make use of a positive definite or triangular matrix."""
+        """By task, the ways to fit, and those for a positive definite or triangular matrix."""
         raise NotImplementedError
 
     def ways(self, row: Row) -> dict[str, Routine]:
-        if not row.structure:
+        if not row.structure and row.operation != "lstsq":
             return super().ways(row)
-        ways = self.structured()[row.task.removeprefix("batch-")]
+        by_task = self.structured()
+        ways = by_task.get(row.task, by_task[row.task.removeprefix("batch-")])
         if "pos-" in row.task:
             ways["LU"] = getattr(self.linalg, row.operation)
         return {name: self._with_transfers(row, work) for name, work in ways.items()}
@@ -166,7 +181,11 @@ class CuPy(DevicePeer):
 
     def structured(self) -> dict[str, dict[str, Routine]]:
         substitute = import_module("cupyx.scipy.linalg").solve_triangular
+        steps = self.library.concatenate, partial(self.linalg.qr, mode="r"), substitute
         return {
+            # Its lstsq is an SVD, and its qr takes a batch one matrix at a time.
+            "lstsq": {"qr": partial(fit_by_triangle, *steps)},
+            "batch-lstsq": {},
             "cholesky": {"": self.linalg.cholesky},
             "pos-solve": {"posv": import_module("cupyx.lapack").posv},
             "pos-inv": {"invh": import_module("cupyx.linalg").invh},
@@ -216,7 +235,12 @@ class PyTorch(DevicePeer):
             lower = factor(a)
             return substitute(lower.mH, substitute(lower, b, upper=False), upper=True)
 
+        steps = torch.cat, lambda whole: torch.geqrf(whole).a, partial(substitute, upper=True)
         return {
+            "lstsq": {
+                "": lambda a, b: self.linalg.lstsq(a, b, driver="gels").solution,
+                "geqrf": partial(fit_by_triangle, *steps),
+            },
             "cholesky": {"": factor},
             "pos-solve": {
                 "cholesky_solve": lambda a, b: torch.cholesky_solve(b, factor(a)),
@@ -277,7 +301,14 @@ class Jax(DevicePeer):
             identity = jax.numpy.eye(a.shape[-1], dtype=a.dtype)
             return solve(a, jax.numpy.broadcast_to(identity, a.shape))
 
+        steps = (
+            jax.numpy.concatenate,
+            partial(self.linalg.qr, mode="r"),
+            partial(substitute, lower=False),
+        )
         return {
+            # Its lstsq is an SVD.
+            "lstsq": {"qr": jax.jit(partial(fit_by_triangle, *steps))},
             "cholesky": {"": jax.jit(factor)},
             "pos-solve": {"triangles": jax.jit(solve)},
             "pos-inv": {"triangles": jax.jit(invert)},

@@ -24,6 +24,7 @@ HEAT_TOLERANCE = 1e-30
 
 _PARTIAL_MAXIMA = 1 << 18
 _CELLS_PER_CPU_ITEM = 4096
+_ROWS_IN_SUM = 1024
 
 
 def time_step(row: Row) -> float:
@@ -40,6 +41,10 @@ class Workload(ABC):
         self._dtype = np.dtype(row.dtype)
         self._real = np.dtype(row.real_dtype)
         self._seeds = count(seed << 8)
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return self.inputs[-1].shape
 
     @abstractmethod
     def error(self, result: Array, steps: int) -> float:
@@ -122,6 +127,39 @@ class MatrixWorkload(Workload):
         return self.device.to_host(residuals)
 
 
+class FitWorkload(Workload):
+    """Entries are uniform in [-1, 1), so most of b is residual."""
+
+    def __init__(self, device: Device, row: Row, seed: int) -> None:
+        super().__init__(device, row, seed)
+        self._a, self._b = self._uniform(row.shape), self._uniform((*row.shape[:2], 1))
+        self.inputs = [array if row.shape[0] > 1 else array[0] for array in (self._a, self._b)]
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return *self.inputs[0].shape[:-2], self.row.shape[2], 1
+
+    def error(self, result: Array, steps: int) -> float:
+        """The residual is orthogonal to each column. In 2-norms this is stricter than LAPACK."""
+        matrices, m, n = self.row.shape
+        left = self._new(matrices, m, 1)
+        self._run("verify.cl", "fit_residual", left, self._a, result, self._b, m, n)
+        lengths, side = (np.sqrt(self._products(array, array).real) for array in (self._a, self._b))
+        x = self.device.to_host(result).reshape(matrices, n)
+        scale = side + np.linalg.norm(lengths * x, axis=1, keepdims=True)
+        cosines = np.abs(self._products(self._a, left)) / lengths / scale
+        return float(cosines.max()) / (float(np.finfo(self._dtype).eps) / 2) / 30
+
+    def _products(self, a: Array, other: Array) -> NDArray[Any]:
+        """Of each column with the same one of `other`, or with its only one."""
+        matrices, m, n = a.shape
+        sums = self._new(matrices, groups_for(m, _ROWS_IN_SUM), n)
+        self._run(
+            "verify.cl", "column_products", sums, a, other, m, n, other.shape[2], _ROWS_IN_SUM
+        )
+        return np.asarray(self.device.to_host(sums).sum(axis=1))
+
+
 class HeatWorkload(Workload):
     """A field uniform in [-1, 1) between fixed faces."""
 
@@ -174,4 +212,6 @@ class HeatWorkload(Workload):
 def make_problem(device: Device, row: Row, seed: int, *, pivoting: bool = True) -> Workload:
     if row.task == "heat":
         return HeatWorkload(device, row, seed)
+    if row.operation == "lstsq":
+        return FitWorkload(device, row, seed)
     return MatrixWorkload(device, row, seed, pivoting=pivoting)

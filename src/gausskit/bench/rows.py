@@ -9,7 +9,7 @@ from math import ceil, pi, prod
 import numpy as np
 
 _NAME = re.compile(
-    r"(?P<task>(batch-)?((pos-)?(inv|solve)|cholesky|tri-solve)|heat)"
+    r"(?P<task>(batch-)?((pos-)?(inv|solve)|cholesky|tri-solve|lstsq)|heat)"
     r"/(?P<size>[1-9]\d*(x[1-9]\d*){0,2})/(?P<type>float32|float64|complex64|complex128)"
     r"(/(?P<variant>numpy|tensor|mixed|materials))?"
 )
@@ -35,7 +35,7 @@ _BATCH_STRUCTURED = ("batch-cholesky", "batch-pos-solve", "batch-tri-solve")
 
 @dataclass(frozen=True)
 class Row:
-    """One piece of work. `shape` is (count, n, n) for matrices, and the grid for heat."""
+    """One piece of work. `shape` is (count, m, n) for matrices, and the grid for heat."""
 
     name: str
     task: str
@@ -74,8 +74,10 @@ class Row:
         """The real operations and bytes of traffic in a call, or in an unfused step of heat."""
         if self.task == "heat":
             return 0, self.nbytes * (4 if self.variant == "materials" else 2)
-        count, n, _ = self.shape
+        count, m, n = self.shape
         weight = count * (4 if self.dtype in _COMPLEX else 1)
+        if self.operation == "lstsq":
+            return weight * 2 * n * n * (m - n / 3), self.nbytes * (1 + 1 / n)
         # With a structure, only a triangle has to be read.
         share = (n + 1) / (2 * n) if self.structure else 1
         factoring = {None: 2 * n**3 / 3, "pos": n**3 / 3, "tri": 0}[self.structure]
@@ -107,11 +109,15 @@ def parse(name: str, *, gpu: bool) -> Row:
         steps = _SMALL_GRID_STEPS if prod(sizes) < _SMALL_GRID else _HEAT_STEPS[len(sizes) - 1]
         steps = min(steps // (2 if variant == "materials" else 1), _steps_to_settle(sizes))
         return Row(name, task, sizes, dtype, variant, steps)
-    if len(sizes) > 1:
+    if task.endswith("lstsq"):
+        if len(sizes) != 2 or sizes[0] < sizes[1]:
+            raise ValueError(f"{name}: a fit's size is rows x columns of a tall matrix, as in 64x7")
+    elif len(sizes) > 1:
         raise ValueError(f"{name}: a matrix's size is one number, its order")
+    m, n = sizes[0], sizes[-1]
     elements = 1 << (22 if not gpu else 24 if variant == "numpy" else 26)
-    count = max(elements // sizes[0] ** 2, 1) if task.startswith("batch-") else 1
-    return Row(name, task, (count, *sizes, *sizes), dtype, variant)
+    count = max(elements // (m * n), 1) if task.startswith("batch-") else 1
+    return Row(name, task, (count, m, n), dtype, variant)
 
 
 def _steps_to_settle(sizes: Sequence[int]) -> int:
@@ -147,6 +153,10 @@ GPU_ROWS = (
     *_names(["batch-cholesky"], [512], _BOTH),
     *_names(_BATCH_STRUCTURED, (7, 100), _SINGLE),
     *_names(_BATCH_STRUCTURED, (8, 64), _COMPLEX),
+    *_names(["batch-lstsq"], ("16x4", "64x7", "64x16", "128x32"), _BOTH),
+    *_names(["batch-lstsq"], ("17x5", "65x15"), _SINGLE),
+    *_names(["lstsq"], ("1048576x64", "16384x4096"), _BOTH),
+    *_names(["lstsq"], ("1000001x63", "16001x4001"), _SINGLE),
     *_names(["heat"], (1 << 26, "8192x8192", "512x512x512", 1000), _SINGLE),
     *_names(["heat"], ("8001x8001", "501x501x501"), _SINGLE),
     *_names(["heat"], ["8192x8192"], ["float64"]),
@@ -162,6 +172,7 @@ CPU_ROWS = (
     *_names(_BATCH, (3, 6), ["float64"]),
     *_names(["batch-cholesky"], (4, 8, 16), _BOTH),
     *_names(["batch-cholesky"], [7], ["float64"]),
+    *_names(["batch-lstsq"], ("16x4", "64x7", "64x16"), _BOTH),
     *_names(["heat"], ("2048x2048", "2001x2001", 1000), _SINGLE),
     *_names(["heat"], ["2048x2048"], _SINGLE, "materials"),
     *_names(_LARGE, [2048], ["float64"], "numpy"),

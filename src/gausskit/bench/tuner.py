@@ -72,6 +72,14 @@ SEARCHES = (
         ("pos-inv/701/{}", "batch-pos-solve/29/{}"),
     ),
     Search(
+        "lstsq",
+        "qr",
+        "",
+        ("lstsq/8192x2048/{}", "batch-lstsq/64x7/{}", "batch-lstsq/128x32/{}"),
+        ("lstsq/2048x1536/{}",),
+        ("lstsq/701x301/{}", "batch-lstsq/37x5/{}"),
+    ),
+    Search(
         "heat-1d",
         "heat",
         "rod",

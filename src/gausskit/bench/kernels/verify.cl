@@ -57,6 +57,35 @@ KERNEL scaled_residual(ARRAY(real, residuals), index_t size, ARRAY(const scalar,
     residuals[matrix] = residual / norm_a / norm_x;
 }
 
+// b - A x, for an m x n matrix.
+KERNEL fit_residual(ARRAY(scalar, left), index_t size, ARRAY(const scalar, a),
+                    ARRAY(const scalar, x), ARRAY(const scalar, b), index_t m, index_t n)
+{
+    const index_t i = global_id(0);
+    if (i >= size) return;
+    a += a_offset + i * n;
+    x += x_offset + i / m * n;
+    scalar sum = from_real(0);
+    for (index_t j = 0; j < n; j++) sum = add(sum, multiply(a[j], x[j]));
+    left[left_offset + i] = subtract(b[b_offset + i], sum);
+}
+
+// The inner products of A's columns with those of a matrix of `width` n or 1, by `height` rows.
+KERNEL column_products(ARRAY(scalar, sums), index_t size, ARRAY(const scalar, a),
+                       ARRAY(const scalar, other), index_t m, index_t n, index_t width,
+                       index_t height)
+{
+    const index_t i = global_id(0), slices = (m + height - 1) / height;
+    if (i >= size) return;
+    const index_t first = i / n / slices * m, top = i / n % slices * height;
+    a += a_offset + i % n;
+    other += other_offset + i % width;
+    scalar sum = from_real(0);
+    for (index_t row = first + top; row < first + min(top + height, m); row++)
+        sum = add(sum, multiply(conjugate(a[row * n]), other[row * width]));
+    sums[sums_offset + i] = sum;
+}
+
 // The largest difference among every `size`-th of `count` values.
 KERNEL largest_difference(ARRAY(real, largest), index_t size, ARRAY(const real, got),
                           ARRAY(const real, wanted), index_t count)

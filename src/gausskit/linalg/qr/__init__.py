@@ -6,7 +6,7 @@ import numpy as np
 
 from gausskit.linalg.factorisation import Factorisation, Method, Operation
 from gausskit.linalg.places import Place
-from gausskit.linalg.qr.batched import BatchedFit
+from gausskit.linalg.qr.device import DeviceFit
 from gausskit.linalg.qr.host import HostFit
 from gausskit.linalg.results import Status
 
@@ -20,4 +20,4 @@ class LeastSquares(Method):
 
     @classmethod
     def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
-        return (BatchedFit if place.device else HostFit)(place, dtype, n, operation)
+        return (DeviceFit if place.device else HostFit)(place, dtype, n, operation)

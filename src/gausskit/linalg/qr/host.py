@@ -6,19 +6,16 @@ from typing import Any
 import numpy as np
 
 from gausskit.host_memory import require_host_memory
-from gausskit.linalg.blas import host
+from gausskit.linalg.blas import host, lapack
 from gausskit.linalg.blas.host import Stack
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.qr.geqrf import Reflections
+from gausskit.linalg.qr.verdicts import tolerance
 from gausskit.linalg.report import Progress, Report
 from gausskit.linalg.results import Status, has_answer
 
 # Of a and b: the scaled ones, LAPACK's own, and Q or the residuals.
-_COPIES = 4
-
-
-def tolerance(m: int, n: int) -> int:
-    """The rcond, in epsilons, under which rank is lost: over what rounding leaves of a column."""
-    return 8 + min(max(m, n), 128)
+_COPIES = 3
 
 
 class HostFit(Factorisation):
@@ -44,66 +41,97 @@ def fit(a: Stack, b: Stack) -> list[Stack]:
     wide, limits = np.promote_types(dtype, np.float64), np.finfo(dtype)
     nbytes = _COPIES * (a.size + b.size) * wide.itemsize
     require_host_memory(nbytes, f"least squares of shape {a.shape}", "Split the problem.")
-    is_finite = np.asarray(np.isfinite(a).all(axis=(1, 2)))
     with np.errstate(all="ignore"):
-        a, b = np.where(is_finite[:, None, None], a, 0).astype(wide), b.astype(wide)
-        is_finite = is_finite & np.isfinite(b).all(axis=(1, 2))
-        b[~is_finite] = 0
-        sides = b.transpose(1, 0, 2).reshape(1, m, count * k) if len(a) < count else b
-        x, residuals, rcond = _tall(a, sides) if m >= n else _wide(a, sides)
-        if len(a) < count:
-            x, residuals = x.reshape(n, count, k).transpose(1, 0, 2), residuals.reshape(count, k)
-        # An entry has underflowed if it is under the normal numbers and yet matters to the fit.
-        shares = np.abs(a).max(axis=1, initial=0)[:, :, None] * np.abs(x)
-        matters = shares > limits.eps * np.abs(b).max(axis=1, initial=0)[:, None]
-        x, residuals = x.astype(dtype), residuals.astype(limits.dtype)
-        is_lost = ~np.isfinite(x) | (matters & (np.abs(x) < limits.tiny))
-        is_lost = is_lost.any(axis=(1, 2)) | _is_subnormal(b, limits.tiny)
+        tall = a if m >= n else _adjoint(a)
+        columns, sides = _peaks(tall), _peaks(b)
+        is_finite = np.isfinite(columns).all(axis=(1, 2)) & np.isfinite(sides).all(axis=(1, 2))
+        exponents, own = host.exponents_of(columns), host.exponents_of(sides)
         if m >= n:
-            is_lost |= _is_subnormal(a, limits.tiny)
+            scaled, residuals, rcond = _tall(_scaled(a, -exponents), _scaled(b, -own))
+            x = host.times_power_of_two(scaled, own - exponents.swapaxes(1, 2)).astype(dtype)
+            residuals = np.ldexp(residuals, own[:, 0]) ** 2
+            has_vanished = (np.abs(x) < limits.tiny) & (np.abs(scaled) > limits.eps)
+        else:
+            x, rcond = _wide(_scaled(tall, -exponents), _scaled(b, -exponents.swapaxes(1, 2)))
+            x, residuals = x.astype(dtype), np.zeros((count, k))
+            has_vanished = (_peaks(x) < limits.tiny) & (sides > 0)
+        residuals = residuals.astype(limits.dtype)
+    is_lost = has_vanished.any(axis=(1, 2)) | ~np.isfinite(x).all(axis=(1, 2))
+    for peaks in (columns, sides):
+        is_lost |= ((peaks > 0) & (peaks < limits.tiny)).any(axis=(1, 2))
     status = np.where(rcond >= tolerance(m, n) * limits.eps, Status.OK, Status.SINGULAR)
     status = np.where(is_finite, status, Status.NOT_FINITE).astype(np.int8)
     rcond = np.where(is_lost, 0, rcond).astype(limits.dtype)
     host.grade(status, rcond)
-    x[~has_answer(status)] *= np.nan
+    x[~has_answer(status)] = np.nan
     return [x, residuals, np.full(count, min(m, n), np.int32), status, rcond]
 
 
-def _is_subnormal(stack: Stack, tiny: Any) -> Stack:
-    peaks = np.abs(stack).max(axis=1, initial=0)
-    return np.asarray(((peaks > 0) & (peaks < tiny)).any(axis=1))
-
-
 def _tall(a: Stack, b: Stack) -> tuple[Stack, Stack, Stack]:
-    q, r, exponents, rcond = _factor(a)
-    own = _exponents(b)
-    b = host.times_power_of_two(b, -own)
-    c = _adjoint(q) @ b
-    x = host.times_power_of_two(np.linalg.solve(r, c), own - exponents.swapaxes(1, 2))
-    return x, np.ldexp(np.linalg.norm(b - q @ c, axis=1), own[:, 0]) ** 2, rcond
+    """With the norms of the residuals, and rcond."""
+    (count, _, k), n = b.shape, a.shape[2]
+    if n > host.SMALL:
+        factors = Reflections(a)
+        c = factors.times_q(_together(b, len(a)), adjoint=True)
+        x, left, rcond = factors.divide(c[:, :n]), c[:, n:], _estimate(factors)
+    else:
+        q, r, rcond = _factor_small(a)
+        b = _together(b, len(a))
+        c = _adjoint(q) @ b
+        x, left = np.linalg.solve(r, c), b - q @ c
+    return _apart(x, count, k), np.linalg.norm(left, axis=1).reshape(count, k), rcond
 
 
-def _wide(a: Stack, b: Stack) -> tuple[Stack, Stack, Stack]:
-    q, r, exponents, rcond = _factor(_adjoint(a))
-    b = host.times_power_of_two(b, -exponents.swapaxes(1, 2))
+def _wide(adjoint: Stack, b: Stack) -> tuple[Stack, Stack]:
+    (count, m, k), b = b.shape, _together(b, len(adjoint))
+    if m > host.SMALL:
+        factors = Reflections(adjoint)
+        y = np.pad(factors.divide(b, adjoint=True), [(0, 0), (0, adjoint.shape[1] - m), (0, 0)])
+        return _apart(factors.times_q(y), count, k), _estimate(factors)
+    q, r, rcond = _factor_small(adjoint)
     # Reversed, the triangle is an upper one, for which elimination is plain substitution.
     y = np.linalg.solve(_adjoint(r)[:, ::-1, ::-1], b[:, ::-1])[:, ::-1]
-    return q @ y, np.zeros((len(b), b.shape[2])), rcond
+    return _apart(q @ y, count, k), rcond
 
 
-def _factor(a: Stack) -> tuple[Stack, Stack, Stack, Stack]:
-    """Q and R of the scaled columns, their exponents, and rcond. A singular R becomes I."""
-    exponents, n = _exponents(a), a.shape[2]
-    q, r = np.linalg.qr(host.times_power_of_two(a, -exponents))
+def _factor_small(a: Stack) -> tuple[Stack, Stack, Stack]:
+    """Q, R and rcond. A singular R becomes I."""
+    (q, r), n = np.linalg.qr(a), a.shape[2]
     is_singular = (np.abs(np.diagonal(r, axis1=1, axis2=2)) < np.finfo(float).eps).any(axis=1)
     r[is_singular] = np.eye(n)
     rcond = 1 / np.linalg.cond(r / np.linalg.norm(r, axis=1, keepdims=True), 1).real if n else 1
-    return q, r, exponents, np.where(is_singular, 0.0, rcond)
+    return q, r, np.where(is_singular, 0.0, rcond)
 
 
-def _exponents(stack: Stack) -> Stack:
-    peaks = np.maximum(np.abs(stack.real), np.abs(stack.imag)).max(axis=1, keepdims=True, initial=0)
-    return host.exponents_of(peaks)
+def _estimate(factors: Reflections) -> Stack:
+    r = factors.triangles
+    (gecon,) = lapack.routines(r, "gecon")
+    units = (triangle / np.fmax(np.linalg.norm(triangle, axis=0), 1e-300) for triangle in r)
+    return np.array([gecon(unit, np.linalg.norm(unit, 1))[0] for unit in units])
+
+
+def _together(b: Stack, matrices: int) -> Stack:
+    """Right-hand sides that share one matrix become its columns."""
+    count, m, k = b.shape
+    return b if matrices == count else b.transpose(1, 0, 2).reshape(1, m, count * k)
+
+
+def _apart(x: Stack, count: int, k: int) -> Stack:
+    return x if len(x) == count else x.reshape(x.shape[1], count, k).transpose(1, 0, 2)
+
+
+def _peaks(stack: Stack) -> Stack:
+    """Of each column. NaN where there is one."""
+    parts = (stack.real, stack.imag) if stack.dtype.kind == "c" else (stack,)
+    peaks: Stack = np.max([np.abs(part).max(axis=1, keepdims=True, initial=0) for part in parts], 0)
+    return peaks
+
+
+def _scaled(stack: Stack, exponents: Stack) -> Stack:
+    """In double precision, with zeros for what is not finite."""
+    wide = stack.astype(np.promote_types(stack.dtype, np.float64))
+    wide[~np.isfinite(wide)] = 0
+    return host.times_power_of_two(wide, exponents)
 
 
 def _adjoint(stack: Stack) -> Stack:

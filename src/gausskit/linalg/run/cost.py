@@ -12,7 +12,6 @@ from gausskit.device.contract import Device
 from gausskit.device.selection import open_device
 from gausskit.errors import DeviceError
 from gausskit.linalg.places import Place, place_of
-from gausskit.linalg.qr import batched
 from gausskit.linalg.run.work import Work
 
 _HOST_FLOPS_PER_CORE = 30e9
@@ -66,8 +65,6 @@ def _host_seconds(work: Work) -> float:
 def _device_seconds(work: Work, repeats: int, device: Device) -> float:
     count, n, k = work.systems.folded
     moved = count * work.m * (n + 2 * k) * work.dtype.itemsize / _TRANSFER_BYTES_PER_SECOND
-    if work.is_fit and not batched.choose(device, work.dtype, work.m, n, k):
-        return math.inf
     if device.info.is_gpu:
         rate = auto.gpu_flops(device, float64=work.dtype.char in "dD")
         busy = _flops(work) / rate + n * _GPU_SECONDS_PER_COLUMN

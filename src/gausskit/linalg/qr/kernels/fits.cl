@@ -1,24 +1,24 @@
-// What the least-squares kernels share: their arguments, scaling and the verdict.
+// What the kernels for least squares on chip share: their method, arguments and verdict.
 //
-// Both take the rows of [A | b] ROWS at a time, and fold each block into a triangle [R | c] that
+// They take the rows of [A | b] a block at a time, and fold each block into a triangle [R | c] that
 // starts as zero, by one Householder reflection for each column of A. What is left of b is its
-// residual, whose norm stands in row N. Each column is scaled by a power of two, which follows its
-// largest entry so far, so that no square overflows.
+// residual, whose norm stands in row N.
 //
 // A problem is one of a matrix's `parts` of `height` rows, with one of the `shares` of SIDES
 // columns of b. If there are several parts, their triangles are stored one under another, in
 // `triangles` and `x`: that is a shorter system with the same answer, and a level of a tree.
 // Otherwise the problem is solved, and judged by the condition number of R with unit columns.
 //
-// Defines: N, the columns of A; SIDES; ROWS; and OPERATION, for job.cl.
+// A wide matrix arrives transposed, so that it too is m x N, and is one block. The answer of least
+// norm is inv(R') b, with the reflections applied to it from the last to the first.
+//
+// Defines: N; SIDES; ROWS, of a block in one work-item; IS_WIDE; and OPERATION, for job.cl.
 
 #include "../../blas/batched/kernels/job.cl"
+#include "scaling.cl"
 
-#define COLUMNS (N + SIDES)
+#define COLUMNS (IS_WIDE ? N : N + SIDES)
 #define EACH_ROW(i) FOR_UNROLLED(int i = 0; i < ROWS; i++)
-#define WIDEST_EXPONENT (IS_DOUBLE ? 1022 : 126)
-// A sum of squares of scaled entries that is too small to have all its digits, or to matter.
-#define NEGLIGIBLE (REAL_TINY / REAL_EPSILON)
 
 #define FIT_PARAMETERS                                                                             \
     ARRAY(const scalar, a), ARRAY(const scalar, b), ARRAY(scalar, triangles), ARRAY(scalar, x),    \
@@ -41,8 +41,7 @@ typedef struct {
     GLOBAL int *rank;
     Report report;
     index_t a_step, a_down, a_across, b_step, b_down, b_across;
-    index_t problems, m, sides, parts, height, shares;
-    index_t tolerance;  // the rcond under which rank is lost, in epsilons
+    index_t problems, m, sides, parts, height, shares, tolerance;
 } Fits;
 
 typedef struct {
@@ -104,7 +103,8 @@ FUNCTION void store_reduced(const Fits *fits, const Piece *piece, int i, int col
 
 FUNCTION GLOBAL scalar *answer_of(const Fits *fits, const Piece *piece, int i, int column)
 {
-    return fits->x + (piece->matrix * N + i) * fits->sides + side_of(fits, piece, column);
+    const index_t row = piece->matrix * (IS_WIDE ? fits->m : N) + i;
+    return fits->x + row * fits->sides + side_of(fits, piece, column);
 }
 
 FUNCTION GLOBAL real *residual_of(const Fits *fits, const Piece *piece, int column)
@@ -112,32 +112,9 @@ FUNCTION GLOBAL real *residual_of(const Fits *fits, const Piece *piece, int colu
     return fits->residuals + piece->matrix * fits->sides + side_of(fits, piece, column);
 }
 
-FUNCTION uint with_rank(const Fits *fits, uint flags, real estimate)
-{
-    return estimate >= fits->tolerance * REAL_EPSILON ? flags : flags | ZERO_PIVOT;
-}
-
-// With several shares the report has an entry for each, which `merge` joins.
+// With several shares the report has an entry for each, which merge.cl joins.
 FUNCTION void conclude(const Fits *fits, const Piece *piece, uint flags, real estimate)
 {
     if (piece->first_side == 0) fits->rank[piece->matrix] = N;
     judge_matrix(&fits->report, piece->number, flags, estimate);
-}
-
-// A work-item for each matrix. The statuses that can occur are in the order of their gravity.
-KERNEL merge(ARRAY(const signed char, statuses), ARRAY(const real, rconds), ARRAY(scalar, x),
-             REPORT_PARAMETERS, index_t count, index_t shares, index_t sides)
-{
-    const Report report = REPORT_ARGUMENTS;
-    const index_t matrix = global_id(0), first = matrix * shares;
-    if (matrix >= count) return;
-    OPEN(statuses);
-    OPEN(rconds);
-    OPEN(x);
-    index_t worst = first;
-    for (index_t share = first; share < first + shares; share++)
-        if (statuses[share] > statuses[worst]) worst = share;
-    deliver(&report, matrix, statuses[worst], rconds[worst]);
-    if (statuses[worst] == NOT_FINITE)
-        for (index_t i = 0; i < N * sides; i++) x[matrix * N * sides + i] = no_answer();
 }

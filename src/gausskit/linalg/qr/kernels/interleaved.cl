@@ -1,9 +1,10 @@
 // Least squares on a CPU, by the method of fits.cl: a work-item has WIDTH problems, one in each
 // lane of its SIMD vectors. The steps are those of columns.cl, with a loop over the columns.
 //
-// Defines: WIDTH; N, ROWS and the others of fits.cl.
+// Defines: WIDTH; N, ROWS, SIDES, IS_WIDE and the others of fits.cl.
 
 #include "fits.cl"
+
 #include "../../blas/batched/kernels/vectors.cl"
 
 #if IS_DOUBLE
@@ -66,6 +67,48 @@ FUNCTION reals unit_of(reals size)
     return clamp(AS_REALS(AS_BITS(size) & EXPONENT_BITS), (reals)REAL_TINY, (reals)(1 / REAL_TINY));
 }
 
+// Stores the answer for a column of b, and adds to the lanes' `flags`. `block` holds the
+// reflections, and `inverses` the reciprocals of R's diagonal.
+FUNCTION void solve_wide(const Fits *fits, const Piece *pieces, int column, Lanes r[][N + 1],
+                         Lanes block[][ROWS], const reals *inverses, const reals *units,
+                         uint *flags)
+{
+    Lanes y[N], x[ROWS];
+    uint ranges[WIDTH];
+    FOR_ROLLED(int lane = 0; lane < WIDTH; lane++) {
+        const GLOBAL scalar *b = top_of(fits, pieces + lane, column);
+        ranges[lane] = 0;
+        for (int j = 0; j < N; j++) {
+            const scalar entry = b[j * fits->b_down];
+            set_entry(y + j, lane, entry);
+            ranges[lane] |= range_of_side(entry);
+            if (!is_finite(entry)) flags[lane] |= BAD_INPUT;
+        }
+    }
+    FOR_ROLLED(int j = 0; j < N; j++) {
+        Number z = scaled(y[j].all, 1 / units[j]);
+        for (int i = 0; i < j; i++) z = less_product(z, conjugated(r[j][i].all), y[i].all);
+        y[j].all = scaled(z, inverses[j]);
+    }
+    EACH_ROW(i) x[i].all = real_number(0);
+    FOR_ROLLED(int j = N - 1; j >= 0; j--) {
+        Number minus_dot = real_number(0);
+        EACH_ROW(i) minus_dot = less_product(minus_dot, conjugated(block[j][i].all), x[i].all);
+        const Number amount = scaled(plus_scaled(y[j].all, minus_dot, inverses[j]), -inverses[j]);
+        EACH_ROW(i) x[i].all = less_product(x[i].all, block[j][i].all, amount);
+    }
+    FOR_ROLLED(int lane = 0; lane < WIDTH; lane++) {
+        if (!stores(fits, pieces + lane, column)) continue;
+        for (int i = 0; i < fits->m; i++) {
+            const scalar answer = *answer_of(fits, pieces + lane, i, column) =
+                entry_of(x + i, lane);
+            ranges[lane] |= range_of_answer(answer);
+            if (!is_finite(answer)) flags[lane] |= OUT_OF_RANGE;
+        }
+        flags[lane] |= underflow_in(ranges[lane]);
+    }
+}
+
 KERNEL by_lanes(FIT_PARAMETERS)
 {
     const Fits fits = FIT_ARGUMENTS;
@@ -103,7 +146,9 @@ KERNEL by_lanes(FIT_PARAMETERS)
                 left[c] *= shrink * shrink;
             }
             units[c] = unit;
-            EACH_ROW(i) block[c][i].all = scaled(block[c][i].all, factor);
+            EACH_ROW(i)
+                block[c][i].all =
+                    scaled(IS_WIDE ? conjugated(block[c][i].all) : block[c][i].all, factor);
         }
         FOR_ROLLED(int j = 0; j < N; j++) {
             const reals old = real_parts(r[j][j].all);
@@ -159,6 +204,9 @@ KERNEL by_lanes(FIT_PARAMETERS)
         inverses[c] = 1 / real_parts(r[c][c].all);
         norm = LARGER(norm, sum / lengths[c]);
     }
+    uint faults[WIDTH] = {0};
+    FOR_ROLLED(int c = N; IS_WIDE && c < N + min(sides, (index_t)SIDES); c++)
+        solve_wide(&fits, pieces, c, r, block, inverses, units, faults);
     // From the last column back, since each needs the earlier ones as they are.
     FOR_ROLLED(int c = COLUMNS - 1; c >= 0; c--) {
         reals weight = 0;
@@ -178,14 +226,17 @@ KERNEL by_lanes(FIT_PARAMETERS)
     const reals estimates = 1 / (norm * inverse_norm);
     FOR_ROLLED(int lane = 0; lane < WIDTH && pieces[lane].wanted; lane++) {
         const Piece *piece = pieces + lane;
-        uint flags = (LANE(poison, lane) == 0 ? 0 : BAD_INPUT)
+        uint flags = faults[lane] | (LANE(poison, lane) == 0 ? 0 : BAD_INPUT)
                      | (LANE(out_of_range, lane) == 0 ? 0 : OUT_OF_RANGE);
-        flags = with_rank(&fits, flags, LANE(estimates, lane));
-        for (int c = N; c < COLUMNS && stores(&fits, piece, c); c++) {
-            for (int i = 0; i < N; i++)
-                *answer_of(&fits, piece, i, c) =
-                    flags & NO_ANSWER ? no_answer() : entry_of(&r[c][i], lane);
-            *residual_of(&fits, piece, c) = LANE(left[c], lane);
+        flags = with_rank(flags, LANE(estimates, lane), tolerance);
+        for (int c = N; c < N + SIDES && stores(&fits, piece, c); c++) {
+            if (flags & NO_ANSWER)
+                for (int i = 0; i < (IS_WIDE ? m : N); i++)
+                    *answer_of(&fits, piece, i, c) = no_answer();
+            else if (!IS_WIDE)
+                for (int i = 0; i < N; i++)
+                    *answer_of(&fits, piece, i, c) = entry_of(&r[c][i], lane);
+            *residual_of(&fits, piece, c) = IS_WIDE ? 0 : LANE(left[c], lane);
         }
         conclude(&fits, piece, flags, LANE(estimates, lane));
     }

@@ -22,7 +22,9 @@
 
 #define USES_MAILBOX (TEAM > 1 && !SHUFFLES)
 // Lanes beyond N hold no entries, so a reduction can do without them.
+#ifndef VOTERS
 #define VOTERS (TEAM < N ? TEAM : N)
+#endif
 // An odd number of packets keeps neighbouring teams in different banks.
 #define MAILBOX_HALF \
     ((CEILING(LONGEST_MESSAGE > VOTERS ? LONGEST_MESSAGE : VOTERS, PACKET) | 1) * PACKET)

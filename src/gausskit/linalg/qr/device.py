@@ -1,0 +1,61 @@
+"""Least squares on a device: on chip where it fits, and otherwise blocked."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gausskit.device.array import Array
+from gausskit.linalg.blas import stacks
+from gausskit.linalg.factorisation import Goal
+from gausskit.linalg.places import OnDevice
+from gausskit.linalg.qr import batched, blocked, host, layout, verdicts
+from gausskit.linalg.report import EACH, SUMMARY, Report, trouble_in
+
+Fit = Callable[[Array, Array, Sequence[Array], Report], None]
+
+
+class DeviceFit(host.HostFit):
+    place: OnDevice
+
+    def solve(self, goal: Goal, operands: Sequence[Array], out: Any, report: Report) -> None:
+        a, b = operands
+        key = DeviceFit, a.dtype, a.shape, a.strides, b.shape, b.strides, report.first, report.wants
+        self.place.cached(key, partial(self._choose, a, b, report))(a, b, out, report)
+
+    def _choose(self, a: Array, b: Array, report: Report) -> Fit:
+        device, (count, m, n), k = self.place.device, a.shape, b.shape[2]
+        if not (m and n and k):
+            return self._without_work
+        kernel = layout.choose(device, a.dtype, m, n, k)
+        step = batched.at_once(m, n, k) if kernel else blocked.at_once(device, a.dtype, m, n, k)
+        if step < count:
+            return partial(self._in_parts, step)
+        if kernel is None:
+            return partial(blocked.fit, device)
+        tall = stacks.transposed(a) if m < n else a
+        return batched.Level(device, kernel, tall, b, report, verdicts.tolerance(m, n))
+
+    def _in_parts(
+        self, step: int, a: Array, b: Array, out: Sequence[Array], report: Report
+    ) -> None:
+        count = a.shape[0]
+        flat = [array.reshape(count, array.size // count) for array in out]
+        for start in range(0, count, step):
+            part = slice(start, min(start + step, count))
+            own = report.part(start, part.stop, count)
+            self.solve("solve", (a[part], b[part]), [array[part] for array in flat], own)
+
+    def _without_work(self, a: Array, b: Array, out: Sequence[Array], report: Report) -> None:
+        """A side is empty, which no kernel takes."""
+        place = self.place
+        *results, status, rcond = host.fit(place.download(a), place.download(b))
+        pairs = list(zip(out, results, strict=True))
+        if report.wants & EACH:
+            pairs += (report.status, status), (report.rcond, rcond)
+        if report.wants & SUMMARY and trouble_in(status):
+            # The summary's word that asks for each matrix's verdict.
+            pairs.append((report.summary[:1], np.ones(1, np.uint32)))
+        for target, result in pairs:
+            place.device.upload(target, np.ascontiguousarray(result))
