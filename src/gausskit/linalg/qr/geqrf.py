@@ -9,7 +9,7 @@ from gausskit.linalg.blas.host import Stack
 _BLOCK = 96
 
 
-class Reflections:
+class HostReflections:
     """Of finite matrices that are not wide. ``packed`` and ``tau`` are as geqrf leaves them."""
 
     def __init__(self, a: Stack) -> None:

@@ -9,7 +9,7 @@ from gausskit.host_memory import require_host_memory
 from gausskit.linalg.blas import host, lapack
 from gausskit.linalg.blas.host import Stack
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal
-from gausskit.linalg.qr.geqrf import Reflections
+from gausskit.linalg.qr.geqrf import HostReflections
 from gausskit.linalg.qr.verdicts import tolerance
 from gausskit.linalg.report import Progress, Report
 from gausskit.linalg.results import Status, has_answer
@@ -71,7 +71,7 @@ def _tall(a: Stack, b: Stack) -> tuple[Stack, Stack, Stack]:
     """With the norms of the residuals, and rcond."""
     (count, _, k), n = b.shape, a.shape[2]
     if n > host.SMALL:
-        factors = Reflections(a)
+        factors = HostReflections(a)
         c = factors.times_q(_together(b, len(a)), adjoint=True)
         x, left, rcond = factors.divide(c[:, :n]), c[:, n:], _estimate(factors)
     else:
@@ -85,7 +85,7 @@ def _tall(a: Stack, b: Stack) -> tuple[Stack, Stack, Stack]:
 def _wide(adjoint: Stack, b: Stack) -> tuple[Stack, Stack]:
     (count, m, k), b = b.shape, _together(b, len(adjoint))
     if m > host.SMALL:
-        factors = Reflections(adjoint)
+        factors = HostReflections(adjoint)
         y = np.pad(factors.divide(b, adjoint=True), [(0, 0), (0, adjoint.shape[1] - m), (0, 0)])
         return _apart(factors.times_q(y), count, k), _estimate(factors)
     q, r, rcond = _factor_small(adjoint)
@@ -103,7 +103,7 @@ def _factor_small(a: Stack) -> tuple[Stack, Stack, Stack]:
     return q, r, np.where(is_singular, 0.0, rcond)
 
 
-def _estimate(factors: Reflections) -> Stack:
+def _estimate(factors: HostReflections) -> Stack:
     r = factors.triangles
     (gecon,) = lapack.routines(r, "gecon")
     units = (triangle / np.fmax(np.linalg.norm(triangle, axis=0), 1e-300) for triangle in r)

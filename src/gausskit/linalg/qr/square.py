@@ -11,7 +11,7 @@ from gausskit.linalg.blas.host import Stack
 from gausskit.linalg.determinants import Pivots
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Operation
 from gausskit.linalg.places import Place
-from gausskit.linalg.qr.geqrf import Reflections
+from gausskit.linalg.qr.geqrf import HostReflections
 from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Status
 
@@ -39,7 +39,7 @@ class _SquareFactors(Factors):
     def __init__(self, place: Place, a: Stack, estimate: bool) -> None:
         super().__init__(place, len(a), a.dtype)
         n = a.shape[-1]
-        self._factors = Reflections(a)
+        self._factors = HostReflections(a)
         norm = np.array([np.abs(matrix).sum(axis=0, dtype=float).max() for matrix in a])
         self.status[:] = Status.SINGULAR * (self.pivots()[0] == 0).any(axis=1)
         self.rcond[:] = 1
