@@ -147,6 +147,19 @@ def test_heat_in_a_part(device, shape, how):
     assert np.abs(ours - expected).max() < 1e-3
 
 
+def test_islands_and_aggregates(device):
+    rng = np.random.default_rng(0)
+    k, source = np.where(rng.random((30, 30)) < 0.5, 1e4, 1), np.zeros((30, 30))
+    k[25], source[3, 3], source[27, 2], source[28, 9] = 0, 1, 1, -1
+    arguments = {
+        "conductivity": k,
+        "source": source,
+        "boundary": [("fixed", "insulated"), "periodic"],
+    }
+    ours, theirs = (gk.heat.steady(0 * k, device=p, **arguments).u for p in (device, "host"))
+    assert np.abs(ours - theirs).max() < 1e-8
+
+
 def test_steady_state(device):
     u = noise((10, 9, 8), F32)
     arguments = {"conductivity": 2 + u.T.reshape(u.shape), "source": 1.0, "boundary": "fixed"}

@@ -8,12 +8,14 @@ from gausskit.heat import Convective, Flux
 from gausskit.heat.problem.conditions import parse_boundary
 
 
-def direct_steady(u, *, dx=1.0, conductivity=1.0, source=0.0, boundary="fixed", capacity=None):
-    """For a grid in which every conducting cell can drain."""
+def direct_steady(
+    u, *, dx=1.0, conductivity=1.0, source=0.0, boundary="fixed", capacity=None, held=()
+):
+    """For a grid in which every conducting cell can drain, if only to the `held` cells."""
     k = np.broadcast_to(np.asarray(conductivity, float), u.shape)
     cells = np.arange(u.size).reshape(u.shape)
     b, ground, free = np.zeros(u.shape) + source, np.zeros(u.shape), k > 0
-    links = []
+    links, free.flat[list(held)] = [], False
     for axis, pair in enumerate(parse_boundary(boundary, u.shape)):
         step, beside = np.broadcast_to(dx, u.ndim)[axis], np.roll(k, -1, axis)
         link = 2 * k * beside / np.maximum(k + beside, 1e-300) / step**2

@@ -11,6 +11,8 @@ from steady.direct import direct_steady
 
 import gausskit as gk
 from gausskit.heat import Convective, Fixed, Flux, evolve, steady
+from gausskit.heat.elliptic import device_aggregates, refinement
+from gausskit.heat.problem import device_network
 from gausskit.heat.problem.fields import KERNELS
 
 COOLED = Convective(h=0.8, ambient=3.0)
@@ -109,7 +111,7 @@ def test_a_random_mixture_takes_few_iterations_too(any_device, dtype):
     u = np.zeros(k.shape, dtype)
     u[0] = 10
     rest = check_against_direct(u, any_device, conductivity=k, boundary=PAIRS[:2])
-    assert rest.iterations < 200
+    assert rest.iterations < 120
 
 
 def test_a_porous_solid_needs_no_second_preconditioner(any_device):
@@ -118,18 +120,82 @@ def test_a_porous_solid_needs_no_second_preconditioner(any_device):
     rest = steady(
         0 * k, conductivity=k, boundary=[(Fixed(1), Fixed(0)), "insulated"], device=any_device
     )
-    assert rest.iterations <= 36
+    assert rest.iterations <= 40
     assert rest.flows["x_min"] == pytest.approx(-rest.flows["x_max"], rel=1e-7)
     assert rest.flows["x_min"] > 0.1
 
 
-def test_sealed_grains_of_a_porous_solid_keep_their_heat():
+def test_sealed_grains_of_a_porous_solid_keep_their_heat(any_device):
     rng = np.random.default_rng(0)
     u, k = rng.random((60, 60)), (rng.random((60, 60)) < 0.62) * 1.0
-    rest = steady(u, conductivity=k, boundary="insulated", device="host")
+    rest = steady(u, conductivity=k, boundary="insulated", device=any_device)
     grains, count = label(k)
     means = np.append(0, mean(u, grains, range(1, count + 1)))
     assert_allclose(rest.u, np.where(k > 0, means[grains], u), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sealed_grains_whose_sources_cancel(any_device, dtype):
+    rng = np.random.default_rng(1)
+    u, capacity, source = (1 + rng.random((3, 30, 34))).astype(dtype)
+    k = (rng.random(u.shape) < 0.55) * (1 + rng.random(u.shape)).astype(dtype)
+    grains, count = label(k)
+
+    def means(values):
+        return np.append(0, mean(values, grains, range(1, count + 1)))[grains]
+
+    source = (source - means(source)) * (k > 0) * (grains % 3 > 0)
+    problem = {"conductivity": k, "capacity": capacity, "source": source, "boundary": "insulated"}
+    rest = steady(u, **problem, device=any_device)
+    # One cell of each grain is held, which carries no heat, and then the grain's level is set.
+    held = np.unique(grains, return_index=True)[1]
+    exact = direct_steady(0 * u, **problem, held=held)
+    exact += means(capacity * (u - exact)) / np.where(k > 0, means(capacity), 1) + u * (k == 0)
+    assert rest.converged
+    assert_allclose(rest.u, exact, rtol=0, atol=DEFAULT_TOLERANCE[dtype] * np.ptp(exact))
+
+
+def test_a_blocked_sample_passes_no_heat_at_all(any_device):
+    k = np.random.default_rng(2).random((24, 30))
+    k[11] = 0
+    boundary = [(Fixed(0.3), Fixed(0.7)), (Convective(h=0, ambient=9), "insulated")]
+    rest = steady(k + 1, conductivity=k, boundary=boundary, device=any_device)
+    assert (rest.flows["x_min"], rest.flows["x_max"], rest.iterations) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_grainy_media_of_any_contrast(any_device, seed):
+    rng = np.random.default_rng(seed)
+    shape = (2, 900) if seed == 5 else rng.integers(30, 50, 2)
+    phases = [0.0 if seed % 2 else 1.0, 1.0, 10.0 ** rng.integers(3, 10)]
+    k = rng.choice(phases, shape, p=[0.03, 0.52, 0.45])
+    k[:, ::2] += k[:, ::2] == 0
+    u, boundary = rng.random(shape), ["periodic", (COOLED, "fixed")]
+    rest = check_against_direct(
+        u, any_device, conductivity=k, source=1e-3 * (k > 0) * seed, boundary=boundary
+    )
+    assert rest.iterations < 150
+
+
+def test_a_winding_path(any_device):
+    k = np.full((41, 60), 1e-7)
+    k[::2], k[1::4, -1], k[3::4, 0] = 1, 1, 1
+    u = np.zeros(k.shape)
+    u[0] = 10
+    rest = check_against_direct(u, any_device, conductivity=k, boundary=PAIRS[:3:2])
+    assert rest.iterations < 250
+
+
+@pytest.mark.parametrize("shape", [(5000,), (35, 40), (27, 9, 11)])
+@pytest.mark.parametrize("across", ["insulated", "periodic"])
+def test_columns_of_cells_give_the_same_field(device, shape, across, monkeypatch):
+    """Only a large grid would be swept that way."""
+    k, u = np.ones(shape), np.zeros(shape)
+    k[len(k) * 3 // 4 :, ...], k.flat[k.size // 2] = 7, 3
+    problem = {"conductivity": k, "source": 1.0, "boundary": ["fixed", across, across][: k.ndim]}
+    plain = steady(u, **problem, device=device)
+    monkeypatch.setattr(device_network, "_COLUMNS_FROM", 0)
+    assert check_against_direct(u, device, **problem).iterations == plain.iterations
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -320,9 +386,35 @@ def test_kernels_keep_in_bounds_and_have_no_races(oclgrind):
     assert_allclose(rest.u, direct_steady(u, **problem), atol=0.2)
 
 
-@pytest.mark.parametrize("file", ["discretisation.cl", "network.cl", "vectors.cl"])
-def test_kernels_compile_for_cuda_without_spills(nvrtc, file):
-    report = nvrtc(KERNELS / file, dtype=np.dtype(np.float64), group=256, RUN=1, NDIM=3, PADDED=1)
+@pytest.mark.slow
+def test_islands_and_aggregates_keep_in_bounds_and_have_no_races(oclgrind, monkeypatch):
+    monkeypatch.setattr(refinement, "_PATIENCE", 0)
+    monkeypatch.setattr(device_network, "_COLUMNS_FROM", 0)
+    u, k = np.random.default_rng(0).random((2, 19, 2, 4), np.float32)
+    k[15], source = 0, np.zeros_like(u)
+    source[17, 0, 0], source[18, 1, 1] = 1, -1
+    problem = {
+        "conductivity": k,
+        "source": source,
+        "boundary": [(COOLED, "insulated"), *PAIRS[1:3]],
+    }
+    source[3] = 0.01
+    ours, theirs = (steady(u, **problem, tol=1e-3, device=place).u for place in (oclgrind, "host"))
+    assert_allclose(ours, theirs, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("path", "dtype"),
+    [
+        *((KERNELS / f"{name}.cl", "d") for name in ("discretisation", "network", "vectors")),
+        (KERNELS / "network.cl", "f"),
+        *((device_aggregates.KERNELS / f"{name}.cl", "d") for name in ("aggregates", "islands")),
+    ],
+    ids=lambda value: getattr(value, "stem", value),
+)
+def test_kernels_compile_for_cuda_without_spills(nvrtc, path, dtype):
+    sizes = {"RUN": 1, "NDIM": 3, "PADDED": 1, "COLUMN": 8, "GRID": 0, "STRETCH": 32}
+    report = nvrtc(path, dtype=np.dtype(dtype), group=256, **sizes)
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
 
 

@@ -3,47 +3,52 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Generic
 
-from gausskit.heat.elliptic.multigrid import Network, V
+from gausskit.heat.elliptic.multigrid import Cycle, Network, V
 
 
 class ConjugateGradients(Generic[V]):
-    def __init__(self, network: Network[V], cycle: Callable[[V], V]) -> None:
-        self._network, self._cycle = network, cycle
+    """It holds five vectors, three of which are the cycle's."""
+
+    def __init__(self, network: Network[V], cycle: Cycle[V]) -> None:
+        self.network, self._cycle, self._run_cycle = network, cycle, network.recorded(cycle.run)
+        self._x, self._p = network.vector(), network.vector()
+        self.r = cycle.b
+        """The sources, which `iterates` turns into the residual."""
         self.coverage = 1.0
         """The least share of an error that a cycle has been seen to remove.
 
         A correction divided by this estimates the error that is left.
         """
 
-    def iterates(self, r: V) -> Iterator[tuple[V, float]]:
-        """Ever better solutions of ``A x = r``, from zero, until rounding allows no more.
+    def iterates(self) -> Iterator[tuple[V | None, float]]:
+        """Ever better solutions of ``A x = r``, until rounding allows no more. None is zero.
 
         With each comes its correction: the largest change that one more cycle would make.
         """
-        network = self._network
-        p = z = self._cycle(r)
-        x = network.combine(0, r, 0, r)
-        rz = network.dot(r, z)
+        network, r, z, p, flow = self.network, self.r, self._cycle.x, self._p, self._cycle.spare
+        x: V | None = None
         steps: list[float] = []
         ratios: list[float] = []
+        before = 0.0
         while True:
-            yield x, largest(network, z)
-            flow = network.residual(None, p)
-            energy = -network.dot(p, flow)
-            if not (rz > 0 and energy > 0):
+            self._run_cycle()
+            rz, correction = network.measure(r, z)
+            yield x, math.inf if math.isnan(rz) else correction
+            if x is None:
+                network.combine(1, z, 0, z, p)
+            else:
+                ratios.append(rz / before)
+                network.combine(1, z, ratios[-1], p, p)
+            energy = -network.measure(p, network.residual(None, p, flow))[0]
+            if not (0 < rz < math.inf and 0 < energy < math.inf):
                 return
             steps.append(rz / energy)
-            self.coverage = _least_ritz_value(steps, ratios, below=self.coverage)
-            x = network.combine(1, x, steps[-1], p)
-            r = network.combine(1, r, steps[-1], flow)
-            del flow, z
-            z = self._cycle(r)
-            rz, before = network.dot(r, z), rz
-            ratios.append(rz / before)
-            p = network.combine(1, z, ratios[-1], p)
+            x = network.combine(x is not None, p if x is None else x, steps[-1], p, self._x)
+            network.combine(1, r, steps[-1], flow, r)
+            self.coverage, before = _least_ritz_value(steps, ratios, below=self.coverage), rz
 
 
 def largest(network: Network[V], x: V) -> float:

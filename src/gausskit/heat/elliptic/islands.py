@@ -8,18 +8,23 @@ hides it from an iteration.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
 
+from gausskit.heat.elliptic.multigrid import V
+from gausskit.heat.problem.discretisation import Discretisation
 from gausskit.heat.problem.fields import HostArray, quotient
+from gausskit.heat.problem.grid import volumes
 from gausskit.heat.problem.network import HostNetwork, laplacian
 from gausskit.heat.problem.surfaces import Surface
 
 # Clusters are sought at thresholds this far apart, so one falls in any gap that could hide a link.
 _THRESHOLD_RATIO = 1e3
 # A weak pin looks much the same on every level of a multigrid.
-_PIN_SHARE = 1 / 8
+PIN_SHARE = 1 / 8
 _MOST_FACTORED = 30_000
 
 
@@ -57,7 +62,7 @@ class Islands:
 
         No heat crosses it when the island's sources cancel, so it only settles the island's level.
         """
-        self.pins.flat[cells[self._closed]] = _PIN_SHARE * best[self._closed]
+        self.pins.flat[cells[self._closed]] = PIN_SHARE * best[self._closed]
 
     def net_source(self, heat: HostArray, gross: HostArray, tolerance: float) -> float:
         """The largest total of `heat` in an island, unless it is only the rounding of `gross`."""
@@ -87,11 +92,51 @@ class Islands:
         return np.bincount(self._labels.ravel(), values.ravel(), self._count)
 
 
+@dataclass
+class Pinned(Generic[V]):
+    """What is left to know once a network and its sources have been made regular."""
+
+    u: V
+    """The first guess, which is exact in the pieces that need no solving."""
+    excess: float = 0.0
+    """The largest net source that was taken out of an island, unless it was only rounding."""
+    finish: Callable[[V], V] | None = None
+    """Gives each island of the solved field the heat that it started with."""
+
+
+def pin_islands(
+    discretisation: Discretisation,
+    network: HostNetwork,
+    source: HostArray,
+    u: HostArray,
+    rounding: float,
+) -> Pinned[HostArray]:
+    """This changes `network` and `source`. A net source up to `rounding` of the gross is none."""
+    problem, islands, gross = discretisation.problem, Islands(network), np.abs(source)
+    excess, known = islands.net_source(source, gross, rounding), np.full(1, np.nan)
+    if isinstance(problem.source, float) and not problem.source:
+        # These need no solving, and no flow through a blocked sample is left by rounding.
+        known = islands.isothermal(discretisation.surfaces)
+    start = network.from_host(np.where(np.isnan(known), u, known))
+    source += islands.pins * start - islands.mean(source, gross) * gross
+    network.ground += islands.pins
+
+    def finish(u: HostArray) -> HostArray:
+        capacity = volumes(problem.axes, list(map(range, u.shape))) * np.asarray(problem.capacity)
+        gained = islands.mean((u - start.astype(np.float64)) * capacity, capacity)
+        return network.from_host(np.where(np.isnan(known), u - gained, known))
+
+    return Pinned(start, excess, finish)
+
+
+def may_have_clusters(weakest: float, strongest: float) -> bool:
+    return weakest * _THRESHOLD_RATIO**2 < strongest
+
+
 def cluster_thresholds(network: HostNetwork) -> Iterator[float]:
     """Conductances that lie in a wide gap above some of the network's, the weakest first."""
     arrays = [*network.links, network.ground]
-    threshold = min(float(a.min(initial=np.inf, where=a > 0)) for a in arrays)
-    strongest = max(float(link.max()) for link in network.links)
+    threshold, strongest = network.link_range()[0], max(float(a.max()) for a in network.links)
     while (threshold := threshold * _THRESHOLD_RATIO) * _THRESHOLD_RATIO < strongest:
         if any(((a > threshold / _THRESHOLD_RATIO**2) & (a <= threshold)).any() for a in arrays):
             yield threshold

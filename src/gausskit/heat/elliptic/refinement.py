@@ -2,27 +2,34 @@
 
 Each round computes the cells' imbalance from the field itself, solves for the correction by
 `multigrid`, and adds it. So the solver's rounding never stays in the answer, and the last
-correction, which is not added, says how far off the field is.
+correction, which is not added, says how far off the field is. For the same reason a correction may
+be found in float32, with half the traffic, unless the conductances are far apart.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from gausskit.heat.elliptic import algebraic
+from gausskit.errors import DeviceMemoryError
+from gausskit.heat.elliptic import islands
 from gausskit.heat.elliptic.conjugate import ConjugateGradients, largest
-from gausskit.heat.elliptic.islands import Islands, cluster_errors, cluster_thresholds
-from gausskit.heat.elliptic.multigrid import Multigrid, Network, V
+from gausskit.heat.elliptic.multigrid import (
+    Level,
+    Network,
+    Transfer,
+    V,
+    aggregation_cycle,
+    halving_cycle,
+)
 from gausskit.heat.problem.discretisation import Discretisation
-from gausskit.heat.problem.fields import HostArray, extremes, on_host
-from gausskit.heat.problem.grid import volumes
-from gausskit.host_memory import available_memory
+from gausskit.heat.problem.fields import HostArray, extremes
 
 # The default tolerance as a share of the range of temperatures, by the type's size.
 _RELATIVE_TOLERANCE = {4: 1e-5, 8: 1e-9}
@@ -33,10 +40,12 @@ _LEAST_EXPECTED_COVERAGE = 1e-6
 _MOST_CLUSTER_ROUNDS = 8
 # In epsilons: how far one round can reduce its residual before rounding takes over.
 _DEEPEST_REDUCTION = 30
-# The iterations after which `algebraic` takes over, if as many lie ahead: about what it costs.
-# A GPU's own iterations are the cheaper beside it the larger the grid is.
-_PATIENCE = 60
-_GPU_CELLS_PER_PATIENCE = 50_000
+# Up to this contrast, an error that a cycle hardly sees still shows within that reach in float32.
+_MOST_NARROW_CONTRAST = 1e5
+_LONGEST_NARROW_AXIS = 1 << 13
+# Aggregation takes over once a round has spent so many iterations, and so many for each digit.
+_PATIENCE = 24
+_SLOWEST_PACE = 12
 
 
 @dataclass(frozen=True)
@@ -46,43 +55,49 @@ class Goal:
     tol: float | None
     max_iterations: int
     progress: Callable[[float], None] | None
-    on_gpu: bool
     strict: bool
 
 
-class Refinement(Generic[V]):
-    """`run` takes `u` to the steady field."""
+@dataclass(frozen=True)
+class System(Generic[V]):
+    """A network with its sources, and the two things that the host and a device do differently."""
 
-    def __init__(
-        self, discretisation: Discretisation, network: Network[V], source: V, u: V, goal: Goal
-    ) -> None:
+    network: Network[V]
+    source: V
+    pin_islands: Callable[[Any, V, V, float], islands.Pinned[V]]
+    aggregates: Callable[[Any], Iterable[tuple[Level[V], Transfer[V]]]]
+
+
+class Refinement(Generic[V]):
+    """`run` takes `u` to the steady field. The array that it was given stays as it is."""
+
+    def __init__(self, discretisation: Discretisation, system: System[V], u: V, goal: Goal) -> None:
         problem = self._problem = discretisation.problem
-        self._network, self._source, self.u, self._goal = network, source, u, goal
-        self._eps = float(np.finfo(problem.dtype).eps)
-        self._negligible = self._eps**2 * largest(network, u)
+        self._system, self._network, self._goal = system, system.network, goal
+        self._move_to(u)
+        self._negligible = float(np.finfo(problem.dtype).eps) ** 2 * max(map(abs, self._extremes))
         widths = [axis.typical_width / discretisation.length for axis in problem.axes]
         self._source_unit = 1 / (discretisation.per_volume * math.prod(widths))
         self._ambients = problem.ambients()
         weakest, strongest = problem.conductivity_range
         grading = min(float(np.min(axis.spacing) / np.max(axis.spacing)) for axis in problem.axes)
-        self._expected_coverage = max(
-            weakest / (strongest or 1.0) * grading, _LEAST_EXPECTED_COVERAGE
-        )
-        self._islands: Islands | None = None
-        self._known: HostArray | None = None
+        contrast = weakest / (strongest or 1.0) * grading
+        self._expected_coverage = max(contrast, _LEAST_EXPECTED_COVERAGE)
+        self._finish: Callable[[V], V] | None = None
+        # A link far weaker than that may have been rounded to nothing.
+        is_whole = contrast > math.sqrt(np.finfo(problem.dtype).tiny) and not problem.regions
+        if not (is_whole and discretisation.is_grounded):
+            self._pin_islands(discretisation.conductance_unit)
+        weakest, strongest = self._network.link_range()
         self._weak_links: list[float] = []
-        grounded = not problem.regions and discretisation.is_grounded
-        if not grounded or self._expected_coverage == _LEAST_EXPECTED_COVERAGE:
-            self._pin_islands(discretisation)
-        spacing = [axis.widths(slice(None)) for axis in problem.axes]
-        # Along an axis that conducts better, cells are in effect closer together.
-        for axis, k in enumerate(problem.conductivity if len(problem.conductivity) > 1 else ()):
-            best = k if isinstance(k, float) else extremes(k)[1]
-            spacing[axis] = spacing[axis] / (math.sqrt(best) or 1e-150)
-        self._solver = ConjugateGradients(network, Multigrid(network, spacing).cycle)
-        self._patience = _PATIENCE
-        if goal.on_gpu:
-            self._patience *= math.ceil(math.prod(network.shape) / _GPU_CELLS_PER_PATIENCE)
+        if islands.may_have_clusters(weakest, strongest):
+            self._host = self._network.on_host()
+            self._weak_links = list(islands.cluster_thresholds(self._host))
+        is_mild = strongest <= _MOST_NARROW_CONTRAST * weakest
+        is_short = max(problem.shape) <= _LONGEST_NARROW_AXIS
+        self._is_narrow = problem.dtype == np.float64 and is_mild and is_short
+        self._solver: ConjugateGradients[V] | None = None
+        self._aggregates = False
         self._iterations, self._first_error, self._done = 0, 0.0, 0.0
 
     def run(self) -> dict[str, Any]:
@@ -96,50 +111,80 @@ class Refinement(Generic[V]):
             exhausted = self._iterations >= self._goal.max_iterations
             if hidden <= self.tolerance() or exhausted or attempt == _MOST_CLUSTER_ROUNDS:
                 break
-            self.u = self._network.from_host(u)
-        converged = distance <= self.tolerance()
-        if self._islands:
-            u, given = self._network.to_host(self.u), self._problem.capacity
-            capacity = volumes(self._problem.axes, list(map(range, u.shape)))
-            capacity = capacity * (given if isinstance(given, float) else on_host(given))
-            gained = self._islands.mean((u - self._start.astype(np.float64)) * capacity, capacity)
-            self.u = self._network.from_host(u - gained)
-        if self._known is not None:
-            u = self._network.to_host(self.u)
-            self.u = self._network.from_host(np.where(np.isnan(self._known), u, self._known))
+            self._move_to(self._network.from_host(u))
+        converged, self._solver = distance <= self.tolerance(), None
+        if self._finish:
+            self._move_to(self._finish(self.u))
         figures = {"distance": distance, "residual": residual, "iterations": self._iterations}
         return {"converged": converged, **figures}
+
+    def _move_to(self, u: V) -> None:
+        self.u, self._extremes = u, self._network.extremes(u)
 
     def _refine(self) -> tuple[float, float]:
         """Correct the field while that helps. Returns its distance and its residual."""
         network, previous = self._network, math.inf
         while True:
-            r = network.residual(self._source, self.u)
-            scale, tolerance = self._finite(largest(network, r)), self.tolerance()
+            r = network.residual(self._system.source, self.u)
+            scale = self._finite(largest(network, r))
             if scale < float(np.finfo(self._problem.dtype).tiny):
                 return 0.0, scale * self._source_unit
+            solver = self._solver = self._solver or self._make_solver()
             # Scaled so that neither the flows nor the temperatures overflow when multiplied.
-            r = network.combine(1 / scale, r, 0, r)
-            x, left = self._solve(r, scale, tolerance)
+            network.combine(1 / scale, r, 0, r, solver.r)
             del r
-            distance = self._finite(scale * largest(network, x)) + left
+            x, distance = self._solve(solver, scale)
+            if x is not None:
+                distance += self._finite(scale * largest(solver.network, x))
+            del solver
             if self._goal.dtype != self._problem.dtype:
-                distance += largest(network, self.u) * float(np.finfo(self._goal.dtype).eps) / 2
-            if distance <= tolerance or not distance < previous / 2:
+                distance += (
+                    max(map(abs, self._extremes)) * float(np.finfo(self._goal.dtype).eps) / 2
+                )
+            is_stuck = x is None or not distance < previous / 2
+            if distance <= self.tolerance():
                 return distance, scale * self._source_unit
-            self.u, previous = network.combine(1, self.u, scale, x), distance
+            if self._solver is None:
+                previous = math.inf
+            elif not is_stuck:
+                assert x is not None
+                self._move_to(network.combine(1, self.u, scale, x))
+                previous = distance
+            elif self._is_narrow and self._iterations < self._goal.max_iterations:
+                self._is_narrow, self._solver, previous = False, None, math.inf
+            else:
+                return distance, scale * self._source_unit
+            del x
 
-    def _solve(self, r: V, scale: float, tolerance: float) -> tuple[V, float]:
-        """The correction in units of `scale`, and an estimate of the error that it leaves."""
-        solver, first = self._solver, 0.0
-        for count, (x, correction) in enumerate(solver.iterates(r)):
+    def _make_solver(self) -> ConjugateGradients[V]:
+        network = self._network.narrowed() if self._is_narrow else self._network
+        if self._aggregates:
+            # Where memory is short, the slower cycle goes on.
+            with suppress(DeviceMemoryError, MemoryError):
+                cycle = aggregation_cycle(network, self._system.aggregates(network))
+                return ConjugateGradients(network, cycle)
+        problem = self._problem
+        spacing = [axis.widths(slice(None)) for axis in problem.axes]
+        # Along an axis that conducts better, cells are in effect closer together.
+        for axis, k in enumerate(problem.conductivity if len(problem.conductivity) > 1 else ()):
+            best = k if isinstance(k, float) else extremes(k)[1]
+            spacing[axis] = spacing[axis] / (math.sqrt(best) or 1e-150)
+        return ConjugateGradients(network, halving_cycle(network, spacing))
+
+    def _solve(self, solver: ConjugateGradients[V], scale: float) -> tuple[V | None, float]:
+        """The correction in units of `scale`, and an estimate of the error that it leaves.
+
+        A solver that is too slow is dropped instead.
+        """
+        first, least, tolerance = 0.0, math.inf, self.tolerance()
+        for count, (x, correction) in enumerate(solver.iterates()):
             self._iterations += count > 0
             correction = self._finite(scale * correction)
-            first = first or correction
-            floor = _DEEPEST_REDUCTION * self._eps * first
-            if count == 1:
+            first, least = first or correction, min(least, correction)
+            floor = _DEEPEST_REDUCTION * float(np.finfo(solver.network.dtype).eps) * first
+            if count == 1 and x is not None:
                 # The first guess may know nothing of the range of temperatures.
-                tolerance = max(tolerance, self.tolerance(scale * largest(self._network, x)) / 4)
+                tolerance = max(tolerance, self.tolerance(scale * largest(solver.network, x)) / 4)
             cautious = min(solver.coverage, self._expected_coverage)
             enough = tolerance / 4 * cautious
             self._report(correction, enough)
@@ -147,24 +192,19 @@ class Refinement(Generic[V]):
                 break
             if self._iterations >= self._goal.max_iterations:
                 return x, correction / cautious
-            # At the pace so far, the share `done` of the way has taken `count` iterations.
-            done = math.log(first / correction) / math.log(max(first / max(enough, floor), 2))
-            if (
-                count
-                and self._iterations >= self._patience
-                and count * (1 - done) > self._patience * done
-            ):
-                self._patience = self._goal.max_iterations
-                if math.prod(self._network.shape) * algebraic.BYTES_PER_CELL < available_memory():
-                    cycle = algebraic.algebraic_cycle(self._network)
-                    self._solver = ConjugateGradients(self._network, cycle)
-                    return self._solve(r, scale, tolerance)
+            is_slow = count >= max(_PATIENCE, _SLOWEST_PACE * math.log10(first / least))
+            if is_slow and not self._aggregates:
+                self._aggregates, self._solver = True, None
+                return None, math.inf
+        else:
+            # Rounding ended the iteration, before it could have met a hidden error.
+            return x, correction / cautious
         return x, correction / solver.coverage
 
     def tolerance(self, change: float = 0.0) -> float:
         if self._goal.tol is not None:
             return self._goal.tol
-        lowest, highest = self._network.extremes(self.u)
+        lowest, highest = self._extremes
         rounding = 4 * float(np.finfo(self._goal.dtype).eps) * max(-lowest, highest)
         present = [lowest, highest, *self._ambients]
         span = max(present) - min(present)
@@ -186,37 +226,22 @@ class Refinement(Generic[V]):
             )
         return value
 
-    def _pin_islands(self, discretisation: Discretisation) -> None:
-        network, source = self._network, self._network.to_host(self._source)
-        host = self._host = network.on_host()
-        islands, gross = Islands(host), np.abs(source)
+    def _pin_islands(self, conductance_unit: float) -> None:
         rounding = max(16 * float(np.finfo(self._goal.dtype).eps), 1e-12)
-        net = islands.net_source(source, gross, rounding) * discretisation.conductance_unit
-        if net and self._goal.strict:
+        pinned = self._system.pin_islands(self._network, self._system.source, self.u, rounding)
+        if (net := pinned.excess * conductance_unit) and self._goal.strict:
             raise LinAlgError(
                 f"no steady state exists: a region {'gains' if net > 0 else 'loses'} heat at a net "
                 f"rate of {abs(net):.6g}, with no path to any surroundings. Give it "
                 "one, or make its sources and fluxes cancel"
             )
-        if isinstance(self._problem.source, float) and not self._problem.source:
-            # These need no solving, and no flow through a blocked sample is left by rounding.
-            known = islands.isothermal(discretisation.surfaces)
-            if np.isfinite(known).any():
-                self._known = known
-                self.u = network.from_host(
-                    np.where(np.isnan(known), network.to_host(self.u), known)
-                )
-        if islands.pins.any():
-            self._islands, self._start = islands, network.to_host(self.u)
-            source = source - islands.mean(source, gross) * gross + islands.pins * self._start
-            self._source, host.ground = network.from_host(source), host.ground + islands.pins
-            network.set_ground(host.ground)
-        self._weak_links = list(cluster_thresholds(host))
+        self._finish = pinned.finish
+        self._move_to(pinned.u)
 
     def _balance_clusters(self) -> tuple[HostArray, float]:
         """The field with its clusters in balance, and the most that this moves any cell."""
-        source, before = map(self._network.to_host, (self._source, self.u))
+        source, before = map(self._network.to_host, (self._system.source, self.u))
         u = before.astype(np.float64)
         for weak in self._weak_links:
-            u += cluster_errors(self._host, source, u, weak)
+            u += islands.cluster_errors(self._host, source, u, weak)
         return u, self._finite(float(np.abs(u - before).max()))

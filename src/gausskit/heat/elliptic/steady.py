@@ -14,7 +14,11 @@ import numpy as np
 from gausskit.device import auto
 from gausskit.device.contract import Device
 from gausskit.heat.arguments import Arguments
-from gausskit.heat.elliptic.refinement import Goal, Refinement
+from gausskit.heat.elliptic.aggregates import host_aggregates
+from gausskit.heat.elliptic.device_aggregates import device_aggregates
+from gausskit.heat.elliptic.device_islands import pin_device_islands
+from gausskit.heat.elliptic.islands import pin_islands
+from gausskit.heat.elliptic.refinement import Goal, Refinement, System
 from gausskit.heat.flows import Keeper, Readings
 from gausskit.heat.problem.conditions import check_above_absolute_zero
 from gausskit.heat.problem.device_network import DeviceDiscretisation
@@ -47,9 +51,7 @@ def solve_steady(
     for what, _ in given.problem.terms:
         raise ValueError(f"{what} varies in time, so there is no steady state; use evolve (--time)")
     problem, device = given.problem, _resolve_device(given)
-    goal = Goal(
-        problem.dtype, tol, max_iterations, progress, bool(device and device.info.is_gpu), strict
-    )
+    goal = Goal(problem.dtype, tol, max_iterations, progress, strict)
     dtype = problem.dtype
     if max(problem.shape) > _LONGEST_IN_FLOAT32 and (device is None or device.info.float64):
         dtype = np.dtype(np.float64)
@@ -127,11 +129,14 @@ def _solve_linear(
 ) -> tuple[Field, dict[str, Any], float]:
     """The field, the figures of a `SteadyState`, and the tolerance."""
     if isinstance(u, np.ndarray):
-        on_host = Refinement(discretisation, *discretisation.network(), u, goal)
+        pin = partial(pin_islands, discretisation)
+        system = System(*discretisation.network(), pin, host_aggregates)
+        on_host = Refinement(discretisation, system, u, goal)
         figures = on_host.run()
         return on_host.u, figures, on_host.tolerance()
-    network = DeviceDiscretisation(discretisation, u.device).network()
-    solver = Refinement(discretisation, *network, u.array, goal)
+    there = DeviceDiscretisation(discretisation, u.device)
+    on_device = System(*there.network(), partial(pin_device_islands, there), device_aggregates)
+    solver = Refinement(discretisation, on_device, u.array, goal)
     figures = solver.run()
     return replace(u, array=solver.u), figures, solver.tolerance()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,6 +20,8 @@ KERNELS = Path(__file__).with_name("kernels")
 _VECTORS = KERNELS / "vectors.cl"
 
 _CELLS_PER_CPU_ITEM = 2048
+# Joining paths takes longer than a launch.
+_kernel_path = cache(KERNELS.joinpath)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,19 +150,29 @@ class CellKernels:
     def build(self, path: Path, name: str, **defines: int) -> Kernel:
         return self.device.kernel(path, name, dtype=self.dtype, group=self.group, **defines)
 
-    def over_cells(self, file: str, name: str, cells: int, *arguments: Argument) -> None:
+    def over_cells(
+        self, file: str | Path, name: str, cells: int, *arguments: Argument, **defines: int
+    ) -> None:
         """Launch a kernel that is built on cells.cl."""
-        kernel = self.build(KERNELS / file, name, RUN=self.run, NDIM=self._ndim)
+        kernel = self.build(_kernel_path(file), name, RUN=self.run, NDIM=self._ndim, **defines)
         kernel((-(-cells // (self.group * self.run)),), *arguments)
 
     def over_values(self, name: str, count: int, *arguments: Argument) -> None:
         self.build(_VECTORS, name, PADDED=False)((self._groups(count),), count, *arguments)
 
-    def dot(self, x: Array, y: Array) -> float:
+    def measure(self, x: Array, y: Array) -> tuple[float, float]:
+        """Their dot product, and the largest magnitude in `y`."""
         # More groups than fill the device keep each sum short, and so accurate.
-        sums = self.empty((min(-(-x.size // 2048), 2048),))
-        self.build(_VECTORS, "dot_product", PADDED=False)(sums.shape, x.size, x, y, sums)
-        return float(self.device.to_host(sums).sum(dtype=np.float64))
+        found = self.empty((min(-(-x.size // 2048), 4096), 2))
+        self.build(_VECTORS, "measure", PADDED=False)(found.shape[:1], x.size, x, y, found)
+        sums, peaks = self.device.to_host(found).T
+        return float(sums.sum(dtype=np.float64)), float(peaks.max())
+
+    def positive_range(self, x: Array) -> tuple[float, float]:
+        """The least value above zero, or infinity, and the greatest."""
+        kernel = self.build(_VECTORS, "positive_range", PADDED=False)
+        minus_least, greatest = self.maxima(kernel, 2, x.size, x)
+        return -minus_least, greatest
 
     def survey(self, x: Array, before: Array, width: int = 0) -> tuple[float, float, float]:
         """The extremes of `x` and its largest change, in the first `width` cells of its lines."""

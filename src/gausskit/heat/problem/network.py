@@ -6,7 +6,7 @@ last cell, and is zero unless the axis is periodic.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -35,80 +35,101 @@ def laplacian(low: HostArray, high: HostArray, links: HostArray, ground: HostArr
     return (sparse.diags_array(np.where(total > 0, total, 1)) - between - between.T).tocsr()
 
 
-class HostNetwork:
+class HostLevel:
+    """What any network can do on the host, given its `inflow` and `total`."""
+
+    ground: HostArray
+
+    def inflow(self, x: HostArray) -> HostArray:
+        raise NotImplementedError
+
+    def total(self) -> HostArray:
+        """The sum of each cell's conductances."""
+        raise NotImplementedError
+
+    def vector(self) -> HostArray:
+        return np.empty_like(self.ground)
+
+    def residual(
+        self, b: HostArray | None, x: HostArray, out: HostArray | None = None
+    ) -> HostArray:
+        return np.add(0 if b is None else b, self.inflow(x), out)
+
+    def relax(self, b: HostArray, x: HostArray | None, weight: float, out: HostArray) -> HostArray:
+        np.multiply(self._resistance, b if x is None else self.residual(b, x, out), out)
+        out *= weight
+        if x is not None:
+            # A cell that is joined to nothing loses whatever the interpolation gave it.
+            out += x
+            out *= self._resistance > 0
+        return out
+
+    def combine(
+        self, a: float, x: HostArray, b: float, y: HostArray, out: HostArray | None = None
+    ) -> HostArray:
+        return np.add(a * x, np.multiply(b, y, dtype=x.dtype), out)
+
+    @cached_property
+    def _resistance(self) -> HostArray:
+        return quotient(1, self.total())
+
+
+class HostNetwork(HostLevel):
     def __init__(self, links: Sequence[HostArray], ground: HostArray) -> None:
         self.links, self.ground, self.shape = list(links), ground, ground.shape
-        self._weights: tuple[HostArray, HostArray]
+        self.dtype = ground.dtype
 
-    def residual(self, b: HostArray | None, x: HostArray) -> HostArray:
+    def inflow(self, x: HostArray) -> HostArray:
         # Differences come first, so that a large common temperature costs no digits.
-        flow: HostArray = -self.ground * x if b is None else b - self.ground * x
+        flow: HostArray = -self.ground * x
         for axis, link in enumerate(self.links):
             flux = difference(x, axis)
             flux *= link
             flow += difference(flux, axis, forward=True)
         return flow
 
-    def relax(self, b: HostArray, x: HostArray | None, weight: float) -> HostArray:
-        result: HostArray = self._resistance * (b if x is None else self.residual(b, x))
-        result *= weight
-        if x is not None:
-            result += x
-        return result
-
-    def coarsened(self, axis: int, kept: HostArray) -> Self:
-        along, count = self.links[axis], self.shape[axis]
-        self._even, self._odd = (
-            _index(axis, cells) for cells in (kept, np.minimum(kept + 1, count - 1))
-        )
-        has_odd = (np.diff(kept, append=count) == 2).reshape(-1, *[1] * (along.ndim - 1 - axis))
-        self._dropped = (
-            _index(axis, kept[has_odd.ravel()] + 1),
-            _index(axis, np.flatnonzero(has_odd)),
-        )
-        low, high = along[self._odd] * has_odd, np.roll(along[self._even], -1, axis) * has_odd
-        # Only at the end of a line of cells does the ground lie along this axis.
-        through = low + high + self.ground[self._odd] * ((low == 0) | (high == 0))
-        adopted = (low + high == 0) & (self.total()[self._even] == 0) & has_odd
-        below, above = self._weights = quotient(low, through) + adopted, quotient(high, through)
+    def coarsened(self, axis: int, kept: HostArray) -> tuple[Self, HostHalving]:
+        along, halving = self.links[axis], HostHalving(self, axis, kept)
+        below, above = halving.weights
         links = [
-            self._share_out(link, axis, *((w + np.roll(w, 1, other)) / 2 for w in (below, above)))
+            halving.share_out(link, *((w + np.roll(w, 1, other)) / 2 for w in (below, above)))
             for other, link in enumerate(self.links)
         ]
         # An odd cell's two links, in series, become one.
-        joined = low * above
+        joined = along[halving.odd] * above
         for other, link in enumerate(self.links):
             if other != axis:
                 # Odd neighbours that follow opposite sides join those diagonally. Without a path
                 # for that, the coarse grid of a porous solid falls apart. The share is by trial.
                 twist = (
-                    link[self._odd]
+                    link[halving.odd]
                     * np.abs(difference(below, other) * difference(above, other))
                     / 3
                 )
                 joined += twist + np.roll(twist, -1, other)
-        series = np.where(np.roll(has_odd, 1, 0), np.roll(joined, 1, axis), along[self._even])
+        series = np.where(
+            np.roll(halving.has_odd, 1, 0), np.roll(joined, 1, axis), along[halving.even]
+        )
         links[axis] = series * (len(kept) > 1)
-        return type(self)(links, self.restrict(self.ground, axis))
+        return type(self)(links, halving.share_out(self.ground, below, above)), halving
 
-    def restrict(self, fine: HostArray, axis: int) -> HostArray:
-        return self._share_out(fine, axis, *self._weights)
+    def narrowed(self) -> Self:
+        narrow = [link.astype(np.float32) for link in (*self.links, self.ground)]
+        return type(self)(narrow[:-1], narrow[-1])
 
-    def add_interpolated(self, coarse: HostArray, fine: HostArray, axis: int) -> None:
-        below, above = self._weights
-        odd = below * coarse + above * np.roll(coarse, -1, axis)
-        fine[self._even] += coarse
-        fine[self._dropped[0]] += odd[self._dropped[1]]
-        fine *= self._resistance > 0
+    def exact_solver(self) -> Callable[[HostArray, HostArray, HostArray], None]:
+        eliminator, resistances = self.factors()
 
-    def _share_out(
-        self, fine: HostArray, axis: int, below: HostArray, above: HostArray
-    ) -> HostArray:
-        odd = fine[self._odd]
-        return np.asarray(fine[self._even] + below * odd + np.roll(above * odd, 1, axis))
+        def solve(b: HostArray, _: HostArray, out: HostArray) -> None:
+            out.flat[:] = resistances * (eliminator @ b.ravel()) @ eliminator
 
-    def inverse(self) -> HostArray:
-        """The dense inverse, with one cell of each ungrounded part held at zero.
+        return solve
+
+    def recorded(self, commands: Callable[[], object]) -> Callable[[], object]:
+        return commands
+
+    def factors(self) -> tuple[HostArray, HostArray]:
+        """E and D of the inverse Eᵀ D E, with one cell of each ungrounded part held at zero.
 
         Each pivot is summed from the links that remain, never found by subtraction. So it is
         accurate at any contrast, and exactly zero at the end of an ungrounded part.
@@ -126,7 +147,7 @@ class HostNetwork:
                 shares = remaining[:-1, None] / pivots[cell]
                 joined[cell + 1 :, cell + 1 :] += shares * remaining
                 eliminator[cell + 1 :, : cell + 1] += shares * eliminator[cell, : cell + 1]
-        return np.asarray(eliminator.T @ (quotient(1, pivots)[:, None] * eliminator))
+        return eliminator, quotient(1, pivots)
 
     def joins(self, up_to: float = np.inf) -> tuple[HostArray, HostArray, HostArray]:
         """The numbers of the two cells, and the conductance, of each link `up_to` that strong."""
@@ -141,12 +162,13 @@ class HostNetwork:
         return laplacian(*self.joins(), self.ground.ravel().astype(np.float64))
 
     def total(self) -> HostArray:
-        """The sum of each cell's conductances."""
         both = (link + np.roll(link, -1, axis) for axis, link in enumerate(self.links))
         return np.asarray(sum(both, self.ground))
 
-    def set_ground(self, ground: HostArray) -> None:
-        self.ground = ground
+    def link_range(self) -> tuple[float, float]:
+        arrays = [*self.links, self.ground]
+        weakest = min(float(a.min(initial=np.inf, where=a > 0)) for a in arrays)
+        return weakest, max(float(a.max()) for a in arrays)
 
     def on_host(self) -> Self:
         return self
@@ -157,18 +179,42 @@ class HostNetwork:
     def from_host(self, values: HostArray) -> HostArray:
         return values.astype(self.ground.dtype, copy=False).reshape(self.shape)
 
-    def dot(self, x: HostArray, y: HostArray) -> float:
-        return float(np.sum(x * y))
+    def measure(self, x: HostArray, y: HostArray) -> tuple[float, float]:
+        return float(np.sum(x * y)), float(np.abs(y).max())
 
     def extremes(self, x: HostArray) -> tuple[float, float]:
         return float(x.min()), float(x.max())
 
-    def combine(self, a: float, x: HostArray, b: float, y: HostArray) -> HostArray:
-        return a * x + b * y
 
-    @cached_property
-    def _resistance(self) -> HostArray:
-        return quotient(1, self.total())
+class HostHalving:
+    """Moves vectors between a grid and the one of its `kept` cells along an axis."""
+
+    def __init__(self, fine: HostNetwork, axis: int, kept: HostArray) -> None:
+        along, count, self._axis = fine.links[axis], fine.shape[axis], axis
+        self.even, self.odd = _index(axis, kept), _index(axis, np.minimum(kept + 1, count - 1))
+        pairs = np.diff(kept, append=count) == 2
+        self.has_odd = has_odd = pairs.reshape(-1, *[1] * (along.ndim - 1 - axis))
+        self._dropped = _index(axis, kept[pairs] + 1), _index(axis, np.flatnonzero(pairs))
+        low, high = along[self.odd] * has_odd, np.roll(along[self.even], -1, axis) * has_odd
+        # Only at the end of a line of cells does the ground lie along this axis.
+        through = low + high + fine.ground[self.odd] * ((low == 0) | (high == 0))
+        adopted = (low + high == 0) & (fine.total()[self.even] == 0) & has_odd
+        self.weights = quotient(low, through) + adopted, quotient(high, through)
+
+    def restrict(self, fine: HostArray, coarse: HostArray) -> None:
+        coarse[...] = self.share_out(fine, *self.weights)
+
+    def interpolate(self, coarse: HostArray, fine: HostArray, *, add: bool) -> None:
+        below, above = self.weights
+        odd = below * coarse + above * np.roll(coarse, -1, self._axis)
+        if not add:
+            fine[...] = 0
+        fine[self.even] += coarse
+        fine[self._dropped[0]] += odd[self._dropped[1]]
+
+    def share_out(self, fine: HostArray, below: HostArray, above: HostArray) -> HostArray:
+        odd = fine[self.odd]
+        return np.asarray(fine[self.even] + below * odd + np.roll(above * odd, 1, self._axis))
 
 
 def _index(axis: int, cells: HostArray) -> tuple[Any, ...]:

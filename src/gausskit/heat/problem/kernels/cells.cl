@@ -116,28 +116,43 @@ FUNCTION void put(GLOBAL real *out, const Place at, const Lanes values)
 #endif
 }
 
-FUNCTION Lanes total_link(const Cells cells, Values links, const Place at)
+typedef struct {
+    Lanes ground, below[NDIM], above[NDIM];
+} Conductances;
+
+FUNCTION Conductances conductances(const Cells cells, Values links, const Place at)
 {
-    Lanes total = HERE(links + NDIM * cells.count);
+    Conductances g;
+    g.ground = HERE(links + NDIM * cells.count);
     FOR_AXES(axis) {
-        Values along = links + axis * cells.count;
-        total += HERE(along) + beside(cells, along, at, axis, 1);
+        g.below[axis] = HERE(links + axis * cells.count);
+        g.above[axis] = beside(cells, links + axis * cells.count, at, axis, 1);
     }
+    return g;
+}
+
+FUNCTION Lanes sum_of(const Conductances g)
+{
+    Lanes total = g.ground;
+    FOR_AXES(axis) total += g.below[axis] + g.above[axis];
     return total;
 }
 
 // The net inflow at the temperatures `x`. Every product that feeds a sum is an explicit fma, so that
 // both copies of a loop round alike.
-FUNCTION Lanes inflow(const Cells cells, Values links, const Lanes source, Values x, const Place at)
+FUNCTION Lanes inflow_through(const Cells cells, const Conductances g, const Lanes source, Values x,
+                              const Place at)
 {
     const Lanes own = HERE(x);
-    Lanes flow = fma(HERE(links + NDIM * cells.count), 0 - own, source);
+    Lanes flow = fma(g.ground, 0 - own, source);
     FOR_AXES(axis) {
-        Values along = links + axis * cells.count;
         // An axis's two flows nearly cancel, so they meet before anything is added to them.
-        const Lanes from_below = HERE(along) * (beside(cells, x, at, axis, -1) - own);
-        const Lanes rise = beside(cells, x, at, axis, 1) - own;
-        flow += fma(beside(cells, along, at, axis, 1), rise, from_below);
+        const Lanes from_below = g.below[axis] * (beside(cells, x, at, axis, -1) - own);
+        flow += fma(g.above[axis], beside(cells, x, at, axis, 1) - own, from_below);
     }
     return flow;
 }
+
+#define total_link(cells, links, at) sum_of(conductances(cells, links, at))
+#define inflow(cells, links, source, x, at) \
+    inflow_through(cells, conductances(cells, links, at), source, x, at)

@@ -91,6 +91,22 @@ KERNEL assemble(PROBLEM, ARRAY(real, links), ARRAY(real, sources), ARRAY(real, c
     }
 }
 
+// For islands.cl: the temperature that each cell meets, and its negative, or else minus infinity.
+// Both are infinite in a heated cell. The capacities have no unit that could overflow.
+KERNEL surroundings(PROBLEM, ARRAY(real, hottest), ARRAY(real, minus_coldest),
+                    ARRAY(real, capacities))
+{
+    OPEN_PROBLEM;
+    OPEN(hottest), OPEN(minus_coldest), OPEN(capacities);
+    FOR_RUN(cell, p.cells.count) {
+        const Terms terms = terms_at(&p, arrays, radiating, cell);
+        const bool is_heated = terms.heating != 0, is_met = terms.ground > 0;
+        hottest[cell] = is_heated ? INFINITY : is_met ? terms.ambient : -INFINITY;
+        minus_coldest[cell] = is_heated ? INFINITY : is_met ? -terms.ambient : -INFINITY;
+        capacities[cell] = terms.capacity / p.per_volume;
+    }
+}
+
 // Add one cell to the first seven `sums`, as blocks.py does.
 FUNCTION void add_cell(real *sums, const Cells cells, const Terms terms, Values u,
                        const index_t cell, const real start, const real dt, const real steps)
