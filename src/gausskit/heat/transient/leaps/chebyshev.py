@@ -39,6 +39,8 @@ class Leap(NamedTuple):
     """For each power of ``t / span``, a row of the signals."""
     plan: HostArray
     """For each sweep: its dt, its q, and what stands for each power."""
+    done: int = 0
+    """So many of the sweeps were made by the last try, whose series this one only lengthens."""
 
 
 class Leaper(Protocol):

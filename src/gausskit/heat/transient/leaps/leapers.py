@@ -46,7 +46,7 @@ class DeviceLeaper(StoredStepper):
         self._plan: tuple[HostArray, Array] | None = None
         with self._session():
             self._velocity, self._sum = self._new_field(), self._new_field()
-            self._other = self._scratch if self.depth > 1 else self._new_field()
+            self._wave = self._scratch if self.depth > 1 else self._new_field()
             self._coefficients = self._kernels.empty((MOST_POWERS, self.inputs.width))
             self._batch = self._kernels.empty((BATCH, PLAN_WIDTH))
         self._replays: dict[Array, Callable[[], None]] = {}
@@ -72,13 +72,14 @@ class DeviceLeaper(StoredStepper):
                 device.upload(
                     self._coefficients[:powers], np.asarray(leap.coefficients, dtype, "C")
                 )
-            copy(device, self._spare, self._current)
-            device.zero(self._velocity)
-            device.zero(self._sum)
+            if not leap.done:
+                copy(device, self._wave, self._current)
+                device.zero(self._velocity)
+                device.zero(self._sum)
         plan, batches = self._plan[1], _CELLS_BETWEEN_POLLS // BATCH // self._spare.size
         at_once = BATCH * min(max(batches, 1), _MOST_BATCHES_BETWEEN_POLLS)
-        for start in range(0, plan.shape[0], at_once):
-            if start:
+        for start in range(leap.done, plan.shape[0], at_once):
+            if start > leap.done:
                 poll()
             with self._session():
                 self._sweeps(plan[start : start + at_once], powers)
@@ -91,11 +92,11 @@ class DeviceLeaper(StoredStepper):
         return max(-lowest, highest)
 
     def _sweeps(self, plan: Array, powers: int) -> None:
-        """An even number, which leaves the wave in the spare field."""
+        """An even number, in which the wave takes turns with the spare field."""
         signals, none = (self.inputs.width, powers, self._coefficients), np.int32(0)
-        rows, kept, pair = self._rows(None), (self._velocity, self._sum), (self._spare, self._other)
+        rows, kept, pair = self._rows(None), (self._velocity, self._sum), (self._wave, self._spare)
         if self.depth > 1:
-            fields = (self._spare, self._spare, *kept)
+            fields, self._scratch = (self._wave, self._wave, *kept), self._spare
             self._queue_steps(fields, plan, signals, rows, none, plan.shape[0])
             return
 
@@ -113,7 +114,7 @@ class DeviceLeaper(StoredStepper):
             self._replays[self._spare]()
 
     def result(self) -> Field:
-        for name in ("_velocity", "_sum", "_other", "_replays"):
+        for name in ("_velocity", "_sum", "_wave", "_replays"):
             vars(self).pop(name, None)
         return super().result()
 
@@ -133,11 +134,12 @@ class HostLeaper(HostStepper):
             ]
 
     def leap(self, leap: Leap, poll: Callable[[], None]) -> float:
-        wave, real = self._spare, self.problem.dtype.type
-        wave[...] = self._current
-        velocity, total = np.zeros_like(wave), np.zeros_like(wave)
+        if not leap.done:
+            self._series = np.zeros((3, *self._current.shape), self._current.dtype)
+            self._series[0] = self._current
+        (wave, velocity, total), real = self._series, self.problem.dtype.type
         with np.errstate(over="ignore", invalid="ignore"):
-            for number, row in enumerate(leap.plan):
+            for number, row in enumerate(leap.plan[leap.done :]):
                 if number % BATCH == BATCH - 1:
                     poll()
                 signals = row[2 : 2 + len(leap.coefficients)] @ leap.coefficients
@@ -145,7 +147,7 @@ class HostLeaper(HostStepper):
                     velocity[own] += change * real(row[0] / self._dt)
                 wave += velocity
                 total += real(row[1]) * velocity
-            np.add(self._current, total, out=wave)
+            np.add(self._current, total, out=self._spare)
         return float(np.abs(velocity).max())
 
 

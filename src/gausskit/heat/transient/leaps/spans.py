@@ -46,6 +46,8 @@ _FOCUS = 10
 _MOST_DECADES = 30
 # In explicit steps. The first leap is no longer, since the field may soon come to rest.
 _FIRST_STEPS = 4e5
+# Seeing it at rest takes a second, longer one. Up to so many times that length, one is cheaper.
+_FIRST_LEEWAY = 8
 # A leap must end, to be saved, within about so many sweeps, and cells times sweeps.
 _MOST_SWEEPS = 1 << 18
 _MOST_WORK = 1 << 35
@@ -144,6 +146,8 @@ class Spans:
         self._forcing = Forcing(problem, signals, self._leaper, self._rate, self._accuracy)
         self._is_adaptive = bool(problem.radiates or signals.functions)
         reach = limit if problem.radiates else _FIRST_STEPS * limit
+        if not self._is_adaptive and self._end <= _FIRST_LEEWAY * reach:
+            reach *= _FIRST_LEEWAY
         self._state = _Ledger(reach, spread or self._accuracy)
         if self.session and (restored := self.session.restored):
             self._state = _Ledger(**restored.values)
@@ -157,7 +161,7 @@ class Spans:
         state, stepper, forcing = self._state, self.stepper, self._forcing
         left, velocity = stop - state.time, state.velocity
         span = left / max(math.ceil(left / min(state.reach, self._longest) - 1e-9), 1)
-        peak_allowed = _PEAK_SHARE * self._accuracy
+        peak_allowed, done = _PEAK_SHARE * self._accuracy, 0
         while True:
             # Time itself is rounded, and the shortest leap that moves it must do.
             is_shortest = span <= 4 * math.ulp(stop)
@@ -165,13 +169,13 @@ class Spans:
             lenient = max(allowed, _SUMMED_SHARE * self._accuracy * state.least_share)
             summed, peak = _charge(forcing.fit(state.time, span), span, lenient)
             if (summed > lenient or peak > peak_allowed) and not is_shortest:
-                span /= 2
+                span, done = span / 2, 0
                 continue
             decades = int(np.clip(np.ceil(np.log10(_FOCUS * velocity / allowed)), 3, _MOST_DECADES))
             plan, tail = np.zeros(0), 0.0
             if not self._leaper.is_exact:
                 plan, tail = make_plan(span, self._rate, decades)
-            last = self._leaper.leap(Leap(span, forcing.polynomials(), plan), self._poll)
+            last = self._leaper.leap(Leap(span, forcing.polynomials(), plan, done), self._poll)
             stepper.swap()
             survey = stepper.survey_all()
             if not all(map(math.isfinite, (last, *survey))):
@@ -183,9 +187,9 @@ class Spans:
             bent, bent_peak = _charge(forcing.curvature(), span, allowed)
             excess = max(bent_peak / peak_allowed, 1e-9)
             if excess > 1 and not is_shortest:
-                span *= max(0.8 / math.sqrt(excess), 0.1)
+                span, done = span * max(0.8 / math.sqrt(excess), 0.1), 0
             elif _FOCUS * velocity * tail > allowed and decades < _MOST_DECADES:
-                velocity *= 10
+                velocity, done = 2 * velocity, len(plan)
             else:
                 break
             stepper.swap()
