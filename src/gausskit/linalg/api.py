@@ -10,7 +10,7 @@ from gausskit.device.interop import uncompiled
 from gausskit.device.selection import DeviceChoice
 from gausskit.linalg.factorisation import Operation, Precision
 from gausskit.linalg.factors import LUFactors
-from gausskit.linalg.frontends.routing import dispatch, judged
+from gausskit.linalg.frontends.routing import dispatch, judged, traceable
 from gausskit.linalg.keywords import assuming
 from gausskit.linalg.lu import LU
 from gausskit.linalg.report import Progress
@@ -19,7 +19,7 @@ from gausskit.linalg.run.call import Options
 from gausskit.resume import Checkpointer
 
 
-@uncompiled
+@traceable
 def solve(
     a: Any,
     b: Any,
@@ -103,7 +103,7 @@ def solve(
     return dispatch(operation, (a, b), options)[0][0]
 
 
-@uncompiled
+@traceable
 def solve_ex(
     a: Any,
     b: Any,
@@ -140,7 +140,7 @@ def solve_ex(
     return judged(operation, (a, b), options)
 
 
-@uncompiled
+@traceable
 def inv(
     a: Any,
     overwrite_a: bool = False,
@@ -171,7 +171,7 @@ def inv(
     return dispatch(operation, (a,), options)[0][0]
 
 
-@uncompiled
+@traceable
 def inv_ex(
     a: Any,
     overwrite_a: bool = False,
@@ -249,7 +249,7 @@ def lu_factor_ex(
     return LUFactors(a, operation, Options(False, device, progress=progress))
 
 
-@uncompiled
+@traceable
 def slogdet(
     a: Any,
     *,
@@ -272,7 +272,7 @@ def slogdet(
     return SlogdetResult(*dispatch(Operation("slogdet", LU), (a,), options)[0])
 
 
-@uncompiled
+@traceable
 def det(
     a: Any,
     overwrite_a: bool = False,

@@ -11,7 +11,7 @@ from gausskit.device.interop import uncompiled
 from gausskit.device.selection import DeviceChoice, open_device, requested
 from gausskit.linalg.factorisation import Operation, Precision
 from gausskit.linalg.factors import CholeskyFactors
-from gausskit.linalg.frontends.routing import dispatch, judged
+from gausskit.linalg.frontends.routing import dispatch, judged, traceable
 from gausskit.linalg.keywords import Trans, assuming, substituting
 from gausskit.linalg.report import Progress
 from gausskit.linalg.results import Result
@@ -19,7 +19,7 @@ from gausskit.linalg.run.call import Options
 from gausskit.resume import Checkpointer
 
 
-@uncompiled
+@traceable
 def cholesky(
     a: Any,
     lower: bool | None = None,
@@ -60,7 +60,7 @@ def cholesky(
     return dispatch(_factoring(lower, upper, precision), (a,), options)[0][0]
 
 
-@uncompiled
+@traceable
 def cholesky_ex(
     a: Any,
     lower: bool | None = None,
@@ -135,7 +135,7 @@ def cho_factor_ex(
     return CholeskyFactors(a, operation, Options(False, device, progress=progress))
 
 
-@uncompiled
+@traceable
 def cho_solve(
     c_and_lower: CholeskyFactors | tuple[Any, bool],
     b: Any,
@@ -168,7 +168,7 @@ def cho_solve(
     return dispatch(operation, (factor, b), Options(True, device))[0][0]
 
 
-@uncompiled
+@traceable
 def solve_triangular(
     a: Any,
     b: Any,

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gausskit.device.interop import NUMPY, Home, home_of, uncompiled
+from gausskit.device.interop import NUMPY, TransformedError, home_of, uncompiled
 from gausskit.labels import split_labels
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.frontends import in_order_of, is_lazy
+from gausskit.linalg.frontends.derivatives import Framework, Request, device_name
+from gausskit.linalg.frontends.routing import framework_for
 from gausskit.linalg.keywords import Trans, trans_of
 from gausskit.linalg.results import SlogdetResult
-from gausskit.linalg.run import call
 from gausskit.linalg.run.call import Options
-from gausskit.linalg.run.plan import plan_for
-from gausskit.linalg.run.work import work_of
-from gausskit.linalg.shapes import Shape
+from gausskit.linalg.run.reuse import Reusable
+from gausskit.linalg.shapes import Shape, working_type
 
 
 class KeptFactors:
@@ -47,16 +47,33 @@ class KeptFactors:
     def __init__(self, a: Any, operation: Operation, options: Options) -> None:
         if is_lazy(a):
             raise TypeError("factors cannot be kept for a Dask array. Use solve, or .compute() it.")
-        self._home, self._labels = home_of(a), split_labels(a)[1:]
-        self._operation = operation
+        self._labels, self._operation = split_labels(a)[1:], operation
         self._options = Options(options.strict, stabilises=options.stabilises)
-        (self.status, self.rcond), plan, factors = call.run(operation, [a], options)
-        self._place, self.device = plan.place, plan.place.name
-        self.shape, self.dtype = plan.work.operands[0][0], plan.work.dtype
-        # An empty array has no factors, and stands for itself.
-        self._factors: Any = factors or np.empty(self.shape, self.dtype)
-        if factors:
-            factors.is_kept = True
+        self._kept: Reusable | None = None
+        # Set if a framework is following the matrix, and so must follow each use of the factors:
+        # the framework, the matrix, and if that has no values yet, its factors as arrays.
+        self._followed: tuple[Framework, Any, Sequence[Any]] | None = None
+        try:
+            self._home = home_of(a)
+            self._hold(Reusable.of(operation, a, options))
+            return
+        except TransformedError as error:
+            framework = framework_for(error)
+        self.shape, self.dtype = tuple(np.shape(a)), working_type(framework.dtype_of(a))
+        a = framework.converted(a, self.dtype, [a]) * 1  # A copy, as the caller's may change.
+        request, arrays = Request(operation, options), []
+        framework.check(request, [self.shape], self.dtype)
+        if kept := framework.keep(request, a):
+            self._hold(kept)
+        else:
+            self.status, self.rcond, arrays = framework.factor(request, a)
+            self._options = self._options._replace(device=options.device)
+            self.device = device_name(options)
+        self._followed = framework, a, arrays
+
+    def _hold(self, kept: Reusable) -> None:
+        self._kept, self.shape, self.dtype = kept, kept.shape, kept.dtype
+        self.status, self.rcond, self.device = kept.status, kept.rcond, kept.place.name
 
     @uncompiled
     def solve(self, b: Any, trans: Trans = "N") -> Any:
@@ -67,42 +84,43 @@ class KeptFactors:
         """
         if is_lazy(b):
             raise TypeError("kept factors cannot take a Dask array. Use solve, or .compute() it.")
-        home = home_of(b)
-        if home is NUMPY:
-            home = self._home
-        elif home.device is not None:
-            home.choose(self._place.device or "host")
         trans = trans_of(trans)
-        b = home.view(in_order_of(self._labels[trans != "N"], b))
-        return self._run("solve", home, b, trans=trans)[0]
+        return self._run("solve", in_order_of(self._labels[trans != "N"], b), trans=trans)[0]
 
     @uncompiled
     def inv(self) -> Any:
         """The inverse. :func:`gausskit.inv` is quicker if nothing else is wanted of the factors."""
-        return self._run("inv", self._home)[0]
+        return self._run("inv")[0]
 
     @uncompiled
     def slogdet(self) -> SlogdetResult:
         """As :func:`gausskit.slogdet`."""
-        return SlogdetResult(*self._run("slogdet", self._home)[:2])
+        return SlogdetResult(*self._run("slogdet")[:2])
 
     @uncompiled
     def det(self) -> Any:
         """As :func:`gausskit.det`."""
-        return self._run("det", self._home)[0]
+        return self._run("det")[0]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.dtype} {self.shape} on {self.device}>"
 
-    def _run(self, name: Any, home: Home, *b: Any, trans: Any = "N") -> list[Any]:
-        operands = [self._factors, *b]
-        work = work_of(self._operation._replace(name=name, trans=trans), operands)
-        if work.dtype.char.lower() != self.dtype.char.lower():
-            raise TypeError(
-                f"the factors are {self.dtype}, too coarse for a right-hand side of {b[0].dtype}. "
-                "Convert that to single precision, or factor in double."
-            )
-        return call.run_plan(plan_for(self._place, work), home, operands, self._options)[0]
+    def _run(self, name: Any, *b: Any, trans: Any = "N") -> list[Any]:
+        if self._followed:
+            framework, a, arrays = self._followed
+        else:
+            assert self._kept is not None
+            try:
+                home = home_of(*b)
+                home = self._home if home is NUMPY else home
+                return self._kept.run(name, home, [*map(home.view, b)], trans, self._options)
+            except TransformedError as error:
+                if not b:
+                    raise
+                framework, a, arrays = framework_for(error), None, []
+        operation = self._operation._replace(name=name)
+        request = Request(operation, self._options, self._kept)
+        return framework.follow(request, [a, *b], arrays if b else [], trans)
 
 
 class LUFactors(KeptFactors):
@@ -121,4 +139,4 @@ class CholeskyFactors(KeptFactors):
 
     @uncompiled
     def __getitem__(self, index: int) -> Any:
-        return self._operation.lower if (0, 1)[index] else self._run("cholesky", self._home)[0]
+        return self._operation.lower if (0, 1)[index] else self._run("cholesky")[0]

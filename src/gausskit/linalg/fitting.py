@@ -6,10 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gausskit.device.interop import uncompiled
 from gausskit.device.selection import DeviceChoice
 from gausskit.linalg.factorisation import Operation
-from gausskit.linalg.frontends.routing import dispatch
+from gausskit.linalg.frontends.routing import dispatch, judged, traceable
 from gausskit.linalg.qr import LeastSquares
 from gausskit.linalg.report import Progress
 from gausskit.linalg.results import LstsqResult, Result
@@ -19,7 +18,7 @@ from gausskit.resume import Checkpointer
 FITTING = Operation("lstsq", LeastSquares)
 
 
-@uncompiled
+@traceable
 def lstsq(
     a: Any,
     b: Any,
@@ -65,7 +64,7 @@ def lstsq(
     return LstsqResult(*dispatch(FITTING, (a, b), options)[0])
 
 
-@uncompiled
+@traceable
 def lstsq_ex(
     a: Any,
     b: Any,
@@ -80,6 +79,4 @@ def lstsq_ex(
     A matrix that has lost rank is ``SINGULAR``, and its solution is NaN. ``rcond`` is that of the
     triangle R, when the columns of ``a``, or the rows of a wide one, have unit length.
     """
-    options = Options(False, device, out, progress, checkpoint)
-    (value, _, _, status, rcond), name = dispatch(FITTING, (a, b), options)
-    return Result(value, status, rcond, name)
+    return judged(FITTING, (a, b), Options(False, device, out, progress, checkpoint))

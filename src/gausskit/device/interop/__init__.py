@@ -14,12 +14,13 @@ Work in that session comes after what the caller has queued, and before what the
 import sys
 from collections.abc import Callable
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from gausskit.device.interop.compiling import uncompiled
-from gausskit.device.interop.home import NUMPY, Home, Operand
+from gausskit.device.interop.home import NUMPY, Home, Operand, TransformedError, Viewed
 
-__all__ = ["NUMPY", "Home", "Operand", "home_of", "uncompiled"]
+__all__ = ["NUMPY", "Home", "Operand", "TransformedError", "Viewed", "home_of", "uncompiled"]
 
 
 def home_of(*values: Any) -> Home:
@@ -52,6 +53,8 @@ def _finder(kind: Any) -> Callable[[Any], Home] | None:
         base = getattr(sys.modules.get(module), name, None)
         return base is not None and base in kind.__mro__
 
+    if kind is Viewed:
+        return attrgetter("home")
     if is_a("pyopencl.array", "Array"):
         from gausskit.device.interop.pyopencl import OpenCLHome
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,17 @@ Operand: TypeAlias = NDArray[Any] | Array
 
 # Kernels judge alignment by an array's offset, so a CUDA buffer must start on such a boundary.
 ALIGNMENT = 256
+
+
+class TransformedError(TypeError):
+    """An array is more than its memory: ``library`` is differentiating, mapping or tracing it.
+
+    Callers that can follow the transform catch this, so plain arrays pay nothing for them.
+    """
+
+    def __init__(self, message: str, library: str = "torch") -> None:
+        super().__init__(message)
+        self.library = library
 
 
 class Home:
@@ -54,6 +65,8 @@ class Home:
         """The same memory, to be read only. Needs no session."""
         if type(value) is np.ndarray:
             return value
+        if type(value) is Viewed:
+            return value.operand
         if isinstance(value, np.ndarray) and np.ma.is_masked(value):
             raise ValueError("the array has masked entries. Give them values with .filled().")
         if type(value).__module__.startswith("scipy.sparse"):
@@ -89,6 +102,13 @@ class Home:
 
 
 NUMPY = Home()
+
+
+class Viewed(NamedTuple):
+    """Stands for an array that a front end has found under a transform, and viewed already."""
+
+    home: Home
+    operand: Operand
 
 
 class Foreign:

@@ -1,5 +1,6 @@
 """JAX's arrays, on the CPU or a CUDA card."""
 
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from gausskit.device import selection
 from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Device
-from gausskit.device.interop.home import FrameworkHome, Home, Operand, ResultMemory
+from gausskit.device.copying import copy
+from gausskit.device.interop.home import ALIGNMENT, NUMPY, Foreign, Viewed, FrameworkHome, Home, Operand, ResultMemory, TransformedError
 
-_DLPACK_CUDA = 2
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
 
 class JaxCpuHome(Home):
@@ -21,7 +23,7 @@ class JaxCpuHome(Home):
         self._place = place
 
     def _wrap(self, result: Any, device: Any) -> Any:
-        _refuse_narrowing(result.dtype)
+        refuse_narrowing(result.dtype)
         with jax.ensure_compile_time_eval():
             return jax.device_put(result, self._place)
 
@@ -35,7 +37,7 @@ class JaxCudaHome(FrameworkHome):
         self.device, self._place = device, place
 
     def empty(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        _refuse_narrowing(dtype)
+        refuse_narrowing(dtype)
         allocate = device.cached((JaxCudaHome, shape, dtype), lambda: self._allocator(shape, dtype))
         try:
             array = allocate().block_until_ready()
@@ -62,6 +64,8 @@ class JaxCudaHome(FrameworkHome):
         from gausskit.device.interop.cupy import CuPyHome
 
         assert self.device is not None
+        # Not in the session, which a callback that makes this array would wait for.
+        value.block_until_ready()
         # JAX orders its pending work before CuPy's current stream, which is the session's.
         with self.device.session():
             shared = cupy.from_dlpack(value)
@@ -75,9 +79,10 @@ class JaxCudaHome(FrameworkHome):
 
 def jax_home(array: Any) -> Home:
     if isinstance(array, jax.core.Tracer):
-        raise TypeError(
-            "gausskit cannot run under jax.jit, grad or vmap. Call it outside them, or "
-            "through jax.pure_callback."
+        raise TransformedError(
+            "this gausskit call cannot run under jax.jit, grad or vmap. Call it outside them, or "
+            "through jax.pure_callback.",
+            "jax",
         )
     place, *others = array.devices()
     if others:
@@ -92,7 +97,58 @@ def jax_home(array: Any) -> Home:
     return JaxCudaHome(selection.open_device(f"cuda:{place.local_hardware_id}"), place)
 
 
-def _refuse_narrowing(dtype: np.dtype[Any]) -> None:
+class XlaCudaHome(Home):
+    """Inside a callback from XLA, whose stream takes the work and whose buffers the results."""
+
+    kind = "JAX"
+    device: Device
+
+    def __init__(self, device: Device, stream: int, targets: Sequence[Any]) -> None:
+        self.device, self.queue = device, stream
+        self._targets = [*map(self.of_buffer, targets)]
+        self._unused = self._targets.copy()
+
+    def of_buffer(self, buffer: Any) -> Array:
+        shape, dtype = tuple(buffer.shape), np.dtype(buffer.dtype)
+        address = buffer.__cuda_array_interface__["data"][0] if prod(shape) else 0
+        excess = address % ALIGNMENT
+        memory = Foreign(address - excess, buffer)
+        return Array(memory, dtype, shape, packed_strides(shape), excess // dtype.itemsize)
+
+    def empty(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        for target in self._unused:
+            if (target.shape, target.dtype) == (shape, dtype):
+                self._unused.remove(target)
+                return target
+        return device.empty(shape, dtype)
+
+    def deliver(self, results: Sequence[Array]) -> None:
+        for target, result in zip(self._targets, results, strict=True):
+            if target.size and result.buffer is not target.buffer:
+                copy(self.device, target, result.reshape(*target.shape))
+
+    def _wrap(self, result: Any, device: Any) -> Any:
+        return result
+
+
+def answer_xla(
+    compute: Callable[..., Sequence[Any]], context: Any, targets: Sequence[Any], *buffers: Any
+) -> None:
+    """As a ``buffer_callback``. ``compute`` takes the buffers, viewed, and returns the results."""
+    kind, ordinal = targets[0].__dlpack_device__()
+    if kind == _DLPACK_CPU:
+        results = compute(*(x if x is None else Viewed(NUMPY, np.asarray(x)) for x in buffers))
+        for target, result in zip(targets, results, strict=True):
+            np.asarray(target)[...] = result
+        return
+    if kind != _DLPACK_CUDA:
+        raise TypeError("under JAX's transforms, gausskit runs only on the CPU and NVIDIA's CUDA")
+    home = XlaCudaHome(selection.open_device(f"cuda:{ordinal}"), int(context.stream), targets)
+    with home.device.session(home.queue):
+        home.deliver(compute(*(x if x is None else Viewed(home, home.of_buffer(x)) for x in buffers)))
+
+
+def refuse_narrowing(dtype: np.dtype[Any]) -> None:
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise TypeError(
             f"the result is {dtype}, which JAX would narrow. Convert every input to "

@@ -1,10 +1,13 @@
 """Other libraries' arrays that need more than a view of their memory."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
 
 from gausskit.labels import row_order, split_labels
+
+# The public functions that a compiled graph can hold, by name.
+TRACEABLE: dict[str, Callable[..., Any]] = {}
 
 
 @cache

@@ -1,11 +1,16 @@
 """Send a call through the front end that its arrays need, if they need one."""
 
-from collections.abc import Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+from typing import Any, cast
 
+from gausskit.device.interop import TransformedError, uncompiled
+from gausskit.device.interop.compiling import Arguments, Value
 from gausskit.labels import split_labels
 from gausskit.linalg.factorisation import Operation
-from gausskit.linalg.frontends import in_order_of, is_lazy, needs_frontend
+from gausskit.linalg.frontends import TRACEABLE, in_order_of, is_lazy, needs_frontend
+from gausskit.linalg.frontends.derivatives import Framework, Request, device_name
 from gausskit.linalg.results import Result
 from gausskit.linalg.run import call
 from gausskit.linalg.run.call import Options
@@ -22,10 +27,52 @@ def dispatch(
             from gausskit.linalg.frontends import dask
 
             return dask.run(operation, values, options)
-    outputs, plan, _ = call.run(operation, values, options)
-    return outputs, plan.place.name
+    try:
+        outputs, plan, _ = call.run(operation, values, options)
+        return outputs, plan.place.name
+    except TransformedError as error:
+        framework = framework_for(error)
+    return framework.follow(Request(operation, options), values), device_name(options)
+
+
+def framework_for(error: TransformedError) -> Framework:
+    if error.library == "jax":
+        from gausskit.linalg.frontends import jax
+
+        return jax.FRAMEWORK
+    from gausskit.linalg.frontends import torch
+
+    return torch.FRAMEWORK
+
+
+def traceable(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Let ``torch.compile`` put a public function in its graph, where the arguments allow it."""
+    name, eager = function.__name__, uncompiled(function)
+    TRACEABLE[name] = function
+
+    @wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
+        if "torch._dynamo" not in sys.modules:
+            return function(*arguments, **options)
+        import torch
+
+        if torch.compiler.is_dynamo_compiling():
+            import gausskit.linalg.frontends.dynamo as dynamo
+
+            if dynamo.fits_a_graph(arguments, options):
+                return cast(Value, dynamo.call(name, arguments, options))
+        return eager(*arguments, **options)
+
+    return call
 
 
 def judged(operation: Operation, values: Sequence[Any], options: Options) -> Result:
-    (value, status, rcond), device = dispatch(operation, values, options)
+    (value, *_, status, rcond), device = dispatch(operation, values, options)
+    if "jax" in sys.modules:
+        _make_results_pytrees()
     return Result(value, status, rcond, device)
+
+
+@cache
+def _make_results_pytrees() -> None:
+    sys.modules["jax"].tree_util.register_dataclass(Result, ["value", "status", "rcond"], ["device"])

@@ -1,0 +1,82 @@
+"""JAX's transforms give what they give for jax.numpy.linalg."""
+
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+from frameworks.calls import CALLS, operands, troubled
+
+import gausskit as gk
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+QUICK = ["solve", "slogdet", "upper"]
+OTHERS = [pytest.param(x, marks=pytest.mark.slow) for x in CALLS if x not in QUICK]
+
+
+@pytest.fixture(autouse=True, params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def place(request):
+    if request.param == "gpu" and jax.default_backend() != "gpu":
+        pytest.skip("JAX has no CUDA")
+    with jax.enable_x64(True), jax.default_device(jax.devices(request.param)[0]):
+        yield
+
+
+def close(ours, theirs):
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-11), ours, theirs)
+
+
+def pair(name):
+    return CALLS[name][0], partial(CALLS[name][1], jnp)
+
+
+def loss(f):
+    return lambda *given: abs(jnp.sin(f(*given) + 0.5)).sum()
+
+
+@pytest.mark.parametrize("name", QUICK + OTHERS)
+def test_mapped_and_compiled_gradients(name):
+    a, b = operands("D")
+    given = np.stack([a, a * 2], 1), b
+    mapped = (jax.vmap(jax.value_and_grad(loss(f), (0, 1)), (1, None)) for f in pair(name))
+    close(*(jax.jit(f)(*given) for f in mapped))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("dtype", ["d", "D"])
+def test_derivatives_match_differences(name, dtype):
+    from jax.test_util import check_grads
+
+    check_grads(jax.jit(CALLS[name][0]), tuple(operands(dtype)), order=2, eps=1e-6)
+
+
+def test_hessian_through_a_scan():
+    a, b = operands("d", of_a=(), of_b=())
+
+    def total(solve, t):
+        return jax.lax.scan(lambda x, _: (solve(a + t, x), None), b, length=3)[0].sum()
+
+    t = np.zeros(3)
+    close(*(jax.jit(jax.hessian(partial(total, f)))(t) for f in (gk.solve, jnp.linalg.solve)))
+
+
+def test_constant_factors_and_no_jit():
+    a, b = operands("D", of_a=())
+    ours = partial(gk.lu_factor(jnp.asarray(a)).solve, trans="T")
+    theirs = partial(jnp.matmul, np.linalg.inv(a.T))
+    close(jax.vmap(jax.grad(loss(ours)))(b), jax.jit(jax.vmap(jax.grad(loss(theirs))))(b))
+
+
+def test_trouble_is_nan_and_results_are_pytrees():
+    a, b = troubled()
+    x = jax.jit(gk.solve)(a, b)
+    assert np.isnan(x).all(1).tolist() == [False, False, True, True, True]
+    result = jax.jit(jax.vmap(gk.solve_ex, (0, None)))(a, b)
+    assert result.status.tolist() == [0, 1, 2, 3, 5]
+    close(jax.jit(lambda r: r.value)(gk.inv_ex(jnp.asarray(a[0]))), a[0])
+    with pytest.raises(ValueError, match="must be square"):
+        jax.jit(gk.inv)(b)

@@ -1,0 +1,162 @@
+"""PyTorch's transforms give what they give for torch.linalg."""
+
+import json
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+from frameworks.calls import CALLS, operands, troubled
+
+import gausskit as gk
+
+torch = pytest.importorskip("torch")
+func, close = torch.func, torch.testing.assert_close
+each_call = pytest.mark.parametrize("name", CALLS)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def put(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("PyTorch has no CUDA")
+    return lambda x, grad=False: torch.tensor(x, device=request.param, requires_grad=grad)
+
+
+def pair(name):
+    return CALLS[name][0], partial(CALLS[name][1], torch)
+
+
+def loss(f):
+    return lambda *given: (f(*given) + 0.5).sin().abs().sum()
+
+
+def with_gradients(f, *given):
+    value = loss(f)(*given)
+    return value, torch.autograd.grad(value, given, materialize_grads=True)
+
+
+@each_call
+@pytest.mark.parametrize("dtype", ["d", "D"])
+def test_derivatives_match_differences(put, name, dtype):
+    ours, theirs = pair(name)
+    given = [put(x, True) for x in operands(dtype)]
+    close(with_gradients(ours, *given), with_gradients(theirs, *given))
+    assert torch.autograd.gradcheck(ours, given, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(ours, given, check_fwd_over_rev=True, fast_mode=True)
+
+
+@pytest.mark.parametrize("name", ["solve", "vector", "pos", "sym", "slogdet", "kept_lu"])
+def test_larger_matrices_whose_factors_are_reused(put, name):
+    given = [put(x, True) for x in operands("D", 40)]
+    close(*(with_gradients(f, *given) for f in pair(name)))
+
+
+@each_call
+def test_every_second_derivative(put, name):
+    a, b = map(put, operands("d"))
+    ours, theirs = (loss(lambda t, f=f: f(a * t[0] + a.mT * t[1], b * t[1])) for f in pair(name))
+    t = put(np.array([1, 0.1]))
+    expected = func.jacrev(func.jacrev(theirs))(t)
+    for outer in (func.jacfwd, func.jacrev):
+        for inner in (func.jacfwd, func.jacrev):
+            close(outer(inner(ours))(t), expected)
+
+
+@each_call
+def test_vmap(put, name):
+    ours, theirs = pair(name)
+    a, b = map(put, operands("D"))
+    many_a, many_b = torch.stack([a, a * 2], 1), torch.stack([b, b + 1])
+    for axes, given in (((1, 0), (many_a, many_b)), ((None, 0), (a, many_b)), ((1, None), (many_a, b))):
+        close(*(torch.vmap(f, axes)(*given) for f in (ours, theirs)))
+    close(*(torch.vmap(func.grad(loss(f)), (1, 0))(many_a, many_b) for f in (ours, theirs)))
+
+
+@pytest.mark.parametrize("trans", ["N", "T", "C"])
+def test_constant_factors(put, trans):
+    a, b = operands("D")
+    solve = partial(gk.lu_factor(put(a)).solve, trans=trans)
+    assert torch.autograd.gradcheck(solve, put(b, True), check_forward_ad=True, fast_mode=True)
+    close(torch.vmap(solve)(put(b)), torch.stack([solve(x) for x in put(b)]))
+
+
+def test_kept_factors_do_not_depend_on_the_input(put):
+    a = put(2 * np.eye(2), True)
+    changed = a * 1
+    factors = gk.lu_factor(changed)
+    changed.zero_()
+    close(torch.autograd.grad(factors.slogdet()[1], a)[0], a.detach() / 4)
+
+
+def test_types_are_promoted(put):
+    a, b = put(operands("f")[0], True), operands("D")[1]
+    close(
+        with_gradients(lambda a: gk.solve(a, b), a),
+        with_gradients(lambda a: torch.linalg.inv(a.cdouble()) @ put(b), a),
+    )
+
+
+def test_trouble_is_raised_or_else_is_nan(put):
+    a, b = troubled()
+    with pytest.raises(np.linalg.LinAlgError, match=r"matrix \[1\] .* singular"):
+        gk.solve(put(a[::2], True), b)
+    with pytest.raises(TypeError, match="progress= does not apply"):
+        gk.inv(put(a, True), progress=print)
+    x = torch.vmap(lambda a: gk.solve(a, b))(put(a))
+    assert x.isnan().all(1).tolist() == [False, False, True, True, True]
+    assert torch.vmap(lambda a: gk.solve_ex(a, b).status)(put(a)).tolist() == [0, 1, 2, 3, 5]
+    assert torch.vmap(gk.det)(put(a[:4])).isnan().tolist() == [False, False, False, True]
+    unstable = put(a[4], True)
+    q, r = torch.linalg.qr(unstable)
+    close(
+        with_gradients(lambda a: gk.solve(a, b), unstable),
+        with_gradients(lambda _: torch.linalg.inv(r) @ q.mT @ put(b), unstable),
+    )
+
+
+QUICK = ["vector", "slogdet", "cho_solve"]
+OTHERS = [pytest.param(x, marks=pytest.mark.slow) for x in CALLS if x not in QUICK]
+
+
+@pytest.mark.parametrize("name", QUICK + OTHERS)
+def test_compile(put, name):
+    ours, theirs = pair(name)
+    torch.compiler.reset()
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph="kept" not in name)
+    given = [put(x, True) for x in operands("D")]
+    close(with_gradients(compiled, *given), with_gradients(theirs, *given))
+
+
+@pytest.mark.slow
+def test_inductor_with_changing_sizes_and_trouble(put):
+    torch.compiler.reset()
+
+    def step(a, b):
+        return gk.solve(a, b).sum() + gk.slogdet(a)[1].sum() + gk.cholesky(a).sum()
+
+    compiled = torch.compile(step, fullgraph=True, dynamic=True)
+    for n in (4, 5):
+        given = [put(x, True) for x in operands("d", n)]
+        close(with_gradients(compiled, *given), with_gradients(step, *given))
+    assert compiled(given[0] * 0, given[1]).isnan()
+
+
+@pytest.mark.slow
+def test_the_first_call_of_a_process_may_be_compiled():
+    program = """if True:
+        import torch, gausskit as gk
+        result = torch.compile(lambda a: gk.inv_ex(a), backend="aot_eager", fullgraph=True)
+        assert result(torch.zeros(2, 2)).status == gk.Status.SINGULAR"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.slow
+def test_the_operator_keeps_the_rules(put):
+    a, b = map(put, operands("D"))
+    gk.inv(a.clone().requires_grad_())
+    for name in ("solve", "inv", "slogdet", "det", "lstsq"):
+        method = "LeastSquares" if name == "lstsq" else "LU"
+        request = json.dumps({"name": name, "method": method, "device": None, "step": "plain"})
+        side = b if name in ("solve", "lstsq") else None
+        torch.library.opcheck(torch.ops.gausskit.compute, (a, side, [], request))
