@@ -39,6 +39,8 @@ _HOMES = {
     "solve_triangular": "linalg.definite",
 }
 _SUBPACKAGES = ("boinc", "heat")
+# Not listed by dir(), because it imports PyTorch.
+_SWITCH = "torch"
 
 __all__ = [
     "Checkpoint",
@@ -106,7 +108,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name in _SUBPACKAGES:
+        if name in (*_SUBPACKAGES, _SWITCH):
             return _import_module(f"gausskit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'gausskit' has no attribute {name!r}")

@@ -21,6 +21,8 @@ CALLS = {
     "steady": lambda a: gk.heat.steady(a).u,
 }
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+HEAT = {name: CALLS[name] for name in ("evolve", "steady")}
+each_heat_call = pytest.mark.parametrize("call", HEAT.values(), ids=HEAT)
 each_place = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
@@ -96,15 +98,15 @@ TRANSFORMS = {
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:Converting a tensor")
 @each_place
-@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
-def test_torch_transforms_are_refused(torch, transform, place):
-    a = torch.tensor(matrix(), device=place)
-    for call in (CALLS["inv"], CALLS["inv_ex"], CALLS["factors"], CALLS["evolve"], CALLS["steady"]):
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_torch_transforms_are_refused(torch, name, place):
+    a, transform = torch.tensor(matrix(), device=place), TRANSFORMS[name]
+    calls = [*HEAT.values()]
+    if name not in ("backward", "dual", "grad", "jvp", "jacfwd", "vmap"):
+        calls += [CALLS["inv"], CALLS["inv_ex"], CALLS["factors"], gk.lu_factor(a).solve]
+    for call in calls:
         with pytest.raises(TypeError, match=r"gausskit.*torch\.linalg"):
             transform(torch, lambda x, call=call: call(x) + x, a)
-    factors = gk.lu_factor(a)
-    with pytest.raises(TypeError, match=r"gausskit.*torch\.linalg"):
-        transform(torch, lambda x: factors.solve(x), a)
 
 
 @pytest.mark.filterwarnings("error:Dynamo")
@@ -117,7 +119,7 @@ def test_torch_compile_breaks_its_graph_round_a_call(torch, place):
         graphs.append([node.target for node in graph.graph.nodes if node.op == "call_function"])
         return graph
 
-    for call in (CALLS["inv_ex"], CALLS["evolve"], CALLS["steady"], factors.solve):
+    for call in (*HEAT.values(), factors.solve):
         torch.compiler.reset()
         compiled = torch.compile(lambda x, call=call: call(x * 2) + x, backend=backend)
         for seed in range(2):
@@ -126,7 +128,7 @@ def test_torch_compile_breaks_its_graph_round_a_call(torch, place):
     assert {target for graph in graphs for target in graph} == {operator.mul, operator.add}
     torch.compiler.reset()
     with pytest.raises(Exception, match="gausskit needs fullgraph=False"):
-        torch.compile(lambda x: gk.inv(x), backend=backend, fullgraph=True)(a)
+        torch.compile(lambda x: factors.solve(x), backend=backend, fullgraph=True)(a)
 
 
 def test_symbolic_tracing_is_refused(torch):
@@ -172,7 +174,7 @@ def test_a_caller_may_supply_the_derivatives(torch, place):
 
 
 @pytest.mark.gpu
-@each_call
+@each_heat_call
 def test_capture_by_torch_is_refused(torch, call):
     a = torch.tensor(matrix(), device="cuda")
     call(a)
@@ -265,7 +267,7 @@ def test_jax_results_are_its_own_and_outlive_their_readers(jax, call):
     assert jax.jit(lambda x: x + 1, donate_argnums=0)(result).unsafe_buffer_pointer() == address
 
 
-@each_call
+@each_heat_call
 def test_jax_transforms_are_refused(jax, call):
     a = jax.numpy.asarray(matrix())
     for transformed in (

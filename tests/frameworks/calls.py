@@ -1,8 +1,23 @@
 """Each call beside the same thing in a framework's own linalg, which is ``xp.linalg``."""
 
+import os
+from importlib import import_module
+
 import numpy as np
+import pytest
 
 import gausskit as gk
+
+
+def needs(module, remedy):
+    if os.environ.get("GAUSSKIT_REQUIRE_FRAMEWORKS"):
+        return import_module(module)
+    return pytest.importorskip(module, reason=f"needs {module}: {remedy}")
+
+
+def quick(names, few):
+    """All but those few are slow."""
+    return [x if x in few else pytest.param(x, marks=pytest.mark.slow) for x in names]
 
 
 def operands(dtype, n=3, of_a=(2, 1), of_b=(3,)):

@@ -1,20 +1,15 @@
 """JAX's transforms give what they give for jax.numpy.linalg."""
 
-import os
 from functools import partial
 
 import numpy as np
 import pytest
-from frameworks.calls import CALLS, operands, troubled
+from frameworks.calls import CALLS, needs, operands, quick, troubled
 
 import gausskit as gk
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-jax = pytest.importorskip("jax")
+jax = needs("jax", "make test EXTRAS=opencl-cpu,jax")
 jnp = jax.numpy
-
-QUICK = ["solve", "slogdet", "upper"]
-OTHERS = [pytest.param(x, marks=pytest.mark.slow) for x in CALLS if x not in QUICK]
 
 
 @pytest.fixture(autouse=True, params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -37,7 +32,7 @@ def loss(f):
     return lambda *given: abs(jnp.sin(f(*given) + 0.5)).sum()
 
 
-@pytest.mark.parametrize("name", QUICK + OTHERS)
+@pytest.mark.parametrize("name", quick(CALLS, ["solve", "upper"]))
 def test_mapped_and_compiled_gradients(name):
     a, b = operands("D")
     given = np.stack([a, a * 2], 1), b
@@ -54,6 +49,14 @@ def test_derivatives_match_differences(name, dtype):
     check_grads(jax.jit(CALLS[name][0]), tuple(operands(dtype)), order=2, eps=1e-6)
 
 
+@pytest.mark.parametrize("name", quick(["solve", "pos", "kept_lu", "cholesky"], ["solve"]))
+@pytest.mark.parametrize("n", quick([40, 140], [40]))
+def test_larger_matrices_whose_factors_are_reused(name, n):
+    given = operands("d", n, (2,), ())
+    close(*(jax.jit(jax.grad(loss(f), (0, 1)))(*given) for f in pair(name)))
+
+
+@pytest.mark.slow
 def test_hessian_through_a_scan():
     a, b = operands("d", of_a=(), of_b=())
 

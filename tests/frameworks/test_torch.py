@@ -7,20 +7,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-from frameworks.calls import CALLS, operands, troubled
+from frameworks.calls import CALLS, needs, operands, quick, troubled
 
 import gausskit as gk
 
-torch = pytest.importorskip("torch")
+torch = needs("torch", "make test EXTRAS=opencl-cpu,torch")
 func, close = torch.func, torch.testing.assert_close
 each_call = pytest.mark.parametrize("name", CALLS)
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def put(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("PyTorch has no CUDA")
-    return lambda x, grad=False: torch.tensor(x, device=request.param, requires_grad=grad)
 
 
 def pair(name):
@@ -37,7 +30,7 @@ def with_gradients(f, *given):
 
 
 @each_call
-@pytest.mark.parametrize("dtype", ["d", "D"])
+@pytest.mark.parametrize("dtype", quick("dD", "D"))
 def test_derivatives_match_differences(put, name, dtype):
     ours, theirs = pair(name)
     given = [put(x, True) for x in operands(dtype)]
@@ -52,7 +45,7 @@ def test_larger_matrices_whose_factors_are_reused(put, name):
     close(*(with_gradients(f, *given) for f in pair(name)))
 
 
-@each_call
+@pytest.mark.parametrize("name", quick(CALLS, ["solve", "cholesky"]))
 def test_every_second_derivative(put, name):
     a, b = map(put, operands("d"))
     ours, theirs = (loss(lambda t, f=f: f(a * t[0] + a.mT * t[1], b * t[1])) for f in pair(name))
@@ -63,14 +56,47 @@ def test_every_second_derivative(put, name):
             close(outer(inner(ours))(t), expected)
 
 
-@each_call
+@pytest.mark.parametrize("name", quick(CALLS, ["solve", "upper", "kept_lu"]))
 def test_vmap(put, name):
     ours, theirs = pair(name)
     a, b = map(put, operands("D"))
     many_a, many_b = torch.stack([a, a * 2], 1), torch.stack([b, b + 1])
-    for axes, given in (((1, 0), (many_a, many_b)), ((None, 0), (a, many_b)), ((1, None), (many_a, b))):
+    for axes, given in (
+        ((1, 0), (many_a, many_b)),
+        ((None, 0), (a, many_b)),
+        ((1, None), (many_a, b)),
+    ):
         close(*(torch.vmap(f, axes)(*given) for f in (ours, theirs)))
     close(*(torch.vmap(func.grad(loss(f)), (1, 0))(many_a, many_b) for f in (ours, theirs)))
+
+
+@pytest.mark.parametrize("name", ["solve", "pos"])
+@pytest.mark.parametrize("n", quick([40, 140], [40]))
+def test_mapped_gradients_from_factors_as_arrays(put, name, n):
+    a, b = map(put, operands("D", n, (2,), ()))
+    close(*(torch.vmap(func.grad(loss(f), (0, 1)), (0, None))(a, b) for f in pair(name)))
+
+
+@pytest.mark.parametrize("transform", ["backward", "grad", "vmap"])
+def test_a_backward_pass_does_not_factor_again(monkeypatch, transform):
+    from gausskit.linalg.blas import lapack
+
+    a, b = map(torch.tensor, operands("d", 40, (1,), ()))
+    find, factored = lapack.routines, []
+    f = loss(lambda a: gk.solve(a, b, device="host"))
+    monkeypatch.setattr(
+        lapack, "routines", lambda x, *names: factored.extend(names) or find(x, *names)
+    )
+    if transform == "backward":
+        f(a.requires_grad_()).backward()
+    else:
+        (func.grad(f) if transform == "grad" else torch.vmap(func.grad(f)))(a)
+    assert factored.count("getrf") == 1
+
+
+def test_verdicts_do_not_depend_on_derivatives(put):
+    a, b = troubled()
+    assert gk.solve_ex(put(a, True), b).status.tolist() == [0, 1, 2, 3, 5]
 
 
 @pytest.mark.parametrize("trans", ["N", "T", "C"])
@@ -115,11 +141,7 @@ def test_trouble_is_raised_or_else_is_nan(put):
     )
 
 
-QUICK = ["vector", "slogdet", "cho_solve"]
-OTHERS = [pytest.param(x, marks=pytest.mark.slow) for x in CALLS if x not in QUICK]
-
-
-@pytest.mark.parametrize("name", QUICK + OTHERS)
+@pytest.mark.parametrize("name", quick(CALLS, ["slogdet"]))
 def test_compile(put, name):
     ours, theirs = pair(name)
     torch.compiler.reset()
@@ -160,3 +182,54 @@ def test_the_operator_keeps_the_rules(put):
         request = json.dumps({"name": name, "method": method, "device": None, "step": "plain"})
         side = b if name in ("solve", "lstsq") else None
         torch.library.opcheck(torch.ops.gausskit.compute, (a, side, [], request))
+
+
+def captured(f, *given):
+    f(*given)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = f(*given)
+    return graph, outputs
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [3, 40, 300])
+@pytest.mark.parametrize("name", ["solve", "inv", "slogdet", "cholesky", "cho_solve", "kept_lu"])
+def test_a_captured_training_step(name, n):
+    ours, theirs = pair(name)
+    a, b = (torch.tensor(x, device="cuda") for x in operands("d", n))
+
+    def step(f, a, b):
+        value, gradients = with_gradients(
+            f, a.detach().requires_grad_(), b.detach().requires_grad_()
+        )
+        return value.detach(), gradients
+
+    graph, outputs = captured(partial(step, ours), a, b)
+    for _ in range(2):
+        a *= 1.1
+        gk.release_memory()
+        ours(a * 3, b)
+        graph.replay()
+        close(outputs, step(theirs, a, b))
+
+
+@pytest.mark.gpu
+def test_trouble_in_a_captured_graph():
+    a, b = (torch.tensor(x, device="cuda") for x in troubled())
+    given = a[:1].repeat(5, 1, 1)
+    graph, (x, result) = captured(lambda a: (gk.solve(a, b), gk.solve_ex(a, b)), given)
+    given.copy_(a)
+    graph.replay()
+    assert x.isnan().all(1).tolist() == [False, False, True, True, True]
+    assert result.status.tolist() == [0, 1, 2, 3, 5]
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_the_compilers_own_graphs():
+    torch.compiler.reset()
+    compiled = torch.compile(gk.solve, mode="reduce-overhead", fullgraph=True)
+    a, b = (torch.tensor(x, device="cuda") for x in operands("d"))
+    for scale in range(1, 5):
+        close(compiled(a * scale, b), torch.linalg.inv(a * scale) @ b)

@@ -279,8 +279,6 @@ def test_jax_work_waits_for_a_pending_array(cupy, jax):
 
 
 def test_torch_refusals_and_lazy_conjugates(torch):
-    with pytest.raises(TypeError, match=r"requires gradients.*detach\(\)"):
-        gk.inv(torch.eye(3, requires_grad=True))
     for tensor, message in (
         (torch.eye(3).to_sparse(), "dense"),
         (torch.eye(3, dtype=torch.bfloat16), "bfloat16"),
@@ -293,8 +291,6 @@ def test_torch_refusals_and_lazy_conjugates(torch):
 
 
 def test_jax_refusals(jax):
-    with pytest.raises(TypeError, match=r"cannot run under jax\.jit"):
-        jax.jit(gk.inv)(jax.numpy.eye(3))
     jax.config.update("jax_enable_x64", False)
     with pytest.raises(TypeError, match="JAX would narrow"):
         gk.solve(jax.numpy.eye(3), np.ones(3))

@@ -16,7 +16,7 @@ PACKAGE = Path(gausskit.__file__).parent
 LAYERS = [
     {"__init__", "__main__"},
     {"cli"},
-    {"bench", "selfcheck"},
+    {"bench", "selfcheck", "torch"},
     {"boinc"},
     {"classic", "problems"},
     {"checkpoint"},

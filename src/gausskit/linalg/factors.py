@@ -61,7 +61,8 @@ class KeptFactors:
             framework = framework_for(error)
         self.shape, self.dtype = tuple(np.shape(a)), working_type(framework.dtype_of(a))
         a = framework.converted(a, self.dtype, [a]) * 1  # A copy, as the caller's may change.
-        request, arrays = Request(operation, options), []
+        request = Request(operation, options)
+        arrays: Sequence[Any] = ()
         framework.check(request, [self.shape], self.dtype)
         if kept := framework.keep(request, a):
             self._hold(kept)

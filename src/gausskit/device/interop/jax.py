@@ -11,7 +11,17 @@ from gausskit.device import selection
 from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Device
 from gausskit.device.copying import copy
-from gausskit.device.interop.home import ALIGNMENT, NUMPY, Foreign, Viewed, FrameworkHome, Home, Operand, ResultMemory, TransformedError
+from gausskit.device.interop.home import (
+    ALIGNMENT,
+    NUMPY,
+    Foreign,
+    FrameworkHome,
+    Home,
+    Operand,
+    ResultMemory,
+    TransformedError,
+    Viewed,
+)
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
@@ -145,7 +155,9 @@ def answer_xla(
         raise TypeError("under JAX's transforms, gausskit runs only on the CPU and NVIDIA's CUDA")
     home = XlaCudaHome(selection.open_device(f"cuda:{ordinal}"), int(context.stream), targets)
     with home.device.session(home.queue):
-        home.deliver(compute(*(x if x is None else Viewed(home, home.of_buffer(x)) for x in buffers)))
+        home.deliver(
+            compute(*(x if x is None else Viewed(home, home.of_buffer(x)) for x in buffers))
+        )
 
 
 def refuse_narrowing(dtype: np.dtype[Any]) -> None:

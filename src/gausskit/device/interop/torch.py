@@ -119,7 +119,9 @@ def viewed(tensor: Any) -> Viewed:
         return Viewed(_CPU, _on_host(tensor))
     card, place = selection.open_device(f"cuda:{tensor.get_device()}"), tensor.device
     device = _capturing(card, place) if is_captured(tensor) else card
-    return Viewed(device.cached(BareCudaHome, lambda: BareCudaHome(device, place)), _on_card(tensor))
+    return Viewed(
+        device.cached(BareCudaHome, lambda: BareCudaHome(device, place)), _on_card(tensor)
+    )
 
 
 @cache

@@ -30,7 +30,9 @@ def pull_back(factor: Viewed, given: Viewed, *, lower: bool, device: DeviceChoic
             place.stack(place.broadcast(place.upload(x.operand, dtype), shape), dtype)
             for x in (factor, given)
         ]
-        out: Any = home.empty(place.device, shape, dtype) if place.device else np.empty(shape, dtype)
+        out: Any = (
+            home.empty(place.device, shape, dtype) if place.device else np.empty(shape, dtype)
+        )
         if out.size:
             stacks.append(out.reshape(*stacks[0].shape))
             # The transpose of an upper factor is the lower one of the conjugate problem.
@@ -59,5 +61,5 @@ def _on_device(device: Device, low: Array, given: Array, out: Array) -> None:
     kernel = device.kernel(
         KERNELS / "gradient.cl", "gradient", dtype=low.dtype, group=teams * n, N=n, TEAMS=teams
     )
-    arguments = out, *out.strides[1:], low, *low.strides, given, *given.strides, count
+    arguments: Any = out, *out.strides[1:], low, *low.strides, given, *given.strides, count
     kernel((groups_for(count, teams),), *arguments)

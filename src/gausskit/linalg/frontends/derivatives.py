@@ -91,7 +91,9 @@ class Request:
         if arrays:
             kept = Reusable.from_arrays(operation, arrays, options.device)
         if kept:
-            return kept.run(operation.name, home, [b.operand] if b else [], operation.trans, options)
+            return kept.run(
+                operation.name, home, [b.operand] if b else [], operation.trans, options
+            )
         return call.run(operation, [a, b] if b else [a], options)[0]
 
     def results(
@@ -137,7 +139,9 @@ class Request:
         pairs = list(zip(operands, is_mapped, strict=True))
         rank = max(x.ndim - mapped for x, mapped in pairs if x is not None)
         rank = max(rank, len(self.kept.shape) if self.kept else 0)
-        return [x[(slice(None), *(None,) * (rank + 1 - x.ndim))] if mapped else x for x, mapped in pairs]
+        return [
+            x[(slice(None), *(None,) * (rank + 1 - x.ndim))] if mapped else x for x, mapped in pairs
+        ]
 
 
 def adjoint(a: Any) -> Any:
@@ -201,8 +205,12 @@ class Framework(ABC):
         operation, kept = request.operation, request.kept
         dtypes = [self.dtype_of(x) for x in values if x is not None]
         dtype = working_type(*dtypes, *([kept.dtype] if kept else []))
-        a, b = (x if x is None else self.converted(x, dtype, values) for x in (*values, None)[:2])
-        shapes = [request.shape_of(None if a is None else a.shape), *([] if b is None else [tuple(b.shape)])]
+        operands: Any = [x if x is None else self.converted(x, dtype, values) for x in values]
+        a, b = (*operands, None)[:2]
+        shapes = [
+            request.shape_of(None if a is None else a.shape),
+            *([] if b is None else [tuple(b.shape)]),
+        ]
         self.check(request, shapes, dtype)
         if arrays and self.dtype_of(arrays[2]) != dtype:
             arrays = ()
@@ -221,7 +229,11 @@ class Framework(ABC):
         outputs = self.solve(request, a, b, arrays, trans, self.start)
         if is_vector:
             outputs[0] = outputs[0][..., 0]
-        return outputs[: request.values + (operation.name == "lstsq")] if request.options.strict else outputs
+        return (
+            outputs[: request.values + (operation.name == "lstsq")]
+            if request.options.strict
+            else outputs
+        )
 
     def solve(
         self,

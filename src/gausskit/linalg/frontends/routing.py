@@ -75,4 +75,6 @@ def judged(operation: Operation, values: Sequence[Any], options: Options) -> Res
 
 @cache
 def _make_results_pytrees() -> None:
-    sys.modules["jax"].tree_util.register_dataclass(Result, ["value", "status", "rcond"], ["device"])
+    sys.modules["jax"].tree_util.register_dataclass(
+        Result, ["value", "status", "rcond"], ["device"]
+    )

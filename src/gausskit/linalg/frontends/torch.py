@@ -45,7 +45,9 @@ class Tensors(Framework):
     def converted(self, value: Any, dtype: np.dtype[Any], among: Sequence[Any]) -> Any:
         places = {x.device for x in among if torch.is_tensor(x)}
         if len(places) > 1:
-            raise TypeError(f"the tensors are on {sorted(map(str, places))}. Put them on one device.")
+            raise TypeError(
+                f"the tensors are on {sorted(map(str, places))}. Put them on one device."
+            )
         if torch.is_tensor(value):
             return value.to(TORCH_TYPES[dtype])
         return torch.tensor(np.array(NUMPY.view(value), dtype), device=next(iter(places), None))
@@ -224,7 +226,9 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         # PyTorch turns forward mode off in here, at every level, so that an outer jvp would
         # silently see constants. Only this level's tangents must be left out.
         with forward_ad._set_fwd_grad_enabled(True):
-            saved = [x if x is None else forward_ad.unpack_dual(x).primal for x in context.saved_tensors]
+            saved = [
+                x if x is None else forward_ad.unpack_dual(x).primal for x in context.saved_tensors
+            ]
             if count and not (da is None and db is None):
                 tangents = FRAMEWORK.tangents(context.request, saved[count:], saved, da, db)
         return *tangents, *(None,) * (context.outputs - len(tangents))
@@ -247,7 +251,11 @@ def _spelt(request: Request) -> str:
 @lru_cache(maxsize=256)
 def _read(text: str) -> Request:
     fields = json.loads(text)
-    fields["method"], device, step = _METHODS[fields["method"]], fields.pop("device"), fields.pop("step")
+    fields["method"], device, step = (
+        _METHODS[fields["method"]],
+        fields.pop("device"),
+        fields.pop("step"),
+    )
     return Request(Operation(**fields), Options(False, device), step=step).quiet()
 
 

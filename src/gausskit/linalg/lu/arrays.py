@@ -62,7 +62,7 @@ class _LoadedOnDevice(Factors):
         self._device, self._lu, on_chip = device, lu, fits_on_chip(device, lu.dtype, n)
         size = n if on_chip else round_up(n)
         self._record, diagonal = device.empty((count, size), np.int32), stacks.diagonals(lu)
-        given = swaps, *swaps.strides, diagonal, *diagonal.strides, n, size, on_chip
+        given: Any = swaps, *swaps.strides, diagonal, *diagonal.strides, n, size, on_chip
         _launch(device, "load_swaps", lu.dtype, count, self._record, self.status, *given)
         self._substitution = None
         if not on_chip:

@@ -1,0 +1,191 @@
+"""Send PyTorch's own linear algebra through gausskit, in a program that is not changed.
+
+python -m gausskit.torch script.py [arguments]
+"""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from gausskit.device import selection
+from gausskit.device.interop.torch import is_captured
+from gausskit.device.selection import DeviceChoice
+from gausskit.errors import DeviceError
+from gausskit.linalg.frontends import aten, crossover
+from gausskit.linalg.results import Status
+
+__all__ = ["Switch", "enable"]
+
+# The operators under torch.linalg, and the names that they are counted by.
+_NAMES = {
+    "_linalg_solve_ex": "solve",
+    "linalg_inv_ex": "inv",
+    "linalg_lu_factor_ex": "lu_factor",
+    "linalg_lu": "lu",
+    "linalg_lu_solve": "lu_solve",
+    "_linalg_det": "det",
+    "_linalg_slogdet": "slogdet",
+    "linalg_cholesky_ex": "cholesky",
+    "cholesky_solve": "cholesky_solve",
+    "cholesky_inverse": "cholesky_inverse",
+    "linalg_solve_triangular": "solve_triangular",
+    "triangular_solve": "triangular_solve",
+    "linalg_lstsq": "lstsq",
+}
+# Those whose matrix comes second, and those that have nothing else.
+_SIDES_FIRST = "cholesky_solve", "triangular_solve"
+_ONE_OPERAND = "inv", "lu_factor", "lu", "det", "slogdet", "cholesky"
+
+# The last decides. Each backend's kernels stay registered while any switch needs them.
+_switches: list[Switch] = []
+_libraries: dict[str, Any] = {}
+_lock = threading.Lock()
+_transposers = cache(aten.find_transposers)
+
+
+class Switch:
+    """What :func:`enable` returns. Leaving its ``with`` block disables it.
+
+    Attributes
+    ----------
+    taken, passed
+        The calls that gausskit did and those that it left to PyTorch, counted by operation.
+    """
+
+    def __init__(self, device: DeviceChoice) -> None:
+        self.taken: Counter[str] = Counter()
+        self.passed: Counter[str] = Counter()
+        wanted = selection.requested(device)
+        self._takes_all = device is not None
+        if self._takes_all and wanted not in ("auto", "host"):
+            wanted = selection.open_device(wanted)
+        self._operators = aten.Operators(wanted, _transposers())
+
+    def disable(self) -> None:
+        """Give PyTorch its own operations back."""
+        with _lock:
+            if self in _switches:
+                _switches.remove(self)
+            while not _switches and _libraries:
+                _libraries.popitem()[1]._destroy()
+
+    def __enter__(self) -> Switch:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.disable()
+
+    def __repr__(self) -> str:
+        return f"<Switch: taken {dict(self.taken)}, passed {dict(self.passed)}>"
+
+    def _wants(self, name: str, a: Any) -> bool:
+        if not self._takes_all and not (
+            a.numel() >= crossover.FEWEST_ELEMENTS
+            and a.is_cuda
+            and a.ndim > 1
+            and crossover.is_faster_on_cuda(name, a.shape[-1], a.numel())
+        ):
+            return False
+        # The verdicts must be read back.
+        return a.ndim > 1 and not is_captured(a) and not torch.version.hip
+
+    def _attempt(
+        self, operator: str, original: Callable[..., Any], given: Any, options: Any
+    ) -> Any:
+        """The operator's outputs, or None if PyTorch is to make them."""
+        try:
+            status, outputs = getattr(self._operators, operator)(*given, **options)
+        except (aten.DeclinedError, ValueError):
+            return None
+        except DeviceError as error:
+            warnings.warn(f"gausskit leaves this call to PyTorch, because {error}", stacklevel=3)
+            return None
+        if status.max().item() >= Status.SINGULAR:
+            if (
+                _NAMES[operator] not in _ONE_OPERAND
+                or options.get("check_errors")
+                or not status.ndim
+            ):
+                return None
+            is_bad, a = status >= Status.SINGULAR, given[0]
+            if is_bad.all():
+                return None
+            # PyTorch's factors depend on the layout that it is given.
+            few = a[is_bad].contiguous() if a.is_contiguous() else a[is_bad].mT.contiguous().mT
+            for output, own in zip(outputs, original(few, **options), strict=True):
+                output[is_bad] = own
+        # NumPy's memory could never be resized.
+        return tuple(x.clone() for x in outputs) if status.is_cpu else outputs
+
+
+def enable(device: DeviceChoice = None) -> Switch:
+    """Make PyTorch's solves, inverses, determinants, factors and fits use gausskit.
+
+    Shapes, errors, ``info`` codes and gradients stay PyTorch's. It holds for every thread, until
+    the switch is disabled.
+
+    Parameters
+    ----------
+    device
+        Without it, gausskit takes only the calls that it does faster. With it, gausskit takes all
+        that it can do there; "auto" means wherever each tensor lies.
+    """
+    with _lock:
+        switch = Switch(device)
+        _switches.append(switch)
+        for backend in {"CPU", "CUDA"} - _libraries.keys():
+            library = _libraries[backend] = torch.library.Library("aten", "IMPL")
+            for operator in _NAMES:
+                _register(library, operator, backend)
+    return switch
+
+
+def _register(library: Any, operator: str, backend: str) -> None:
+    if backend == "CUDA" and not torch.backends.cuda.is_built():
+        return
+    name, theirs = (
+        _NAMES[operator],
+        torch.library.get_kernel(f"aten::{operator}", backend).call_boxed,
+    )
+    matrix = name in _SIDES_FIRST
+
+    def kernel(keys: Any, *given: Any, **options: Any) -> Any:
+        for switch in _switches[-1:]:
+            if switch._wants(name, given[matrix]):
+                outputs = switch._attempt(operator, partial(theirs, keys), given, options)
+                if outputs is not None:
+                    switch.taken[name] += 1
+                    return outputs if outputs[1:] else outputs[0]
+            switch.passed[name] += 1
+        return theirs(keys, *given, **options)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        library.impl(operator, kernel, backend, with_keyset=True, allow_override=True)
+
+
+def _main() -> None:
+    if len(sys.argv) < 2 or not os.path.exists(sys.argv[1]):
+        problem = f"There is no file {sys.argv[1]!r}. " if sys.argv[1:] else ""
+        sys.exit(f"{problem}Usage: python -m gausskit.torch script.py [arguments]")
+    # As Python would have set them for the script.
+    del sys.argv[0]
+    sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
+    # A script that imports this module must find the same switches.
+    sys.modules.setdefault("gausskit.torch", sys.modules[__name__])
+    enable(os.environ.get("GAUSSKIT_DEVICE") or None)
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    _main()

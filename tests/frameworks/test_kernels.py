@@ -1,0 +1,43 @@
+"""The kernels that only frameworks use, on every kind of device."""
+
+import numpy as np
+import pytest
+from frameworks.calls import h, her, needs, operands, quick
+
+import gausskit as gk
+
+torch = needs("torch", "make test EXTRAS=opencl-cpu,torch")
+close = torch.testing.assert_close
+
+
+def check_cholesky_gradient(device, dtype, n, upper):
+    a, weights = (torch.tensor(operands(dtype, n, (50 // n + 2,))[0]) for _ in range(2))
+    given = a.requires_grad_()
+    ours = gk.cholesky(given, upper=upper, device=device)
+    theirs = torch.linalg.cholesky(her(torch, h(given) if upper else given), upper=upper)
+    close(*(torch.autograd.grad(x, given, weights.flip(-1)) for x in (ours, theirs)))
+
+
+@pytest.mark.parametrize(
+    "case", quick([("D", 5, True), ("f", 32, False), ("d", 1, False)], [("D", 5, True)]), ids=str
+)
+def test_cholesky_gradient(device, case):
+    check_cholesky_gradient(device, *case)
+
+
+@pytest.mark.slow
+def test_cholesky_gradient_has_no_race(oclgrind):
+    check_cholesky_gradient(oclgrind, "f", 7, False)
+
+
+@pytest.mark.parametrize("n", quick([6, 40, 140], [6]))
+def test_lu_as_lapacks_arrays(device, n):
+    rng = np.random.default_rng(n)
+    a, b = (torch.tensor(rng.normal(size=(3, n, k))) for k in (n, 1))
+    theirs = torch.linalg.lu_factor(a)
+    with gk.torch.enable(device) as switch:
+        ours = torch.linalg.lu_factor(a)
+        x, y = (torch.linalg.lu_solve(*theirs, b, adjoint=adjoint) for adjoint in (False, True))
+    assert switch.taken == {"lu_factor": 1, "lu_solve": 2}
+    close(torch.linalg.lu_solve(*ours, b), x)
+    close((a @ x, a.mT @ y), (b, b))
