@@ -130,10 +130,11 @@ def test_transforms_work_under_it(put):
             linalg.solve(a, b).sum() * linalg.slogdet(a)[1] + linalg.cholesky(her(torch, a)).sum()
         )
 
-    g = torch.vmap(torch.func.jacfwd(torch.func.grad(f)))
-    theirs = g(a, b)
+    g = torch.func.jacfwd(torch.func.grad(f))
+    # PyTorch 2.13's own vmap of this is wrong.
+    theirs = torch.stack([*map(g, a, b)])
     with gk.torch.enable("auto") as switch:
-        close(g(a, b), theirs)
+        close(torch.vmap(g)(a, b), theirs)
         with torch.inference_mode():
             linalg.inv(a)
     assert {"solve", "slogdet", "cholesky", "inv"} <= switch.taken.keys()
