@@ -11,7 +11,7 @@ from gausskit.device.interop import NUMPY, TransformedError, home_of, uncompiled
 from gausskit.labels import split_labels
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.frontends import in_order_of, is_lazy
-from gausskit.linalg.frontends.derivatives import Framework, Request, device_name
+from gausskit.linalg.frontends.derivatives import Framework, StepRequest, device_name
 from gausskit.linalg.frontends.routing import framework_for
 from gausskit.linalg.keywords import Trans, trans_of
 from gausskit.linalg.results import SlogdetResult
@@ -61,7 +61,7 @@ class KeptFactors:
             framework = framework_for(error)
         self.shape, self.dtype = tuple(np.shape(a)), working_type(framework.dtype_of(a))
         a = framework.converted(a, self.dtype, [a]) * 1  # A copy, as the caller's may change.
-        request = Request(operation, options)
+        request = StepRequest(operation, options)
         arrays: Sequence[Any] = ()
         framework.check(request, [self.shape], self.dtype)
         if kept := framework.keep(request, a):
@@ -120,7 +120,7 @@ class KeptFactors:
                     raise
                 framework, a, arrays = framework_for(error), None, []
         operation = self._operation._replace(name=name)
-        request = Request(operation, self._options, self._kept)
+        request = StepRequest(operation, self._options, self._kept)
         return framework.follow(request, [a, *b], arrays if b else [], trans)
 
 

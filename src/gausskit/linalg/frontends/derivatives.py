@@ -33,7 +33,7 @@ _LARGEST_REFACTORED = 32
 
 
 @dataclass(frozen=True)
-class Request:
+class StepRequest:
     operation: Operation
     options: Options
     # The matrix's factors. With them, the matrix may be None: a constant.
@@ -48,26 +48,26 @@ class Request:
     def values(self) -> int:
         return _VALUES[self.operation.name]
 
-    def quiet(self) -> Request:
+    def quiet(self) -> StepRequest:
         """For where nothing can be raised, or read back."""
         return replace(self, options=Options(False, self.options.device), masks=True)
 
-    def inner(self, name: Any = None) -> Request:
+    def inner(self, name: Any = None) -> StepRequest:
         """For a step of a derivative, which never raises: a gradient may well hold NaN."""
         operation, options = self.operation, self.options
         stabilises = (options.strict or options.stabilises) and operation.method is LU
         options = Options(False, options.device, stabilises=stabilises)
         operation = operation._replace(name=name or operation.name)
-        return Request(operation, options, self.kept, not stabilises)
+        return StepRequest(operation, options, self.kept, not stabilises)
 
-    def transposed(self) -> Request:
+    def transposed(self) -> StepRequest:
         operation = self.operation
         trans: Any = "T" if operation.trans == "N" else "N"
         return replace(self, operation=operation._replace(trans=trans, lower=not operation.lower))
 
-    def by_triangle(self, lower: bool, trans: Any = "N") -> Request:
+    def by_triangle(self, lower: bool, trans: Any = "N") -> StepRequest:
         operation = substituting("triangular", lower, trans, False)
-        return Request(operation, Options(False, self.options.device))
+        return StepRequest(operation, Options(False, self.options.device))
 
     def is_worth_keeping(self, a: Any) -> bool:
         """Whether derivatives should have the factors of the first call."""
@@ -161,11 +161,11 @@ class Framework(ABC):
         """As its own array of that type, where its arrays ``among`` those lie."""
 
     @abstractmethod
-    def apply(self, request: Request, a: Any, b: Any = None, *arrays: Any) -> Sequence[Any]:
+    def apply(self, request: StepRequest, a: Any, b: Any = None, *arrays: Any) -> Sequence[Any]:
         """A step's outputs, in a way that every transform can follow."""
 
     @abstractmethod
-    def start(self, request: Request, a: Any, b: Any, *arrays: Any) -> Sequence[Any]:
+    def start(self, request: StepRequest, a: Any, b: Any, *arrays: Any) -> Sequence[Any]:
         """``apply``, for the step that the caller asked for."""
 
     @abstractmethod
@@ -183,11 +183,11 @@ class Framework(ABC):
         """As an array like any other."""
         return a.conj()
 
-    def keep(self, request: Request, a: Any, *, warned: bool = True) -> Reusable | None:
+    def keep(self, request: StepRequest, a: Any, *, warned: bool = True) -> Reusable | None:
         """The matrix's factors, if its values can be had now."""
         return None
 
-    def check(self, request: Request, shapes: Sequence[Shape], dtype: np.dtype[Any]) -> None:
+    def check(self, request: StepRequest, shapes: Sequence[Shape], dtype: np.dtype[Any]) -> None:
         """Raise over bad shapes and options, while the caller can still hear of it."""
         for option in ("out", "progress", "checkpoint"):
             if getattr(request.options, option) is not None:
@@ -199,7 +199,11 @@ class Framework(ABC):
             work_with(request.operation, *[(shape, dtype) for shape in shapes])
 
     def follow(
-        self, request: Request, values: Sequence[Any], arrays: Sequence[Any] = (), trans: str = "N"
+        self,
+        request: StepRequest,
+        values: Sequence[Any],
+        arrays: Sequence[Any] = (),
+        trans: str = "N",
     ) -> list[Any]:
         """As ``call.run``'s outputs. ``trans`` is that of a solve with kept factors."""
         operation, kept = request.operation, request.kept
@@ -237,7 +241,7 @@ class Framework(ABC):
 
     def solve(
         self,
-        request: Request,
+        request: StepRequest,
         a: Any,
         b: Any,
         arrays: Sequence[Any] = (),
@@ -254,26 +258,26 @@ class Framework(ABC):
         x, *rest = (apply or self.apply)(request, a, b.conj() if conjugates else b, *arrays)
         return [self.conjugate(x) if conjugates else x, *rest]
 
-    def factor(self, request: Request, a: Any) -> tuple[Any, Any, list[Any]]:
+    def factor(self, request: StepRequest, a: Any) -> tuple[Any, Any, list[Any]]:
         """The verdicts, and the operands that save later steps from factoring again."""
         operation, a = request.operation._replace(name="factor"), self.constant(a)
         # Scales and refinement have no place among LAPACK's arrays.
         step: Any = "plain" if operation.equilibrate or operation.precision else "arrays"
-        request = Request(operation, request.options, step=step).quiet()
+        request = StepRequest(operation, request.options, step=step).quiet()
         status, rcond, *arrays = self.apply(request, a)
         if arrays:
             verdicts = status[..., None, None], rcond[..., None, None]
             arrays = [*verdicts, arrays[0], *(swaps[..., None] for swaps in arrays[1:])]
         return status, rcond, arrays
 
-    def factors_for(self, request: Request, a: Any) -> list[Any]:
+    def factors_for(self, request: StepRequest, a: Any) -> list[Any]:
         """``factor``'s operands, where they would be of use to a solve and its derivatives."""
         operation = request.operation
         pays = operation.name == "solve" and not operation.equilibrate
         return self.factor(request, a)[2] if pays and request.is_worth_keeping(a) else []
 
     def tangents(
-        self, request: Request, operands: Sequence[Any], values: Sequence[Any], da: Any, db: Any
+        self, request: StepRequest, operands: Sequence[Any], values: Sequence[Any], da: Any, db: Any
     ) -> list[Any]:
         """Of the values, from those of the matrix and the right-hand sides. One may be None."""
         (a, b, *arrays), x, times = operands, values[0], self.matmul
@@ -299,7 +303,7 @@ class Framework(ABC):
             change = change - times(a, extra)
         return [self.apply(inner, a, change)[0] + extra, squares]
 
-    def push(self, request: Request, factor: Any, change: Any) -> Any:
+    def push(self, request: StepRequest, factor: Any, change: Any) -> Any:
         """The tangent of a Cholesky factor, from that of its matrix."""
         lower = request.operation.lower
         low, divide = factor if lower else adjoint(factor), request.by_triangle(True)
@@ -307,7 +311,7 @@ class Framework(ABC):
         change = self.matmul(low, self.halved(self.apply(divide, low, adjoint(half))[0]))
         return change if lower else adjoint(change)
 
-    def pull(self, request: Request, factor: Any, given: Any) -> Any:
+    def pull(self, request: StepRequest, factor: Any, given: Any) -> Any:
         """The adjoint of ``push``."""
         lower = request.operation.lower
         up, given = (adjoint(factor), given) if lower else (factor, adjoint(given))

@@ -21,7 +21,7 @@ from jax.interpreters import ad, batching, mlir
 from gausskit.device.interop import NUMPY
 from gausskit.device.interop.jax import answer_xla, refuse_narrowing
 from gausskit.linalg.cholesky.gradient import LARGEST_ORDER
-from gausskit.linalg.frontends.derivatives import Framework, Request
+from gausskit.linalg.frontends.derivatives import Framework, StepRequest
 
 _step = Primitive("gausskit")
 _step.multiple_results = True
@@ -37,12 +37,12 @@ class Tracers(Framework):
         refuse_narrowing(dtype)
         return jnp.asarray(value if isinstance(value, jax.Array) else NUMPY.view(value), dtype)
 
-    def apply(self, request: Request, a: Any, b: Any = None, *arrays: Any) -> Sequence[Any]:
+    def apply(self, request: StepRequest, a: Any, b: Any = None, *arrays: Any) -> Sequence[Any]:
         given = [x for x in (a, b, *arrays) if x is not None]
         outputs: Sequence[Any] = _step.bind(*given, request=request, has_a=a is not None)
         return outputs
 
-    def start(self, request: Request, a: Any, b: Any, *arrays: Any) -> Sequence[Any]:
+    def start(self, request: StepRequest, a: Any, b: Any, *arrays: Any) -> Sequence[Any]:
         return self.apply(request.quiet(), a, b, *arrays)
 
     def constant(self, a: Any) -> Any:
@@ -55,7 +55,7 @@ class Tracers(Framework):
         # On a GPU the default is TF32.
         return jnp.matmul(a, b, precision="highest")
 
-    def push(self, request: Request, factor: Any, change: Any) -> Any:
+    def push(self, request: StepRequest, factor: Any, change: Any) -> Any:
         """A step of its own, if its transpose can be the one kernel."""
         if not 0 < factor.shape[-1] <= LARGEST_ORDER:
             return super().push(request, factor, change)
@@ -71,18 +71,18 @@ def _placed(given: Sequence[Any], has_a: bool) -> list[Any]:
     return operands + [None] * (len(operands) == 1)
 
 
-def _composed(request: Request, factor: Any, change: Any) -> list[Any]:
+def _composed(request: StepRequest, factor: Any, change: Any) -> list[Any]:
     rule = Framework.push if request.step == "push" else Framework.pull
     return [rule(FRAMEWORK, request, factor, change)]
 
 
-def _shapes(*given: Any, request: Request, has_a: bool) -> list[Any]:
+def _shapes(*given: Any, request: StepRequest, has_a: bool) -> list[Any]:
     a, b = (x if x is None else x.shape for x in _placed(given, has_a)[:2])
     results = request.results(a, b, np.dtype(given[0].dtype), jnp.broadcast_shapes)
     return [jax.core.ShapedArray(*result) for result in results]
 
 
-def _launch(*given: Any, request: Request, has_a: bool) -> list[Any]:
+def _launch(*given: Any, request: StepRequest, has_a: bool) -> list[Any]:
     if request.step == "push":
         return _composed(request, *given)
     shapes = _shapes(*given, request=request, has_a=has_a)
@@ -96,7 +96,7 @@ def _compiled(**parameters: Any) -> Any:
     return jax.jit(partial(_launch, **parameters))
 
 
-def _map(given: Any, axes: Any, *, request: Request, has_a: bool) -> tuple[Any, list[int]]:
+def _map(given: Any, axes: Any, *, request: StepRequest, has_a: bool) -> tuple[Any, list[int]]:
     pairs = list(zip(given, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
     moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
@@ -110,7 +110,7 @@ def _map(given: Any, axes: Any, *, request: Request, has_a: bool) -> tuple[Any, 
     return outputs, [0] * len(outputs)
 
 
-def _jvp(given: Any, changes: Any, *, request: Request, has_a: bool) -> tuple[Any, Any]:
+def _jvp(given: Any, changes: Any, *, request: StepRequest, has_a: bool) -> tuple[Any, Any]:
     operands = _placed(given, has_a)
     if request.step in ("push", "pull"):
         changes = tuple(map(ad.instantiate_zeros, changes))
@@ -126,7 +126,7 @@ def _jvp(given: Any, changes: Any, *, request: Request, has_a: bool) -> tuple[An
     return outputs, tangents + zeros
 
 
-def _transpose(cotangents: Any, *given: Any, request: Request, has_a: bool) -> list[Any]:
+def _transpose(cotangents: Any, *given: Any, request: StepRequest, has_a: bool) -> list[Any]:
     """A step is linear in its second operand, and in no other."""
     (a, b, *arrays), g, results = _placed(given, has_a), cotangents[0], [None] * len(given)
     if ad.is_undefined_primal(a) or any(type(x) is not ad.Zero for x in cotangents[1:]):

@@ -10,7 +10,7 @@ from gausskit.device.interop.compiling import Arguments, Value
 from gausskit.labels import split_labels
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.frontends import TRACEABLE, in_order_of, is_lazy, needs_frontend
-from gausskit.linalg.frontends.derivatives import Framework, Request, device_name
+from gausskit.linalg.frontends.derivatives import Framework, StepRequest, device_name
 from gausskit.linalg.results import Result
 from gausskit.linalg.run import call
 from gausskit.linalg.run.call import Options
@@ -32,7 +32,7 @@ def dispatch(
         return outputs, plan.place.name
     except TransformedError as error:
         framework = framework_for(error)
-    return framework.follow(Request(operation, options), values), device_name(options)
+    return framework.follow(StepRequest(operation, options), values), device_name(options)
 
 
 def framework_for(error: TransformedError) -> Framework:

@@ -23,7 +23,7 @@ from gausskit.device.interop.torch import TORCH_TYPES, dtype_of, is_captured, is
 from gausskit.linalg.cholesky import Cholesky, Triangular
 from gausskit.linalg.cholesky.gradient import LARGEST_ORDER
 from gausskit.linalg.factorisation import Operation
-from gausskit.linalg.frontends.derivatives import Framework, Request, adjoint, device_name
+from gausskit.linalg.frontends.derivatives import Framework, StepRequest, adjoint, device_name
 from gausskit.linalg.lu import LU
 from gausskit.linalg.qr import LeastSquares
 from gausskit.linalg.run.call import Options
@@ -52,14 +52,14 @@ class Tensors(Framework):
             return value.to(TORCH_TYPES[dtype])
         return torch.tensor(np.array(NUMPY.view(value), dtype), device=next(iter(places), None))
 
-    def apply(self, request: Request, a: Any, b: Any = None, *arrays: Any) -> Sequence[Any]:
+    def apply(self, request: StepRequest, a: Any, b: Any = None, *arrays: Any) -> Sequence[Any]:
         operands = a, b, *arrays
         if not (torch.is_grad_enabled() or _is_transforming()):
             return _forward(request, *operands)
         outputs: Sequence[Any] = _Differentiable.apply(request, *operands)
         return outputs
 
-    def start(self, request: Request, a: Any, b: Any, *arrays: Any) -> Sequence[Any]:
+    def start(self, request: StepRequest, a: Any, b: Any, *arrays: Any) -> Sequence[Any]:
         if compiling.get() or is_captured(b if a is None else a):
             request = request.quiet()
         has_derivatives = forward_ad._current_level >= 0 or (
@@ -75,7 +75,7 @@ class Tensors(Framework):
                 request = replace(request, kept=kept)
         return self.apply(request.quiet() if arrays else request, a, b, *arrays)
 
-    def keep(self, request: Request, a: Any, *, warned: bool = True) -> Reusable | None:
+    def keep(self, request: StepRequest, a: Any, *, warned: bool = True) -> Reusable | None:
         while _functorch.is_gradtrackingtensor(a):
             a = _functorch.get_unwrapped(a)
         if compiling.get() or _functorch.is_functorch_wrapped_tensor(a):
@@ -97,7 +97,7 @@ class Tensors(Framework):
         # A batch of outer products takes cuBLAS many times as long.
         return a * b if a.shape[-1] == 1 else a @ b
 
-    def check(self, request: Request, shapes: Sequence[Shape], dtype: np.dtype[Any]) -> None:
+    def check(self, request: StepRequest, shapes: Sequence[Shape], dtype: np.dtype[Any]) -> None:
         layers = _functorch.get_interpreter_stack() or ()
         is_lost = is_traced() or any(layer.key().name == "Functionalize" for layer in layers)
         if is_lost and not compiling.get():
@@ -109,7 +109,7 @@ class Tensors(Framework):
         is_known = all(type(size) is int for shape in shapes for size in shape)
         super().check(request, shapes if is_known else [], dtype)
 
-    def pull(self, request: Request, factor: Any, given: Any) -> Any:
+    def pull(self, request: StepRequest, factor: Any, given: Any) -> Any:
         # The one kernel has no derivatives.
         is_last = not torch.is_grad_enabled() and forward_ad._current_level < 0
         if is_last and 0 < factor.shape[-1] <= LARGEST_ORDER:
@@ -119,7 +119,7 @@ class Tensors(Framework):
 
     def gradients(
         self,
-        request: Request,
+        request: StepRequest,
         operands: Sequence[Any],
         values: Sequence[Any],
         given: Sequence[Any],
@@ -168,7 +168,7 @@ def _is_transforming() -> bool:
     return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
 
 
-def _forward(request: Request, *operands: Any) -> tuple[Any, ...]:
+def _forward(request: StepRequest, *operands: Any) -> tuple[Any, ...]:
     if is_traced():
         if request.kept:
             raise TypeError("gausskit cannot trace kept factors. Use solve, or torch.linalg.")
@@ -177,7 +177,7 @@ def _forward(request: Request, *operands: Any) -> tuple[Any, ...]:
     return tuple(_compute(request, *operands))
 
 
-def _compute(request: Request, *operands: Any) -> list[Any]:
+def _compute(request: StepRequest, *operands: Any) -> list[Any]:
     views = [x if x is None else viewed(x) for x in operands]
     options = request.options
     if options.strict or not options.stabilises:
@@ -192,7 +192,7 @@ def _compute(request: Request, *operands: Any) -> list[Any]:
 
 class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(request: Request, *operands: Any) -> tuple[Any, ...]:
+    def forward(request: StepRequest, *operands: Any) -> tuple[Any, ...]:
         # A view that was made in here could not be changed in place.
         return tuple(x.detach() for x in _forward(request, *operands))
 
@@ -234,14 +234,14 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         return *tangents, *(None,) * (context.outputs - len(tangents))
 
     @staticmethod
-    def vmap(_: Any, axes: Any, request: Request, *operands: Any) -> tuple[Any, int]:
+    def vmap(_: Any, axes: Any, request: StepRequest, *operands: Any) -> tuple[Any, int]:
         pairs = zip(operands, axes[1:], strict=True)
         moved = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
         aligned = request.aligned(moved, [axis is not None for axis in axes[1:]])
         return tuple(FRAMEWORK.apply(request.quiet(), *aligned)), 0
 
 
-def _spelt(request: Request) -> str:
+def _spelt(request: StepRequest) -> str:
     """An operator takes no objects, and a compiled graph outlives the process."""
     device = None if request.options.device is None else device_name(request.options)
     fields = {**request.operation._asdict(), "method": request.operation.method.__name__}
@@ -249,14 +249,14 @@ def _spelt(request: Request) -> str:
 
 
 @lru_cache(maxsize=256)
-def _read(text: str) -> Request:
+def _read(text: str) -> StepRequest:
     fields = json.loads(text)
     fields["method"], device, step = (
         _METHODS[fields["method"]],
         fields.pop("device"),
         fields.pop("step"),
     )
-    return Request(Operation(**fields), Options(False, device), step=step).quiet()
+    return StepRequest(Operation(**fields), Options(False, device), step=step).quiet()
 
 
 def _empty_outputs(a: Any, b: Any, arrays: Any, request: str) -> list[Any]:
