@@ -26,6 +26,8 @@ from gausskit.linalg.results import Status
 
 __all__ = ["Switch", "enable"]
 
+Call = Callable[..., Any]
+
 # The operators under torch.linalg, and the names that they are counted by.
 _NAMES = {
     "_linalg_solve_ex": "solve",
@@ -46,9 +48,9 @@ _NAMES = {
 _SIDES_FIRST = "cholesky_solve", "triangular_solve"
 _ONE_OPERAND = "inv", "lu_factor", "lu", "det", "slogdet", "cholesky"
 
-# The last decides. Each backend's kernels stay registered while any switch needs them.
+# The last decides. The kernels stay registered while there is any.
 _switches: list[Switch] = []
-_libraries: dict[str, Any] = {}
+_libraries: list[Any] = []
 _lock = threading.Lock()
 _transposers = cache(aten.find_transposers)
 
@@ -77,7 +79,7 @@ class Switch:
             if self in _switches:
                 _switches.remove(self)
             while not _switches and _libraries:
-                _libraries.popitem()[1]._destroy()
+                _libraries.pop()._destroy()
 
     def __enter__(self) -> Switch:
         return self
@@ -99,9 +101,7 @@ class Switch:
         # The verdicts must be read back.
         return a.ndim > 1 and not is_captured(a) and not torch.version.hip
 
-    def _attempt(
-        self, operator: str, original: Callable[..., Any], given: Any, options: Any
-    ) -> Any:
+    def _attempt(self, operator: str, original: Call, given: Any, options: Any) -> Any:
         """The operator's outputs, or None if PyTorch is to make them."""
         try:
             status, outputs = getattr(self._operators, operator)(*given, **options)
@@ -143,35 +143,45 @@ def enable(device: DeviceChoice = None) -> Switch:
     with _lock:
         switch = Switch(device)
         _switches.append(switch)
-        for backend in {"CPU", "CUDA"} - _libraries.keys():
-            library = _libraries[backend] = torch.library.Library("aten", "IMPL")
-            for operator in _NAMES:
-                _register(library, operator, backend)
+        if not _libraries:
+            _libraries.append(_register())
     return switch
 
 
-def _register(library: Any, operator: str, backend: str) -> None:
-    if backend == "CUDA" and not torch.backends.cuda.is_built():
-        return
-    name, theirs = (
-        _NAMES[operator],
-        torch.library.get_kernel(f"aten::{operator}", backend).call_boxed,
-    )
-    matrix = name in _SIDES_FIRST
-
-    def kernel(keys: Any, *given: Any, **options: Any) -> Any:
-        for switch in _switches[-1:]:
-            if switch._wants(name, given[matrix]):
-                outputs = switch._attempt(operator, partial(theirs, keys), given, options)
-                if outputs is not None:
-                    switch.taken[name] += 1
-                    return outputs if outputs[1:] else outputs[0]
-            switch.passed[name] += 1
-        return theirs(keys, *given, **options)
-
+def _register() -> Any:
+    library = torch.library.Library("aten", "IMPL")
+    overrides = []
+    for backend in ["CPU", "CUDA"][: 1 + torch.backends.cuda.is_built()]:
+        overrides += [(operator, backend, partial(_kernel, operator)) for operator in _NAMES]
+        overrides.append(("linalg_cholesky_ex", f"Autograd{backend}", _cholesky_with_gradient))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        library.impl(operator, kernel, backend, with_keyset=True, allow_override=True)
+        for operator, key, ours in overrides:
+            theirs = torch.library.get_kernel(f"aten::{operator}", key).call_boxed
+            library.impl(
+                operator, partial(ours, theirs), key, with_keyset=True, allow_override=True
+            )
+    return library
+
+
+def _kernel(operator: str, theirs: Call, keys: Any, *given: Any, **options: Any) -> Any:
+    name = _NAMES[operator]
+    for switch in _switches[-1:]:
+        if switch._wants(name, given[name in _SIDES_FIRST]):
+            outputs = switch._attempt(operator, partial(theirs, keys), given, options)
+            if outputs is not None:
+                switch.taken[name] += 1
+                return outputs if outputs[1:] else outputs[0]
+        switch.passed[name] += 1
+    return theirs(keys, *given, **options)
+
+
+def _cholesky_with_gradient(theirs: Call, keys: Any, a: Any, **options: Any) -> Any:
+    for switch in _switches[-1:]:
+        if aten.SmallCholesky.suits(a) and switch._wants("cholesky", a):
+            factor, upper = partial(theirs, keys, **options), options.get("upper", False)
+            return aten.SmallCholesky.apply(a, factor, upper, switch._operators.device)
+    return theirs(keys, a, **options)
 
 
 def _main() -> None:

@@ -13,6 +13,9 @@ def put(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("PyTorch has no CUDA")
 
+    # Idle threads spin, beside other tests.
+    torch.set_num_threads(1)
+
     def put(x, grad=False):
         return torch.tensor(x, device=request.param, requires_grad=grad)
 

@@ -1,5 +1,7 @@
 """The kernels that only frameworks use, on every kind of device."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from frameworks.calls import h, her, needs, operands, quick
@@ -16,10 +18,16 @@ def check_cholesky_gradient(device, dtype, n, upper):
     ours = gk.cholesky(given, upper=upper, device=device)
     theirs = torch.linalg.cholesky(her(torch, h(given) if upper else given), upper=upper)
     close(*(torch.autograd.grad(x, given, weights.flip(-1)) for x in (ours, theirs)))
+    theirs = torch.linalg.cholesky(given, upper=upper)
+    with gk.torch.enable(device):
+        ours = torch.linalg.cholesky(given, upper=upper)
+    close(*(torch.autograd.grad(x, given, weights.flip(-1)) for x in (ours, theirs)))
 
 
 @pytest.mark.parametrize(
-    "case", quick([("D", 5, True), ("f", 32, False), ("d", 1, False)], [("D", 5, True)]), ids=str
+    "case",
+    quick([("D", 5, True), ("f", 32, False), ("d", 1, False), ("d", 6, True)], [("D", 5, True)]),
+    ids=str,
 )
 def test_cholesky_gradient(device, case):
     check_cholesky_gradient(device, *case)
@@ -41,3 +49,12 @@ def test_lu_as_lapacks_arrays(device, n):
     assert switch.taken == {"lu_factor": 1, "lu_solve": 2}
     close(torch.linalg.lu_solve(*ours, b), x)
     close((a @ x, a.mT @ y), (b, b))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", "fD")
+def test_they_compile_for_cuda(nvrtc, dtype):
+    folder, dtype = Path(gk.__file__).with_name("linalg"), np.dtype(dtype)
+    nvrtc(folder / "lu/kernels/swaps.cl", dtype=dtype, group=64)
+    report = nvrtc(folder / "cholesky/kernels/gradient.cl", dtype=dtype, group=32, N=32, TEAMS=1)
+    assert " 0 bytes stack frame" in report, report

@@ -209,3 +209,15 @@ def test_under_inductor(put):
     with gk.torch.enable("auto") as switch:
         close(torch.compile(f, fullgraph=True)(a, b), theirs)
     assert switch.taken.keys() == {"solve", "inv"}
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_choleskys_other_derivatives(put, upper):
+    def f(a):
+        return linalg.cholesky(a @ a.mT, upper=upper)
+
+    a = put(operands("d")[0], True)
+    theirs = torch.autograd.functional.jacobian(f, a)
+    with gk.torch.enable("auto"):
+        close(torch.autograd.functional.jacobian(f, a, vectorize=True), theirs)
+        assert torch.autograd.gradgradcheck(f, a, fast_mode=True, check_fwd_over_rev=True)

@@ -233,3 +233,8 @@ def test_the_compilers_own_graphs():
     a, b = (torch.tensor(x, device="cuda") for x in operands("d"))
     for scale in range(1, 5):
         close(compiled(a * scale, b), torch.linalg.inv(a * scale) @ b)
+
+
+def test_the_older_vmap_is_refused(put):
+    with pytest.raises(TypeError, match="vectorize=True"):
+        torch.autograd.functional.jacobian(gk.cholesky, put(np.eye(2)), vectorize=True)

@@ -114,6 +114,11 @@ def is_captured(tensor: Any) -> bool:
 def viewed(tensor: Any) -> Viewed:
     """For a front end, which has taken care of every transform."""
     _refuse_foreign(tensor)
+    if torch._C._functorch.is_legacy_batchedtensor(tensor):
+        raise TypeError(
+            "gausskit cannot run under is_grads_batched=True or vectorize=True. Leave that out, "
+            "or use torch.func's vmap, jacrev or hessian."
+        )
     tensor = _resolved(tensor)
     if tensor.is_cpu:
         return Viewed(_CPU, _on_host(tensor))

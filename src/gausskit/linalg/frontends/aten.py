@@ -8,13 +8,18 @@ PyTorch afterwards, so its errors, ``info`` codes and infinities are its own.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from gausskit.device.interop import Viewed
-from gausskit.device.interop.torch import viewed
-from gausskit.linalg.cholesky import Cholesky
+from gausskit.device.interop.torch import is_captured, viewed
+from gausskit.errors import DeviceError
+from gausskit.linalg.cholesky import Cholesky, gradient
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.keywords import substituting
 from gausskit.linalg.lu import LU
@@ -79,6 +84,7 @@ def find_transposers() -> set[str]:
 
 class Operators:
     def __init__(self, device: Any, transposers: set[str]) -> None:
+        self.device = device
         self._options, self._transposers = Options(False, device), transposers
 
     def _factor(self, a: Any) -> tuple[Reusable, Any, Any]:
@@ -221,4 +227,67 @@ class Operators:
             squares if driver == "gels" and m > n else nothing.clone(),
             rank.long() if driver == "gelsy" else nothing.long(),
             nothing,
+        )
+
+
+def is_plain_autograd(tensor: Any) -> bool:
+    """Whether nothing follows a tensor but, perhaps, the backward pass."""
+    return not (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or is_in_torch_dispatch_mode()
+        or torch._C._is_tracing()
+        or type(tensor) not in (torch.Tensor, torch.nn.Parameter)
+        or torch._C._functorch.is_legacy_batchedtensor(tensor)
+        or is_captured(tensor)
+    )
+
+
+class SmallCholesky(torch.autograd.Function):  # type: ignore[misc]
+    """Real factors whose backward pass is one kernel, where PyTorch's has a dozen."""
+
+    @staticmethod
+    def suits(a: Any) -> bool:
+        return bool(
+            a.requires_grad
+            and torch.is_grad_enabled()
+            and a.dtype in _TYPES[:2]
+            and a.ndim > 1
+            and a.numel()
+            and a.shape[-1] <= gradient.LARGEST_ORDER
+            and is_plain_autograd(a)
+        )
+
+    @staticmethod
+    def forward(
+        context: Any, a: Any, factor: Callable[[Any], Any], upper: bool, device: Any
+    ) -> Any:
+        triangle, info = factor(a)
+        context.save_for_backward(triangle)
+        context.upper, context.device = upper, device
+        return triangle, info
+
+    @staticmethod
+    def backward(context: Any, given: Any, _: Any) -> tuple[Any, ...]:
+        (triangle,), upper = context.saved_tensors, context.upper
+        if not torch.is_grad_enabled() and is_plain_autograd(given):
+            with suppress(DeviceError, ValueError):
+                views, options = (
+                    map(viewed, (triangle, given)),
+                    {"lower": not upper, "mirrors": True},
+                )
+                return (
+                    gradient.pull_back(*views, device=context.device, **options),
+                    None,
+                    None,
+                    None,
+                )
+        low, given = (triangle.mT, given.mT) if upper else (triangle, given)
+        inside = (low.mT @ given.tril()).tril()
+        inside = torch.linalg.solve_triangular(low.mT, inside + inside.tril(-1).mT, upper=True)
+        return (
+            torch.linalg.solve_triangular(low, inside, upper=False, left=False) / 2,
+            None,
+            None,
+            None,
         )

@@ -2,7 +2,7 @@
 // (Murray, "Differentiation of the Cholesky decomposition", 2016):
 //
 //   S = inv(L') half(L' G) inv(L), where half() keeps the lower triangle and halves the diagonal
-//   out = half(S + S')
+//   out = half(S + S'), or with `mirrors` (S + S') / 2, as PyTorch's own derivative has it
 //
 // N work-items take a matrix, each with one column in registers, and a group takes TEAMS matrices.
 // L lies packed in local memory. A tile there transposes the columns between the two solves, and
@@ -17,7 +17,8 @@
 
 KERNEL gradient(ARRAY(scalar, out), index_t out_down, index_t out_across, ARRAY(const scalar, low),
                 index_t low_step, index_t low_down, index_t low_across, ARRAY(const scalar, given),
-                index_t given_step, index_t given_down, index_t given_across, index_t count)
+                index_t given_step, index_t given_down, index_t given_across, index_t count,
+                index_t mirrors)
 {
     SHARED scalar triangles[TEAMS * TRIANGLE], tiles[TEAMS * TILE];
     const index_t first = group_id(0) * TEAMS;
@@ -74,6 +75,7 @@ KERNEL gradient(ARRAY(scalar, out), index_t out_down, index_t out_across, ARRAY(
         const scalar sum = add(s[i * PITCH + j], conjugate(s[j * PITCH + i]));
         if (matrix < teams)
             out[matrix * N * N + i * out_down + j * out_across] =
-                i < j ? from_real(0) : scale(sum, i == j ? (real)0.5f : (real)1);
+                i < j && !mirrors ? from_real(0)
+                                  : scale(sum, i == j || mirrors ? (real)0.5f : (real)1);
     }
 }
