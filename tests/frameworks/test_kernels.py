@@ -26,11 +26,17 @@ def check_cholesky_gradient(device, dtype, n, upper):
 
 @pytest.mark.parametrize(
     "case",
-    quick([("D", 5, True), ("f", 32, False), ("d", 1, False), ("d", 6, True)], [("D", 5, True)]),
+    quick([("D", 5, True), ("f", 12, False), ("d", 1, False), ("d", 6, True)], [("D", 5, True)]),
     ids=str,
 )
 def test_cholesky_gradient(device, case):
     check_cholesky_gradient(device, *case)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "n"), [("f", 32), ("d", 25), ("D", 32)])
+def test_largest_cholesky_gradients(device, dtype, n):
+    check_cholesky_gradient(device, dtype, n, False)
 
 
 @pytest.mark.slow

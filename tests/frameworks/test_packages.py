@@ -62,10 +62,10 @@ def test_kornia_warps_and_differentiates(put):
         a, b = (corners + random(put, 6, 4, 2) for _ in range(2))
         homography = geometry.get_perspective_transform(a.requires_grad_(), b)
         warped = geometry.warp_perspective(random(put, 6, 1, 16, 16), homography, (16, 16))
-        spline = geometry.get_tps_transform(a / 15, b / 15)
-        return warped, spline, torch.autograd.grad(warped.square().sum(), a)
+        fitted = geometry.find_homography_dlt(a, b, solver="lu")
+        return warped, fitted, torch.autograd.grad(warped.square().sum() + fitted.sum(), a)
 
-    assert_unchanged(program, "solve", "inv")
+    assert_unchanged(program, "solve", "lu_solve")
 
 
 def test_torch_kf_filters_and_smooths(put):
