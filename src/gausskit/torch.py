@@ -150,7 +150,7 @@ def enable(device: DeviceChoice = None) -> Switch:
 
 def _register() -> Any:
     library = torch.library.Library("aten", "IMPL")
-    overrides = []
+    overrides: list[tuple[str, str, Call]] = []
     for backend in ["CPU", "CUDA"][: 1 + torch.backends.cuda.is_built()]:
         overrides += [(operator, backend, partial(_kernel, operator)) for operator in _NAMES]
         overrides.append(("linalg_cholesky_ex", f"Autograd{backend}", _cholesky_with_gradient))

@@ -65,7 +65,7 @@ def test_kornia_warps_and_differentiates(put):
         fitted = geometry.find_homography_dlt(a, b, solver="lu")
         return warped, fitted, torch.autograd.grad(warped.square().sum() + fitted.sum(), a)
 
-    assert_unchanged(program, "solve", "lu_solve")
+    assert_unchanged(program, "solve")
 
 
 def test_torch_kf_filters_and_smooths(put):

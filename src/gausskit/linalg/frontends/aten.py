@@ -269,25 +269,16 @@ class SmallCholesky(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, given: Any, _: Any) -> tuple[Any, ...]:
-        (triangle,), upper = context.saved_tensors, context.upper
-        if not torch.is_grad_enabled() and is_plain_autograd(given):
-            with suppress(DeviceError, ValueError):
-                views, options = (
-                    map(viewed, (triangle, given)),
-                    {"lower": not upper, "mirrors": True},
-                )
-                return (
-                    gradient.pull_back(*views, device=context.device, **options),
-                    None,
-                    None,
-                    None,
-                )
-        low, given = (triangle.mT, given.mT) if upper else (triangle, given)
-        inside = (low.mT @ given.tril()).tril()
-        inside = torch.linalg.solve_triangular(low.mT, inside + inside.tril(-1).mT, upper=True)
-        return (
-            torch.linalg.solve_triangular(low, inside, upper=False, left=False) / 2,
-            None,
-            None,
-            None,
-        )
+        (triangle,) = context.saved_tensors
+        return _pulled_back(triangle, given, context.upper, context.device), None, None, None
+
+
+def _pulled_back(triangle: Any, given: Any, upper: bool, device: Any) -> Any:
+    if not torch.is_grad_enabled() and is_plain_autograd(given):
+        with suppress(DeviceError, ValueError):
+            views = viewed(triangle), viewed(given)
+            return gradient.pull_back(*views, lower=not upper, device=device, mirrors=True)
+    low, given = (triangle.mT, given.mT) if upper else (triangle, given)
+    inside = (low.mT @ given.tril()).tril()
+    inside = torch.linalg.solve_triangular(low.mT, inside + inside.tril(-1).mT, upper=True)
+    return torch.linalg.solve_triangular(low, inside, upper=False, left=False) / 2

@@ -210,7 +210,8 @@ class Framework(ABC):
         dtypes = [self.dtype_of(x) for x in values if x is not None]
         dtype = working_type(*dtypes, *([kept.dtype] if kept else []))
         operands: Any = [x if x is None else self.converted(x, dtype, values) for x in values]
-        a, b = operands if operands[1:] else [*operands, None]
+        a: Any = operands[0]
+        b: Any = operands[1] if operands[1:] else None
         shapes = [
             request.shape_of(None if a is None else a.shape),
             *([] if b is None else [tuple(b.shape)]),
