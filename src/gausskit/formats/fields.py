@@ -148,16 +148,28 @@ def read_vtk_series(path: Path) -> list[tuple[float, str]]:
 
 
 def read_cell_table(path: Path, hints: Hints) -> NDArray[np.float64] | None:
-    """The field in a CSV table of cells, or None if the file is not headed as one."""
+    """The field in a CSV table of cells, or None if the file is not headed as one.
+
+    Its columns are known by the first words of their names, in any case and order.
+    """
     with open_source(path) as source:
-        head = ",".join(re.findall(r"\w+", source.opening.partition("\n")[0]))
-        if head not in map(_csv_head, (1, 2, 3)):
+        lines = source.opening.casefold().splitlines()[(hints.first_line or 1) - 1 :]
+        if not any({"x", _NAME} <= set(re.findall(r"\w+", line)) for line in lines):
             return None
-        table = read_source(source, replace(hints, header=True, label_columns=0)).values
-    *coordinates, values = np.atleast_2d(table).T
+        table, _, names = read_source(source, replace(hints, header=True, label_columns=0)).table
+    words = [re.split(r"\W", name.casefold())[0] for name in names or ()]
+    wanted = [*itertools.takewhile(words.__contains__, "xyz"), _NAME]
+    if len(wanted) < 2 or any(words.count(word) != 1 for word in wanted):
+        raise ValueError(
+            f"{path} looks like a table of cells, but its columns are {', '.join(names or ())}; "
+            f"it needs one each of x, perhaps y and z, and {_NAME}"
+        )
+    *coordinates, values = table.reshape(-1, len(words)).T[list(map(words.index, wanted))]
+    if not np.isfinite(coordinates).all():
+        raise ValueError(f"{path}: a cell's coordinates must be finite, not NaN or infinity")
     axes = [np.unique(column, return_inverse=True) for column in coordinates]
     shape = tuple(len(centres) for centres, _ in axes)
-    if len(axes) != head.count(",") or math.prod(shape) != len(values):
+    if math.prod(shape) != len(values):
         raise ValueError(f"{path}: its {len(values)} rows do not fill a grid, one row to a cell")
     field = np.full(shape, np.nan)
     field[tuple(cells for _, cells in axes)] = values

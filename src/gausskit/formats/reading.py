@@ -16,7 +16,9 @@ from gausskit.formats.tables import spreadsheet, text
 
 Reader = Callable[[Source, Hints], Contents]
 
-_FOR_COMMANDS: dict[str, Any] = dict.fromkeys(("output", "fits", "doubt_commas", "doubt_zero"))
+_FOR_COMMANDS: dict[str, Any] = dict.fromkeys(
+    ("output", "fits", "doubt_commas", "doubt_zero", "needs")
+)
 _UNSUPPORTED = {
     b"Octave-1-": "in Octave's own binary format; save it with save -v7",
     b"PAR1\x15": "a Parquet file; save it as CSV, or its values with numpy.save",

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from gausskit.problems.section import Section, suggestion
 
 VARYING = ("temperature", "inflow", "ambient", "fluid", "source", "power")
 _KEYS = ("file", "column", "time", "times", "values", "interval", "time_scale", "scale", "held")
+_UNEVEN = 0.3
 
 
 def read_series(entry: Any, where: str, locate: Callable[[str], Path], hints: Hints) -> Series:
@@ -51,26 +55,77 @@ def _listed(table: Section, key: str) -> HostArray:
 
 
 def _columns(table: Section, path: Path, hints: Hints) -> Callable[[str], HostArray]:
+    given = {key: table.text(key) for key in ("column", "time") if key in table or key == "column"}
+    has_times = any(key in table for key in ("time", "times", "interval"))
+
+    def needs(number: int, name: str) -> bool:
+        return name.casefold() in map(str.casefold, given.values()) or not (number or has_times)
+
     # Times of 0, 1, 2 would be taken for the rows' labels. Dates are labels, and need an interval.
     labels = hints.label_columns if "interval" in table else 0
+    hints = replace(hints, header=True, label_columns=labels, needs=needs)
     try:
-        values, _, names = read(path, replace(hints, header=True, label_columns=labels)).table
+        values, rows, names = read(path, hints).table
     except FileNotFoundError:
         raise ValueError(f"{table.name('file')}: there is no file {path}") from None
     except ValueError as error:
-        remedy = "" if "interval" in table else ". If its first column has dates, give interval"
+        remedy = "" if "interval" in table else ". If its times are dates, give interval"
         raise ValueError(f"{table.where}: {error}{remedy}") from None
+    _check_dates(rows or (), f"{table.where}: in {path}")
     headings = [str(name) for name in names or ()]
 
-    def column(key: str) -> HostArray:
-        if key == "time" and key not in table and len(headings) > 1:
-            return np.asarray(values[:, 0])
-        if key == "time" and key not in table:
-            table.refuse("interval", f"the time between the rows of {path}, which has one column")
-        if (name := table.text(key)) not in headings:
+    def number_of(name: str) -> int:
+        alike = [n for n, other in enumerate(headings) if other.casefold() == name.casefold()]
+        found = [n for n in alike if headings[n] == name] or alike
+        if len(found) > 1:
+            raise ValueError(f"{table.where}: {path} has {len(found)} columns {name!r}; rename one")
+        if not found:
             raise ValueError(
                 f"{table.where}: {path} has no column {name!r}; {suggestion(name, headings)}"
             )
-        return np.asarray(values.reshape(-1, len(headings))[:, headings.index(name)])
+        return found[0]
+
+    def column(key: str) -> HostArray:
+        number = number_of(given[key]) if key in given else 0
+        if key not in given and number_of(given["column"]) == 0:
+            raise ValueError(
+                f"{table.where}: the first column of {path} holds the values, not their times; "
+                "name those with time, or give the interval between the rows"
+            )
+        found = np.asarray(values.reshape(-1, len(headings))[:, number])
+        where = f"{table.where}: in the column {headings[number]!r} of {path}"
+        if (bad := np.flatnonzero(~np.isfinite(found))).size:
+            raise ValueError(f"{where}, value {bad[0] + 1} is {found[bad[0]]}; correct it")
+        if key not in given and (np.diff(found) <= 0).any():
+            raise ValueError(
+                f"{where} the times do not increase; correct them, name another with time, or "
+                "give the interval between the rows"
+            )
+        return found
 
     return column
+
+
+def _check_dates(labels: Sequence[str], where: str) -> None:
+    """Warn of a gap, or of rows out of order, which an interval would pass over."""
+    for parse in (float, _seconds):
+        with suppress(ValueError):
+            gaps = np.diff(list(map(parse, labels)))
+            usual = abs(np.median(gaps)) if gaps.size else 0
+            # Months differ in length, and serial numbers are rounded.
+            odd = np.flatnonzero(~(np.abs(gaps - usual) <= _UNEVEN * usual))
+            break
+    else:
+        return
+    # Dates that repeat have their hours in another column.
+    if usual and odd.size:
+        warnings.warn(
+            f"{where}, {labels[odd[0] + 1]!r} follows {labels[odd[0]]!r}, but the rows are taken "
+            "to be one interval apart; fill the gaps and sort the rows, or give a column of times",
+            stacklevel=1,
+        )
+
+
+def _seconds(date: str) -> float:
+    moment = datetime.fromisoformat(date)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

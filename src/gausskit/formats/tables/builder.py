@@ -1,5 +1,6 @@
 """Gather the rows of a text table or a worksheet into an array with its labels."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -153,9 +154,16 @@ class TableBuilder:
         for column in range(layout.start, layout.stop):
             value = parse_number(cells[column], decimal) if cells[column] else None
             if value is None and (cells[column] or not self.hints.empty_as_zero):
-                raise self._bad_cell(Record(row.line, cells), column)
+                if self._is_needed(column):
+                    raise self._bad_cell(Record(row.line, cells), column)
+                value = math.nan
             values.append(0.0 if value is None else value)
         return values
+
+    def _is_needed(self, column: int) -> bool:
+        layout, needs = self.layout, self.hints.needs
+        names = (layout.header or [])[column - layout.margin :]
+        return not (needs and names) or needs(column - layout.start, self._plain(names[0]))
 
     def _ragged(self, row: Record) -> FormatError:
         layout = self.layout
@@ -225,6 +233,8 @@ class TableBuilder:
         return None
 
     def _refuse_totals(self, values: NDArray[Any]) -> None:
+        if self.hints.needs:
+            values = values[:, np.isfinite(values).all(axis=0)]
         if not self.hints.last_line and self._labels and is_total(self._labels[-1], values):
             above, last = self._lines
             raise FormatError(
@@ -243,4 +253,4 @@ def is_total(label: str, rows: NDArray[Any]) -> bool:
 
 
 def _spell(counts: NDArray[Any]) -> list[str]:
-    return [f"{count:.0f}" for count in counts.real]
+    return [f"{count:.15g}" if count % 1 else f"{count:.0f}" for count in counts.real]

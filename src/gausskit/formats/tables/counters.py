@@ -16,6 +16,9 @@ from gausskit.formats.tables.layout import TableLayout, all_differ, counts_from
 from gausskit.formats.tables.numerals import Quoted, is_integer
 
 _INDEX_NAME = re.compile(r"unnamed: 0|index|id|row|#|no\.?|nr\.?", re.IGNORECASE)
+_DATE_NAME = re.compile(r"(date|datum|fecha|date.?time|time.?stamp)\b", re.IGNORECASE)
+# A spreadsheet's serial number, the digits run together, or seconds since 1970.
+_DATE_NUMBER = re.compile(r"\d{5,}([.,]\d*)?")
 _YEARS = range(1800, 2200)
 # So many fractions beside a row of whole numbers are not a coincidence.
 _MANY_FRACTIONS = 12
@@ -64,6 +67,12 @@ def has_counting_labels(layout: TableLayout, shape: tuple[int, ...], hints: Hint
         doubt = f"the column after the labels, which starts {edge}, may be part of them"
     elif layout.header and _INDEX_NAME.fullmatch(layout.header[0]):
         return all(map(is_integer, first))
+    elif (
+        layout.header
+        and _DATE_NAME.match(layout.header[0])
+        and all(map(_DATE_NUMBER.fullmatch, first))
+    ):
+        return True
     elif counts_from(first, 1) and {*map(type, first)} == {Quoted} - {*map(type, chain(*rest))}:
         return True  # as R writes them
     elif len(first) > 1 and counts_from(first, 0):
