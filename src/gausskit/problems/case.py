@@ -20,7 +20,8 @@ from gausskit.heat.results import Run, Snapshot, SteadyState
 from gausskit.heat.tallies import joined
 from gausskit.problems.boxes import Box, box_tallies
 from gausskit.problems.grid import Grid
-from gausskit.problems.plot import Legend, materials
+from gausskit.problems.legend import Legend
+from gausskit.problems.picture import materials
 from gausskit.resume import Ranks
 
 _READINGS = 200
@@ -144,7 +145,7 @@ class Case:
 
     @cached_property
     def materials(self) -> HostArray:
-        """What `plot.materials` makes of the cells."""
+        """What `picture.materials` makes of the cells."""
         k = self.physics["conductivity"]
         masks = [mask for mask, _ in self.physics["regions"].values()]
         return materials(getattr(k, "along", [k]), masks, self.initial.shape)

@@ -5,7 +5,6 @@ docs/problem-file.md defines the format. A file is data: nothing in it is evalua
 
 from __future__ import annotations
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -21,23 +20,20 @@ from gausskit.formats.fields import is_tiff, read_cell_table, read_tiff_stack
 from gausskit.formats.systems import read_field
 from gausskit.formats.table import Hints
 from gausskit.formats.toml import read_toml
-from gausskit.heat.problem.conditions import AXES, Fixed, face_name, parse_condition, with_arrays
-from gausskit.heat.problem.grid import GridAxis
+from gausskit.heat.problem.conditions import Fixed, face_name, parse_condition, with_arrays
 from gausskit.heat.problem.signals import Series
 from gausskit.heat.problem.statement import Anisotropic, field_dtype
-from gausskit.host_memory import require_host_memory
+from gausskit.problems.axes import grid_shape, read_axes, require_room
 from gausskit.problems.boxes import DEFAULTS, Box, box_corners, cells_of, check, paint, regions_in
 from gausskit.problems.case import Case
 from gausskit.problems.faces import (
     Face,
     Reader,
     add_patches,
-    patch_corners,
     read_exchange,
-    read_faces,
 )
-from gausskit.problems.grid import SLACK, Grading, Grid
-from gausskit.problems.plot import Legend
+from gausskit.problems.grid import Grid
+from gausskit.problems.legend import read_legend
 from gausskit.problems.section import Section, is_whole
 from gausskit.problems.series import VARYING, read_series
 from gausskit.problems.voxels import check_labels
@@ -50,7 +46,6 @@ _SECTIONS = (
 )
 _GRID_KEYS = ("shape", "size", "dx", "origin", "smallest", "largest", "growth", "dtype")
 _PAINT_KEYS = ("name", *DEFAULTS, "power", "condition")
-_GROWTH = 1.2
 
 
 def load_problem(path: str | os.PathLike[str]) -> Case:
@@ -96,7 +91,7 @@ def read_case(
     seen: dict[str, Series] = {}
     beside = locate or (path.parent if path else Path()).joinpath
     reader = partial(_number_or_array, locate=beside, hints=hints or Hints(), seen=seen)
-    cells = partial(reader, shape=_shape(sizes, {}) if "shape" in sizes else None)
+    cells = partial(reader, shape=grid_shape(sizes, {}) if "shape" in sizes else None)
     values = {}
     for name, default in DEFAULTS.items():
         material.override(name, flags[name])
@@ -112,7 +107,7 @@ def read_case(
         for a in each
         if np.ndim(a)
     }
-    axes, faces = _read_grid(
+    axes, faces = read_axes(
         document, sizes, arrays, flags["boundary"] or (), reader, boxes, patches
     )
     grid = Grid(axes, own_rows(axes[0].count))
@@ -128,7 +123,7 @@ def read_case(
             material.refuse("conductivity", f"one value, or one for each of the {grid.ndim} axes")
         values["conductivity"] = (values["conductivity"] * 3)[: grid.ndim]
     per_cell = {"initial", *painted, *(n for n, each in values.items() if any(map(np.ndim, each)))}
-    _require_room(
+    require_room(
         list(map(len, grid.own)),
         sum(len(values[name]) for name in per_cell) * dtype.itemsize,
         grid.shape,
@@ -171,7 +166,7 @@ def read_case(
         "boundary": boundary,
         "regions": {name: (numbers == n, c) for n, (name, c) in enumerate(conditions.items(), 1)},
     }
-    legend = _legend(document, grid, painters, list(conditions))
+    legend = read_legend(document, grid, painters, list(conditions))
     return Case(grid, initial, physics, steady, stopping, painters, legend, bool(seen))
 
 
@@ -282,118 +277,6 @@ def _number_or_array(
     return array.ravel() if is_rod else array
 
 
-def _read_grid(
-    document: Section,
-    sizes: Section,
-    arrays: Mapping[str, NDArray[Any]],
-    flags: Sequence[str],
-    read: Reader,
-    boxes: Sequence[Section],
-    patches: Sequence[Section],
-) -> tuple[tuple[GridAxis, ...], list[list[Face]]]:
-    sizes.at_most_one("size", "dx")
-    shapes = {name: array.shape for name, array in arrays.items()}
-    if not any(key in sizes for key in ("smallest", "largest", "growth")):
-        shape = _shape(sizes, shapes)
-        faces = read_faces(document, flags, len(shape), read)
-        return _regular_axes(sizes, shape, faces), faces
-    for key in ("smallest", "largest", "growth"):
-        sizes.at_most_one("shape", key)
-    ndim = len(given) if isinstance(given := sizes.get("size"), list) else 1
-    if not 1 <= ndim <= 3:
-        sizes.refuse("size", "1, 2 or 3 lengths")
-    faces = read_faces(document, flags, ndim, read)
-    axes = _fitted_axes(sizes, faces, boxes, patches)
-    _shape(None, {"the graded grid": tuple(axis.count for axis in axes), **shapes})
-    return axes, faces
-
-
-def _shape(sizes: Section | None, shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
-    if sizes and "shape" in sizes:
-        given = sizes.get("shape")
-        counts = given if isinstance(given, list) else [given]
-        if not 1 <= len(counts) <= 3 or not all(is_whole(count, 1) for count in counts):
-            sizes.refuse("shape", "1, 2 or 3 whole numbers of cells")
-        shapes = {sizes.name("shape"): tuple(map(int, counts)), **shapes}
-    if not shapes:
-        raise ValueError(
-            "the grid has no shape: give a problem file with one under [grid], or --shape, "
-            "or a file for --initial"
-        )
-    (first, shape), *others = shapes.items()
-    for name, other in others:
-        if other != shape:
-            raise ValueError(
-                f"{name} has shape {other}, but {first} gives {shape}; "
-                "an array needs one value for each cell"
-            )
-    return tuple(shape)
-
-
-def _origin(sizes: Section, ndim: int) -> tuple[float, ...]:
-    return sizes.numbers("origin", ndim) if "origin" in sizes else (0.0,) * ndim
-
-
-def _regular_axes(
-    sizes: Section, shape: tuple[int, ...], faces: list[list[Face]]
-) -> tuple[GridAxis, ...]:
-    fixed = [(low.condition == "fixed", high.condition == "fixed") for low, high in faces]
-    widths = [count - sum(ends) / 2 for count, ends in zip(shape, fixed, strict=True)]
-    if 0 in widths:
-        axis = AXES[widths.index(0)]
-        raise ValueError(
-            f"the grid has one cell along {axis}, which its two fixed faces cannot share; "
-            f"give it more cells, leave that axis out, or make {axis} insulated"
-        )
-    if "size" in sizes:
-        lengths = sizes.numbers("size", len(shape), positive=True)
-        spacing = tuple(length / width for length, width in zip(lengths, widths, strict=True))
-    elif "dx" in sizes:
-        spacing = sizes.numbers("dx", len(shape), positive=True)
-    else:
-        spacing = (1.0,) * len(shape)
-    return tuple(map(GridAxis, shape, spacing, fixed, _origin(sizes, len(shape))))
-
-
-def _fitted_axes(
-    sizes: Section, faces: list[list[Face]], boxes: Sequence[Section], patches: Sequence[Section]
-) -> tuple[GridAxis, ...]:
-    ndim = len(faces)
-    lengths, largest = (sizes.numbers(key, ndim, positive=True) for key in ("size", "largest"))
-    smallest = sizes.numbers("smallest", ndim, positive=True) if "smallest" in sizes else largest
-    growth = sizes.number("growth") if "growth" in sizes else _GROWTH
-    if not 1 < growth <= 10:
-        sizes.refuse("growth", "above 1, and at most 10")
-    if np.greater(smallest, largest).any():
-        sizes.refuse("smallest", "no more than largest")
-    on_faces = [patch_corners(patch, ndim) for patch in patches]
-    spans = [dict(enumerate(box_corners(box, ndim))) for box in boxes] + [p[2] for p in on_faces]
-    origin, gradings = _origin(sizes, ndim), []
-    for axis, start in enumerate(origin):
-        edges = [edge for span in spans for edge in span.get(axis, ())]
-        # Nothing changes quickly next to a plane of symmetry.
-        fine = [
-            face.condition not in ("insulated", "periodic")
-            or (axis, side) in [p[:2] for p in on_faces]
-            for side, face in enumerate(faces[axis])
-        ]
-        stop = start + lengths[axis]
-        gradings.append(Grading(start, stop, edges, fine, smallest[axis], largest[axis], growth))
-    shape = [grading.count for grading in gradings]
-    _require_room([sum(shape)], 64, shape)
-    return tuple(
-        GridAxis(g.count, g.widths(), start=s) for g, s in zip(gradings, origin, strict=True)
-    )
-
-
-def _require_room(held: Sequence[int], bytes_per_cell: int, shape: Sequence[int]) -> None:
-    require_host_memory(
-        math.prod(held) * bytes_per_cell,
-        f"a grid of {' × '.join(map(str, shape))} cells",
-        "Use float32, a coarser grid, or several machines with --mpi.",
-    )
-
-
 def _dtype(sizes: Section, initial: Any) -> np.dtype[Any]:
     if "dtype" not in sizes:
         return np.dtype(np.float32 if _is_single(initial) else np.float64)
@@ -459,46 +342,3 @@ def _boundary(
             box[axis] = box[axis][-1:] if side else box[axis][:1]
             initial[grid.local(box)] = held
     return boundary
-
-
-def _legend(document: Section, grid: Grid, boxes: Sequence[Box], regions: Sequence[str]) -> Legend:
-    probes: dict[str, tuple[float, ...]] = {}
-    for probe in document.tables("probe", ("name", "at")):
-        name, point = probe.text("name"), _point(probe, "at", grid)
-        if name in probes:
-            raise ValueError(f"{probe.where} has the name of an earlier probe; rename one")
-        places = [axis.position(x) for axis, x in zip(grid.axes, point, strict=True)]
-        sides = zip(places, grid.shape, strict=True)
-        touched = [
-            range(max(math.floor(p - SLACK), 0), min(math.floor(p + SLACK) + 1, n))
-            for p, n in sides
-        ]
-        if (numbers := regions_in(boxes, touched)).all():
-            air = regions[numbers.flat[0] - 1]
-            raise ValueError(
-                f"{probe.where} is in the region {air!r}, which is not solid; move it into the "
-                "solid, or onto its surface"
-            )
-        probes[name] = point
-    units = document.table("units", ("length", "time", "temperature"))
-    plot = document.table("plot", ["through"])
-    return Legend(
-        title=document.text("title", ""),
-        length=units.text("length", ""),
-        time=units.text("time", ""),
-        temperature=units.text("temperature", ""),
-        probes=probes,
-        through=_point(plot, "through", grid) if "through" in plot else None,
-    )
-
-
-def _point(section: Section, key: str, grid: Grid) -> tuple[float, ...]:
-    point = section.numbers(key, grid.ndim)
-    starts, stops = [a.start for a in grid.axes], [a.stop for a in grid.axes]
-    slack = 1e-9 * np.array(grid.size)
-    if (point < starts - slack).any() or (point > stops + slack).any():
-        near, far = ("[" + ", ".join(f"{x:g}" for x in corner) + "]" for corner in (starts, stops))
-        section.refuse(
-            key, f"in the grid, between {near if any(starts) else 'the origin'} and {far}"
-        )
-    return point

@@ -16,7 +16,7 @@ from gausskit.formats.fields import read_vtk_series, vtk_series
 from gausskit.formats.figures import save_figure
 from gausskit.formats.guard import guard
 from gausskit.heat.results import Run, Snapshot, SteadyState
-from gausskit.problems import output, plot
+from gausskit.problems import output, picture, plot
 from gausskit.problems.case import Case
 from gausskit.resume import Ranks
 
@@ -36,14 +36,14 @@ class Recorder:
     ) -> None:
         self._case, self._ranks, self._plots, self._probes = case, ranks, plots, probes
         self._probes_plot = probes_plot
-        self._picture = plot.Picture(case.grid, case.legend, list(case.physics["regions"]))
+        self._picture = picture.Picture(case.grid, case.legend, list(case.physics["regions"]))
         if plots:
             self._picture.materials = self._gather(case.materials)
-        self._frames: dict[int, plot.Frame] = {}
+        self._frames: dict[int, picture.Frame] = {}
         self._readings: list[list[Any]] = []
         self._series: dict[Path, list[tuple[float, str]]] = {path: [] for path in series}
         self._draws_history = any(
-            case.grid.ndim == 1 or path.suffix.lower() == plot.ANIMATED for path in plots
+            case.grid.ndim == 1 or path.suffix.lower() == picture.ANIMATED for path in plots
         )
 
     @property
@@ -57,7 +57,7 @@ class Recorder:
             if not self._draws_history:
                 self._frames.clear()
             if self._ranks.rank == 0:
-                self._frames[step] = plot.Frame(time, views)
+                self._frames[step] = picture.Frame(time, views)
         if self._probes or self._probes_plot:
             self._readings.append([time, *self._case.read_probes(now, self._ranks).values()])
         for index, frames in self._series.items():

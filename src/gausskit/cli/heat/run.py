@@ -25,7 +25,7 @@ from gausskit.device import timing
 from gausskit.errors import DeviceMemoryError
 from gausskit.formats.figures import check_plot
 from gausskit.formats.table import Hints
-from gausskit.problems import output, plot
+from gausskit.problems import output, picture
 from gausskit.problems.case import Case
 from gausskit.problems.reading import read_case
 from gausskit.problems.recorder import Recorder
@@ -132,7 +132,7 @@ def _check_files(request: Invocation) -> None:
     for path in request.outputs:
         output.check(path)
     for path in request.plots:
-        check_plot(path, plot.SUFFIXES)
+        check_plot(path, picture.SUFFIXES)
     if request.plot_probes:
         check_plot(request.plot_probes)
     for path in request.files:
@@ -158,7 +158,7 @@ def _check_combination(request: Invocation, case: Case) -> None:
         "--probes": request.probes,
         "--plot-probes": request.plot_probes,
         "a .pvd series": request.series,
-        "a .gif": any(path.suffix.lower() == plot.ANIMATED for path in request.plots),
+        "a .gif": any(path.suffix.lower() == picture.ANIMATED for path in request.plots),
     }
     for name, given in of_steps.items():
         if given and case.steady:
