@@ -50,6 +50,29 @@ def test_the_shape_of_the_grid_settles_it_too(run, text, shape, field):
     assert np.load("u.npy").tolist() == field
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "X,Y,Temperature\n0.5,0.5,20.5\n0.5,1.5,21\n1.5,0.5,-3\n1.5,1.5,7\n",
+        "Run 3\n\ntemperature (°C);y (m);x (m)\n20,5;0,5;0,5\n21;1,5;0,5\n-3;0,5;1,5\n7;1,5;1,5\n",
+        "x,y,flux,temperature\n1.5,1.5,9,7\n0.5,0.5,9,20.5\n0.5,1.5,9,21\n1.5,0.5,9,-3\n",
+        "Temperature with x down\n20.5,21\n-3,7\n",
+    ],
+)
+def test_a_table_of_cells_is_known_by_its_columns(run, text):
+    run(FIELD, text=text)
+    assert np.load("u.npy").tolist() == [[20.5, 21], [-3, 7]]
+
+
+def test_serial_numbers_under_date_are_labels(tmp_path):
+    path = tmp_path / "weather.csv"
+    path.write_text("Date,outdoors,wind\n45306,-2.5,3\n45306.5,1.5,4\n")
+    values, rows, columns = gk.load_table(path)
+    assert values.tolist() == [[-2.5, 3], [1.5, 4]]
+    assert (rows, columns) == (("45306", "45306.5"), ("outdoors", "wind"))
+    assert gk.load(path, label_columns=0).shape == (2, 3)
+
+
 def test_a_zero_over_whole_numbers_is_a_value_with_a_warning(run):
     assert re.search("warning: line 1.*--header", run(FIELD, text="0\n20\n21\n").err)
     assert np.load("u.npy").tolist() == [0, 20, 21]

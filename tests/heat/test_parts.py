@@ -75,6 +75,15 @@ def test_a_large_part_steps_as_on_the_host(device, shape, monkeypatch):
     assert_array_equal(stopped.u, ours.u)
 
 
+@pytest.mark.parametrize("axes", [[0], [1], [2], [0, 1, 2]], ids=str)
+def test_a_large_periodic_part_steps_as_on_the_host(device, axes, monkeypatch):
+    monkeypatch.setattr(stored, "_PLENTY_OF_CELLS", 0)
+    u, problem = random_part(3, (33, 34, 35), np.float32)
+    problem["boundary"] = ["periodic" if axis in axes else Fixed(1) for axis in range(3)]
+    ours, expected = (evolve(u, steps=3, **problem, device=d).u for d in (device, "host"))
+    assert_allclose(ours, expected, rtol=0, atol=1e-5)
+
+
 def test_a_small_part_stops_at_the_exact_step(device):
     u, problem = random_part(1, (9, 8))
     ours, expected = (evolve(u, tol=1e-6, **problem, device=d) for d in (device, "host"))

@@ -56,12 +56,9 @@ def check_readings(device, u, problem, rel=1e-12):
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [
-        ((9, 8), np.float32),
-        ((5, 6, 4), np.float64),
-        *(
-            pytest.param(*kind, marks=pytest.mark.slow)
-            for kind in [((23,), "f4"), ((23,), "f8"), ((41, 70), "f8"), ((19, 2, 61), "f4")]
-        ),
+        pytest.param(shape, dtype, marks=[pytest.mark.slow] * ((len(shape), dtype) != (2, "f4")))
+        for shape in [(23,), (9, 8), (19, 2, 61)]
+        for dtype in ("f4", "f8")
     ],
     ids=str,
 )

@@ -82,6 +82,7 @@ def test_the_report_and_json_hold_watts_surfaces_and_boxes(heat):
         assert line in errors
 
 
+@pytest.mark.filterwarnings("ignore:.*wholly covered")
 def test_a_fitted_grid_meets_every_edge_and_keeps_to_its_sizes(tmp_path):
     for seed in range(20):
         rng = np.random.default_rng(seed)
@@ -249,6 +250,31 @@ def test_probes_are_drawn_against_time(heat, tmp_path):
     assert (readings[0], readings[-1]) == pytest.approx((20, run.probes["top"]))
 
 
+PIPE = '[[box]]\nname = "pipe"\nfrom = [0, 0.01]\nto = [0.01, 0.025]\ncondition = "insulated"'
+
+
+def patch(place):
+    return f'patch = [{{ {place}, condition = "insulated" }}]\nrun ='
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "0]\nto = [0.05, 0.005]\npower",
+            "0.02]\nto = [0, 0.03]\nsource",
+            "source cannot heat",
+        ),
+        ("0.005]\npower", "0.03]\nconductivity", "'air' is wholly covered by later boxes"),
+        ("run =", patch('face = "y_max", from = 0, to = 0.01'), "touches only a region"),
+        ("0.005]\npower = 50", "0.025]\nconductivity = 0", "'top' is in a perfect insulator"),
+    ],
+)
+def test_what_can_have_no_effect_gets_a_warning(heat, old, new, message):
+    assert old in PLATE
+    assert message in heat("-o u.npy", problem=PLATE.replace(old, new))[1]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -272,6 +298,13 @@ def test_probes_are_drawn_against_time(heat, tmp_path):
         ),
         ("run =", 'patch = [{ face = "top" }]\nrun =', "one of x_min, x_max, y_min, y_max"),
         ("run =", 'patch = [{ face = "x_min", from = 0, to = 0.01 }]\nrun =', "needs condition"),
+        ("power = 50", f"power = 50\n{PIPE}", "'pipe' overlaps the region 'air'"),
+        ('"convective", h = 100', '"radiative", emissivity = 1', "in °C; give offset = 273.15"),
+        ("smallest = 0.001", "smallest = 1e-20", "at least 1e-12 of the size"),
+        ("size = [0.1, 0.03]", "dx = 0.1", "not both"),
+        ("[-0.05, 0]\nto = [0.05, 0.005]", "[0.05, 0]\nto = [0.051, 1]", "runs from -0.05 to 0.05"),
+        ("run =", patch('face = "y_max", from = [0, 0], to = [0.01, 0]'), "y_max is at 0.03"),
+        ("run =", patch('name = "x_min", face = "y_min", from = 0, to = 0.01'), "another face's"),
         ("run =", "label = [{ value = 1 }]\nrun =", "needs labels"),
     ],
 )

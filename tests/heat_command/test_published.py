@@ -49,9 +49,7 @@ def test_iso_10211_case_2(solve):
     assert rest.iterations < 60, "the graded multigrid needs no help"
 
 
-def test_iso_10211_case_3(solve, request):
-    if "float32-portable" in request.node.name or "portable-float32" in request.node.name:
-        pytest.skip("a GPU's kernels are slow on a CPU, and float64 covers them")
+def test_iso_10211_case_3(solve):
     rest = solve("iso10211-3")
     names = "lower room", "upper room", "outside"
     assert [rest.flows[name] for name in names] == pytest.approx([46.09, 13.89, -59.98], rel=0.003)

@@ -154,16 +154,16 @@ def read_cell_table(path: Path, hints: Hints) -> NDArray[np.float64] | None:
     """
     with open_source(path) as source:
         lines = source.opening.casefold().splitlines()[(hints.first_line or 1) - 1 :]
-        if not any({"x", _NAME} <= set(re.findall(r"\w+", line)) for line in lines):
+        if not any(map(_heads_cells, lines)):
             return None
         table, _, names = read_source(source, replace(hints, header=True, label_columns=0)).table
     words = [re.split(r"\W", name.casefold())[0] for name in names or ()]
     wanted = [*itertools.takewhile(words.__contains__, "xyz"), _NAME]
-    if len(wanted) < 2 or any(words.count(word) != 1 for word in wanted):
-        raise ValueError(
-            f"{path} looks like a table of cells, but its columns are {', '.join(names or ())}; "
-            f"it needs one each of x, perhaps y and z, and {_NAME}"
-        )
+    if not {"x", _NAME} <= set(words):
+        return None
+    for word in wanted:
+        if words.count(word) > 1:
+            raise ValueError(f"{path} is a table of cells with several columns {word}; keep one")
     *coordinates, values = table.reshape(-1, len(words)).T[list(map(words.index, wanted))]
     if not np.isfinite(coordinates).all():
         raise ValueError(f"{path}: a cell's coordinates must be finite, not NaN or infinity")
@@ -174,6 +174,13 @@ def read_cell_table(path: Path, hints: Hints) -> NDArray[np.float64] | None:
     field = np.full(shape, np.nan)
     field[tuple(cells for _, cells in axes)] = values
     return field
+
+
+def _heads_cells(line: str) -> bool:
+    """Whether cells start with those words, which a title may merely contain."""
+    starts = re.findall(r"""(?:^|[,;\t|])[\s"']*(\w+)""", line)
+    words = ",".join(re.findall(r"\w+", line))
+    return {"x", _NAME} <= set(starts) or words in map(_csv_head, (1, 2, 3))
 
 
 def is_tiff(path: Path) -> bool:

@@ -44,6 +44,7 @@ def read_axes(
         return _regular_axes(sizes, shape, faces), faces
     for key in ("smallest", "largest", "growth"):
         sizes.at_most_one("shape", key)
+        sizes.at_most_one("dx", key)
     ndim = len(given) if isinstance(given := sizes.get("size"), list) else 1
     if not 1 <= ndim <= 3:
         sizes.refuse("size", "1, 2 or 3 lengths")
@@ -126,6 +127,8 @@ def _fitted_axes(
         gradings.append(Grading(start, stop, edges, fine, smallest[axis], largest[axis], growth))
     shape = [grading.count for grading in gradings]
     require_room([sum(shape)], 64, shape)
+    if np.less(smallest, np.multiply(lengths, _FINEST)).any():
+        sizes.refuse("smallest", f"at least {_FINEST:g} of the size")
     return tuple(
         GridAxis(g.count, g.widths(), start=s) for g, s in zip(gradings, origin, strict=True)
     )
@@ -134,6 +137,6 @@ def _fitted_axes(
 def require_room(held: Sequence[int], bytes_per_cell: int, shape: Sequence[int]) -> None:
     require_host_memory(
         math.prod(held) * bytes_per_cell,
-        f"a grid of {' × '.join(map(str, shape))} cells",
+        f"a grid of {' × '.join(f'{count:.9g}' for count in shape)} cells",
         "Use float32, a coarser grid, or several machines with --mpi.",
     )

@@ -14,7 +14,7 @@ from gausskit.heat.problem.fields import Field, HostArray
 from gausskit.heat.problem.grid import integral
 from gausskit.heat.problem.statement import check_values
 from gausskit.heat.tallies import Tally, joined, sum_box
-from gausskit.problems.grid import Grid, common, within
+from gausskit.problems.grid import SLACK, Grid, common, within
 from gausskit.problems.section import Section
 
 DEFAULTS = {"initial": 0.0, "conductivity": 1.0, "capacity": 1.0, "source": 0.0}
@@ -60,7 +60,9 @@ def cells_of(box: Section, grid: Grid, axis: int, start: float, stop: float) -> 
     span = f"{box.where} runs from {AXES[axis]} = {start:g} to {stop:g}"
     if start >= stop:
         raise ValueError(f"{span}, but 'from' must be below 'to'")
-    if start < along.start - step or stop > along.stop + step:
+    is_beyond = start > along.stop - SLACK * step or stop < along.start + SLACK * step
+    is_beyond &= not any(along.fixed)
+    if is_beyond or start < along.start - step or stop > along.stop + step:
         raise ValueError(
             f"{span}, but the grid runs from {along.start:g} to {along.stop:g}; check the units"
         )
@@ -85,6 +87,32 @@ def regions_in(boxes: Sequence[Box], frame: Sequence[range]) -> HostArray:
         if box.is_material:
             box.fill(numbers, frame, box.region)
     return numbers
+
+
+def check_layering(boxes: Sequence[Box], grid: Grid) -> None:
+    """Refuse regions that overlap, and warn of a box that is left with nothing to act on."""
+    owners = np.zeros(list(map(len, grid.own)), np.min_scalar_type(len(boxes)))
+    regions = np.array([0, *(box.region for box in boxes)], owners.dtype)
+    for number, box in enumerate(boxes, 1):
+        if box.region and box.voxels is None:
+            before = owners[within(box.cells, grid.own)]
+            if (taken := ((regions != 0) & (regions != box.region))[before]).any():
+                raise ValueError(
+                    f"{box.section.where} overlaps the region "
+                    f"{boxes[before[taken][0] - 1].section.text('name')!r}; end one where the "
+                    "other begins, or first fill the place with a box that has a conductivity"
+                )
+        if box.is_material:
+            box.fill(owners, grid.own, number)
+    for number, box in enumerate(boxes, 1) if len(grid.rows) == grid.shape[0] else ():
+        now = owners[within(box.cells, grid.own)]
+        if box.voxels is None and box.is_material and not (now == number).any():
+            fault = "is wholly covered by later boxes, which win; put it after them"
+        elif "source" in box.section and regions.any() and regions[now].all():
+            fault = "lies wholly in a region, which its source cannot heat"
+        else:
+            continue
+        warnings.warn(f"{box.section.where} {fault}", stacklevel=1)
 
 
 def check(where: str, name: str, values: Any, dtype: np.dtype[Any]) -> None:

@@ -1,6 +1,8 @@
 """The conditions of a problem file and of ``--boundary``: on faces, patches and regions."""
 
-from collections.abc import Callable, Sequence
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +17,8 @@ from gausskit.heat.problem.conditions import (
     Radiative,
     face_name,
 )
-from gausskit.problems.boxes import cells_of
-from gausskit.problems.grid import Grid, within
+from gausskit.problems.boxes import Box, cells_of, regions_in
+from gausskit.problems.grid import SLACK, Grid, within
 from gausskit.problems.section import Section, suggestion
 
 _KINDS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
@@ -29,6 +31,8 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
     "convective": (Convective, ("h", "ambient"), ()),
     "radiative": (Radiative, ("emissivity", "ambient"), ("offset", "h", "fluid")),
 }
+
+_CELSIUS = re.compile(r"(°|º|deg(rees?)?)?\W*C(elsius)?|℃", re.IGNORECASE)
 
 Reader = Callable[[Section, str], Any]
 """Gives an entry's number, or what the file that it names holds."""
@@ -86,9 +90,7 @@ def patch_corners(patch: Section, ndim: int) -> tuple[int, int, dict[int, tuple[
         patch.refuse("face", f"one of {', '.join(places)}")
     axis, side = places[patch.text("face")]
     across = [other for other in range(ndim) if other != axis]
-    if not any(
-        isinstance(patch.get(k), list) and len(patch.get(k)) == ndim for k in ("from", "to")
-    ):
+    if not _names_every_axis(patch, ndim):
         corners = zip(patch.numbers("from", ndim - 1), patch.numbers("to", ndim - 1), strict=True)
         return axis, side, dict(zip(across, corners, strict=True))
     start, stop = patch.numbers("from", ndim), patch.numbers("to", ndim)
@@ -96,7 +98,11 @@ def patch_corners(patch: Section, ndim: int) -> tuple[int, int, dict[int, tuple[
 
 
 def add_patches(
-    boundary: list[list[Any]], patches: Sequence[Section], grid: Grid, read: Reader
+    boundary: list[list[Any]],
+    patches: Sequence[Section],
+    boxes: Sequence[Box],
+    grid: Grid,
+    read: Reader,
 ) -> None:
     """Put the patches on their faces. A later one wins."""
     for section in patches:
@@ -108,6 +114,14 @@ def add_patches(
                 '"held" at a temperature, or any other kind'
             )
         cells = [cells_of(section, grid, other, *span) for other, span in corners.items()]
+        _check_patch(section, axis, side, grid)
+        layer = range(grid.shape[axis])[-1:] if side else range(1)
+        if regions_in(boxes, [*cells[:axis], layer, *cells[axis:]]).all():
+            warnings.warn(
+                f"{section.where} touches only a region, and so does nothing; a patch acts where "
+                f"the solid reaches {name}",
+                stacklevel=1,
+            )
         frame = [range(grid.shape[other]) for other in corners]
         mask = np.zeros(list(map(len, frame)), bool)
         mask[within(cells, frame)] = True
@@ -115,6 +129,40 @@ def add_patches(
         earlier = tuple(patch._replace(mask=patch.mask & ~mask) for patch in earlier)
         added = Patch(section.text("name", name), mask, read_exchange(section, read))
         boundary[axis][side] = Patched(base, (*earlier, added))
+
+
+def _names_every_axis(patch: Section, ndim: int) -> bool:
+    return any(isinstance(patch.get(k), list) and len(patch.get(k)) == ndim for k in ("from", "to"))
+
+
+def _check_patch(patch: Section, axis: int, side: int, grid: Grid) -> None:
+    face, along = face_name(axis, side), grid.axes[axis]
+    others = {face_name(*place) for place in np.ndindex(grid.ndim, 2)} - {face}
+    if patch.text("name", face) in others:
+        raise ValueError(f"{patch.where} lies on {face}, but has another face's name; rename it")
+    if _names_every_axis(patch, grid.ndim):
+        ends = [patch.numbers(key, grid.ndim)[axis] for key in ("from", "to")]
+        place, slack = along.stop if side else along.start, SLACK * grid.size[axis]
+        if not min(ends) - slack <= place <= max(ends) + slack:
+            raise ValueError(
+                f"{patch.where} has {AXES[axis]} = {ends[0]:g}, but {face} is at {place:g}; "
+                "correct the face or the corners"
+            )
+
+
+def check_offsets(boundary: list[list[Any]], regions: Mapping[str, Any], unit: str) -> None:
+    """Degrees Celsius that are taken for kelvin would radiate next to nothing."""
+    faces = {
+        face_name(a, s): face for a, pair in enumerate(boundary) for s, face in enumerate(pair)
+    }
+    for name, face in {**faces, **regions}.items() if _CELSIUS.fullmatch(unit) else ():
+        parts: list[Any] = [face, *face.patches] if isinstance(face, Patched) else []
+        for c in [part.condition for part in parts] or [face]:
+            if isinstance(c, Radiative) and not c.offset:
+                raise ValueError(
+                    f"radiation on {name} works in kelvin, but [units] has temperatures in {unit}; "
+                    "give offset = 273.15"
+                )
 
 
 def _parse_flag(text: str) -> tuple[str, dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gausskit.problems.boxes import Box, regions_in
-from gausskit.problems.grid import SLACK, Grid
+from gausskit.problems.grid import SLACK, Grid, within
 from gausskit.problems.section import Section
 
 # The unit to show in place of metres or seconds: up to what magnitude, its factor, and its name.
@@ -39,7 +40,11 @@ class Legend:
 
 
 def read_legend(
-    document: Section, grid: Grid, boxes: Sequence[Box], regions: Sequence[str]
+    document: Section,
+    grid: Grid,
+    boxes: Sequence[Box],
+    regions: Sequence[str],
+    conductivity: Sequence[Any],
 ) -> Legend:
     probes: dict[str, tuple[float, ...]] = {}
     for probe in document.tables("probe", ("name", "at")):
@@ -57,6 +62,13 @@ def read_legend(
             raise ValueError(
                 f"{probe.where} is in the region {air!r}, which is not solid; move it into the "
                 "solid, or onto its surface"
+            )
+        index = within(touched, grid.own)
+        is_void = not any(np.any(k[index] if np.ndim(k) else k) for k in conductivity)
+        if is_void and len(grid.rows) == grid.shape[0]:
+            warnings.warn(
+                f"{probe.where} is in a perfect insulator, where conduction sets no temperature",
+                stacklevel=1,
             )
         probes[name] = point
     units = document.table("units", ("length", "time", "temperature"))

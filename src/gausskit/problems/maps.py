@@ -93,11 +93,9 @@ class Map:
         cells, (x, y) = self._materials, self._edges
         if len(np.unique(cells)) > _MOST_MATERIALS:
             cells = np.minimum(cells, np.sign(cells))
-        i, j = np.nonzero(cells[1:] != cells[:-1])
-        upright = np.stack([x[i + 1], y[j], x[i + 1], y[j + 1]], axis=-1)
-        i, j = np.nonzero(cells[:, 1:] != cells[:, :-1])
-        level = np.stack([x[i], y[j + 1], x[i + 1], y[j + 1]], axis=-1)
-        sides = np.concatenate([upright, level]).reshape(-1, 2, 2)
+        upright = _runs(cells[1:] != cells[:-1], x, y)
+        level = _runs((cells[:, 1:] != cells[:, :-1]).T, y, x)[..., ::-1]
+        sides = np.concatenate([upright, level])
         if len(sides) <= _MOST_SIDES:
             # A light edge keeps a line in sight on the darkest colours.
             for colour, width in (("0.75", 1.1), ("black", 0.55)):
@@ -105,3 +103,9 @@ class Map:
                     list(sides), colors=colour, linewidths=width, capstyle="projecting", zorder=2.5
                 )
                 self._axes.add_collection(lines, autolim=False)
+
+
+def _runs(marked: NDArray[Any], across: NDArray[Any], along: NDArray[Any]) -> NDArray[Any]:
+    """The ends of each unbroken run of marked sides. Drawn one by one, they would look beaded."""
+    line, end = np.nonzero(np.diff(np.pad(marked, [(0, 0), (1, 1)]), axis=1))
+    return np.stack([across[line + 1], along[end]], axis=-1).reshape(-1, 2, 2)

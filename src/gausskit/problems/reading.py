@@ -24,12 +24,22 @@ from gausskit.heat.problem.conditions import Fixed, face_name, parse_condition, 
 from gausskit.heat.problem.signals import Series
 from gausskit.heat.problem.statement import Anisotropic, field_dtype
 from gausskit.problems.axes import grid_shape, read_axes, require_room
-from gausskit.problems.boxes import DEFAULTS, Box, box_corners, cells_of, check, paint, regions_in
+from gausskit.problems.boxes import (
+    DEFAULTS,
+    Box,
+    box_corners,
+    cells_of,
+    check,
+    check_layering,
+    paint,
+    regions_in,
+)
 from gausskit.problems.case import Case
 from gausskit.problems.faces import (
     Face,
     Reader,
     add_patches,
+    check_offsets,
     read_exchange,
 )
 from gausskit.problems.grid import Grid
@@ -141,6 +151,8 @@ def read_case(
         _box(box, grid, conditions, reader, voxels) for box in _labels(material, labels, voxels)
     ]
     painters += [_box(box, grid, conditions, reader, None) for box in boxes]
+    if painters:
+        check_layering(painters, grid)
     traces = [(np.ones(list(map(len, grid.own))), everywhere)] if everywhere else []
     paint(painters, grid, {name: values[name] for name in painted}, traces, reader)
     (initial,), (capacity,), (source,), k = (
@@ -148,7 +160,7 @@ def read_case(
     )
 
     boundary = _boundary(faces, initial, grid, material)
-    add_patches(boundary, patches, grid, reader)
+    add_patches(boundary, patches, painters, grid, reader)
     for axis, side in np.ndindex(grid.ndim, 2):
         across = grid.shape[:axis] + grid.shape[axis + 1 :]
         whole = parse_condition(boundary[axis][side], face_name(axis, side), across)
@@ -166,7 +178,8 @@ def read_case(
         "boundary": boundary,
         "regions": {name: (numbers == n, c) for n, (name, c) in enumerate(conditions.items(), 1)},
     }
-    legend = read_legend(document, grid, painters, list(conditions))
+    legend = read_legend(document, grid, painters, list(conditions), k)
+    check_offsets(boundary, conditions, legend.temperature)
     return Case(grid, initial, physics, steady, stopping, painters, legend, bool(seen))
 
 
@@ -295,7 +308,11 @@ def _labels(material: Section, labels: list[Section], voxels: Any) -> list[Secti
             "labels", "the name of a TIFF stack or an array file, for the [[label]] tables"
         )
     if voxels is not None:
-        check_labels(voxels, [label.number("value") for label in labels], material.name("labels"))
+        values = [label.number("value") for label in labels]
+        check_labels(voxels, values, material.name("labels"))
+        for number, (label, value) in enumerate(zip(labels, values, strict=True)):
+            if value in values[:number]:
+                raise ValueError(f"{label.where} has the value of an earlier label, {value:g}")
     return labels
 
 

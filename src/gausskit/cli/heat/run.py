@@ -317,7 +317,9 @@ def _report(request: Invocation, case: Case, summary: dict[str, Any]) -> None:
     lines |= {f"flow in at {name}": f"{flow:.6g} {watts}".strip() for name, flow in flows.items()}
     if flows or summary["power"]:
         lines["sources"] = f"{summary['power']:.6g} {watts}".strip() if summary["power"] else None
-        lines["heat balance"] = f"{summary['balance']:.3g} {watts}".strip()
+        lines["heat balance" if case.steady else "being stored"] = (
+            f"{summary['balance']:.3g} {watts}".strip()
+        )
     joules = watts.replace("W", "J") * (case.legend.time == "s")
     for name, passed in summary.get("heat", {}).items():
         lines[f"heat in at {name}"] = f"{passed:.6g} {joules}".strip() if passed else None

@@ -114,6 +114,24 @@ KERNEL drive(NETWORK, INPUTS, ARRAY(const real, plan), ARRAY(const real, field))
     FOR_RUN(i, driven) DRIVE(i);
 }
 
+#define AT_ONCE (RUN > 1 ? 1 : ROWS_AT_ONCE)
+
+// Whether AT_ONCE places, `pitch` apart, lie short of `end` and have no link round an axis's end.
+FUNCTION bool are_plain(const Cells cells, const index_t first, const index_t end,
+                        const index_t pitch)
+{
+    const index_t beyond = first + (AT_ONCE - 1) * pitch + LANE_COUNT;
+    bool plain = first >= cells.stride[0] && beyond <= min(end, cells.count - cells.stride[0]);
+    FOR_UNROLLED(int axis = 1; axis < NDIM; axis++) {
+        const index_t stride = cells.stride[axis], period = cells.stride[axis - 1];
+        FOR_ROLLED(int row = 0; cells.periodic >> axis & 1 && row < AT_ONCE; row++) {
+            const index_t within = (first + row * pitch) % period;
+            plain &= within >= stride && within + LANE_COUNT <= period - stride;
+        }
+    }
+    return plain;
+}
+
 RESIDENT_KERNEL(MIN_GROUPS)
 step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
 {
@@ -128,27 +146,23 @@ step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
     const index_t to = min(from + (each - 1) * apart + 1, end);
     const real duration = WAVE ? plan[0] : dt, weight = WAVE ? plan[1] : 0;
     bool moved = false;
-#if RUN > 1
-    FOR_PLACES(at, cells, from, to, apart, ADVANCE(BALANCE(at), next, at));
-#else
-    const index_t plain_end = cells.periodic ? 0 : min(to, cells.count - cells.stride[0]);
-    FOR_ROLLED(; from < to; from += apart) {
+    const index_t pitch = apart * LANE_COUNT;
+    FOR_ROLLED(; from < to; from += pitch) {
         // No load can be moved ahead of a store, so several rows are read before any is written.
-        const index_t lead = (ROWS_AT_ONCE - 1) * apart;
-        FOR_ROLLED(; from >= cells.stride[0] && from + lead < plain_end; from += lead + apart) {
-            Balance balances[ROWS_AT_ONCE];
-            FOR_UNROLLED(int row = 0; row < ROWS_AT_ONCE; row++) {
-                const Place at = {from + row * apart, to, true};
+        FOR_ROLLED(; are_plain(cells, from, to, pitch); from += AT_ONCE * pitch) {
+            Balance balances[AT_ONCE];
+            FOR_UNROLLED(int row = 0; row < AT_ONCE; row++) {
+                const Place at = {from + row * pitch, to, true};
                 balances[row] = BALANCE(at);
             }
-            FOR_UNROLLED(int row = 0; row < ROWS_AT_ONCE; row++) {
-                const Place at = {from + row * apart, to, true};
+            FOR_UNROLLED(int row = 0; row < AT_ONCE; row++) {
+                const Place at = {from + row * pitch, to, true};
                 ADVANCE(balances[row], next, at);
             }
         }
-        FOR_PLACES(at, cells, from, min(from + 1, to), 1, ADVANCE(BALANCE(at), next, at));
+        const Place at = {from, to, false};
+        if (from < to) ADVANCE(BALANCE(at), next, at);
     }
-#endif
     if (moved) atomic_or(&group_moved, 1u);
     BARRIER();
     if (local_id(0) == 0 && group_moved) atomic_or(&marks[mark], 1u);
