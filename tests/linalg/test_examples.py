@@ -30,6 +30,13 @@ def test_gaussian_process(run, place):
     assert 0.5 < figures["rms error"] / figures["predicted error"] < 2
 
 
+def test_voxels(run, place):
+    first, figures = run("voxels.py", "3000", place)
+    assert f"3,000 voxels on {place}" in first
+    assert figures["rank lost"] == figures["blank"] == 3
+    assert figures["median error of the mean diffusivity, %"] < 3
+
+
 def test_a_million_kalman_updates(run):
     first, figures = run("kalman.py")
     assert "1,000,000 tracks" in first

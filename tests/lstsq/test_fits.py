@@ -29,8 +29,24 @@ def test_seeded_shapes_and_broadcasting(place):
 
 def test_a_wide_matrix_can_lose_rank(place):
     with pytest.warns(LinAlgWarning, match="the matrix is rank-deficient"):
-        x, residuals, rank = gk.lstsq(np.ones((2, 4)), [1, 3], device=place)
-    np.testing.assert_allclose([*x, *residuals, rank], [0.5] * 4 + [2, 1])
+        x, residuals, rank = gk.lstsq(np.ones((5, 8)), [1, 3, 2, 2, 2], device=place)
+    np.testing.assert_allclose([*x, *residuals, rank], [0.25] * 8 + [2, 1])
+
+
+def test_a_shared_matrix_can_lose_rank(place):
+    a, b = noise((20, 5))[:, [0, 1, 2, 3, 0]], noise((7, 20, 1), seed=1)
+    with pytest.warns(LinAlgWarning, match="7 matrices"):
+        x, _, rank = gk.lstsq(a, b, device=place)
+    assert rank.tolist() == [4] * 7
+    np.testing.assert_allclose(x, np.linalg.pinv(a) @ b)
+
+
+def test_lost_rank_hides_no_overflow(place):
+    a, b = noise((2, 20, 5)) * [[[0]], [[1e-200]]], noise(20) * 1e200
+    with pytest.warns(LinAlgWarning) as caught:
+        gk.lstsq(a, b, device=place)
+    assert "matrix [1] of the batch is ill-conditioned" in str(caught[0].message)
+    assert "matrix [0] of the batch is rank-deficient" in str(caught[1].message)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(0, 3, 2), (4, 0, 2), (4, 3, 0), (0, 0, 1)])

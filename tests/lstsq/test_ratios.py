@@ -42,6 +42,16 @@ def test_several_blocks(any_device):
     check(any_device, noise((1100, 900)), noise((1100, 20), seed=1))
 
 
+def test_a_large_matrix_serves_a_batch(any_device):
+    a, b = noise((140, 150)), noise((2, 3, 140, 2), seed=1)
+    x = check(any_device, a, b)
+    b[1, 0, 7, 1] = np.nan
+    result = gk.lstsq_ex(a, b, device=any_device)
+    assert result.status.tolist() == [[0, 0, 0], [Status.NOT_FINITE, 0, 0]]
+    x[1, 0] = np.nan
+    np.testing.assert_allclose(result.value, x)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 @pytest.mark.parametrize(

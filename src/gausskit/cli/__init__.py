@@ -23,6 +23,7 @@ COMMANDS = {
     "inv": "Invert a matrix or a batch of matrices.",
     "det": "Print a matrix's determinant.",
     "cholesky": "Factor a positive definite matrix.",
+    "lstsq": "Fit A X to B by least squares.",
     "heat": "Simulate heat conduction on a regular grid.",
     "devices": "List the devices that gausskit can compute on.",
     "bandwidth": "Measure a device's memory and transfer rates.",

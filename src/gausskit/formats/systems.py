@@ -45,12 +45,12 @@ def read_field(path: str | os.PathLike[str], hints: Hints, shape: Sequence[int] 
 
 
 def read_system(
-    a_path: str, b_path: str | None, hints: Hints, *, transposed: bool = False
+    a_path: str, b_path: str | None, hints: Hints, *, transposed: bool = False, square: bool = True
 ) -> System:
     """With `transposed` the equations are A's columns, and a stated solution does not apply."""
     if b_path is None:
         with open_source(a_path) as source:
-            system = _read_single_file(source, hints)
+            system = (_read_single_file if square else _read_observations)(source, hints)
         if not transposed:
             return system
         return System(system.a, _in_order(system.a.columns, system.b._replace(rows=system.a.rows)))
@@ -60,7 +60,9 @@ def read_system(
     plain = Hints(empty_as_zero=hints.empty_as_zero, output=hints.output)
     attempts = list(dict.fromkeys([hints, replace(plain, decimal=hints.decimal), plain]))
     with open_source(a_path) as source:
-        used, a = _first_success(attempts, partial(_read_square, source))
+        used, a = _first_success(
+            attempts, partial(_read_square if square else _read_rectangle, source)
+        )
     with open_source(b_path) as source:
         b_attempts = attempts if used is hints else [hints]
         b_used, b = _first_success(b_attempts, partial(_read_right_side, source, a))
@@ -102,14 +104,26 @@ def _read_square(source: Source, hints: Hints) -> Contents:
     return _require_square(_read_matrix(source, replace(hints, fits=int.__eq__)))
 
 
+def _read_rectangle(source: Source, hints: Hints) -> Contents:
+    contents = read_source(source, replace(hints, mmap=True))
+    shape = contents.values.shape
+    if contents.from_matlab and len(shape) > 2:
+        raise _matlab_stack(shape)
+    return replace(contents, values=contents.values.reshape(-1, 1)) if len(shape) < 2 else contents
+
+
+def _matlab_stack(shape: tuple[int, ...]) -> FormatError:
+    return FormatError(
+        f"a {spell_shape(shape)} array from MATLAB counts its matrices on the last "
+        "axis, but a stack counts them on the first; move that axis and save it as .npy"
+    )
+
+
 def _read_matrix(source: Source, hints: Hints) -> Contents:
     contents = read_source(source, replace(hints, mmap=True))
     shape = contents.values.shape
     if contents.from_matlab and len(shape) > 2 and shape[0] == shape[1]:
-        raise FormatError(
-            f"a {spell_shape(shape)} array from MATLAB counts its matrices on the last "
-            "axis, but a stack counts them on the first; move that axis and save it as .npy"
-        )
+        raise _matlab_stack(shape)
     if contents.values.size == 1 and len(shape) < 2:
         return replace(contents, values=contents.values.reshape(1, 1))
     is_column = len(shape) == 1 and contents.delimiter and not (contents.rows or contents.columns)
@@ -130,6 +144,8 @@ def _require_square(contents: Contents) -> Contents:
         elif len(shape) == 2 and shape[0] < shape[1] and contents.last_column:
             last = option("last_column", contents.last_column - shape[1] + shape[0])
             advice = f"if it is the first block of a wider table, pass {last}"
+        if len(shape) > 1:
+            advice += ". For least squares, use `gausskit lstsq`"
         what = f"a vector of {shape[0]}" if len(shape) == 1 else spell_shape(shape)
         raise FormatError(f"the matrix must be square, but it is {what}; {advice}")
     return contents
@@ -137,7 +153,7 @@ def _require_square(contents: Contents) -> Contents:
 
 def _read_single_file(source: Source, hints: Hints) -> System:
     contents = _read_matrix(source, replace(hints, fits=lambda rows, columns: columns == rows + 1))
-    values, names = contents.values, contents.columns
+    values = contents.values
     if contents.right_side is not None:
         _require_square(contents)
         right = _as_right_side(Contents(contents.right_side), values.shape)
@@ -148,7 +164,25 @@ def _read_single_file(source: Source, hints: Hints) -> System:
             f"it is {spell_shape(values.shape)}, so it has no right-hand side; name the "
             "file that holds b after it, or add b as a last column"
         )
-    n, k = values.shape[-2], values.shape[-1] - values.shape[-2]
+    return _split(source, contents, hints, values.shape[-2])
+
+
+def _read_observations(source: Source, hints: Hints) -> System:
+    contents = _read_rectangle(source, hints)
+    shape = contents.values.shape
+    if contents.right_side is not None:
+        return System(contents.table, _as_right_side(Contents(contents.right_side), shape).table)
+    if shape[-1] < 2:
+        raise FormatError(
+            f"it is {spell_shape(shape)}, so it has no right-hand side; name the file that holds b "
+            "after it, or add b as a last column"
+        )
+    return _split(source, contents, hints, shape[-1] - 1)
+
+
+def _split(source: Source, contents: Contents, hints: Hints, n: int) -> System:
+    """[A | B], where A has n columns."""
+    values, names, k = contents.values, contents.columns, contents.values.shape[-1] - n
     if names and contents.last_column and not hints.last_column and is_total(names[-1], values.T):
         raise FormatError(
             f"its last column, {quote(names[-1])}, adds up the others, so it may be no right-hand "
@@ -158,14 +192,14 @@ def _read_single_file(source: Source, hints: Hints) -> System:
     _announce(source.shown, contents)
     last = f"{k} columns" if k > 1 else "column"
     _LOG.info("reading %s as [A | b], with b in its last %s", source.shown, last)
-    b = values[..., n] if values.shape == (n, n + 1) else values[..., n:]
+    b = values[..., n] if values.ndim == 2 and k == 1 else values[..., n:]
     a = Table(values[..., :n], contents.rows, names and names[:n])
     return System(a, Table(b, None, names and names[n:]))
 
 
 def _read_right_side(source: Source, a: Contents, hints: Hints) -> Contents:
     """One column of decimal commas has no semicolon to give it away, so A's spelling is asked."""
-    n = a.values.shape[-1]
+    n = a.values.shape[-2]
     hints = replace(
         hints,
         mmap=True,
@@ -195,7 +229,7 @@ def _read_right_side(source: Source, a: Contents, hints: Hints) -> Contents:
 
 
 def _as_right_side(contents: Contents, a_shape: tuple[int, ...]) -> Contents:
-    *batch, _, n = a_shape
+    *batch, n, _ = a_shape
     b = replace(contents, values=np.atleast_1d(contents.values))
     shape = b.values.shape
     if shape == (1, n) and n != 1:

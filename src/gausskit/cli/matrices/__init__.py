@@ -1,4 +1,4 @@
-"""What solve, inv, det and cholesky share. This module, which holds their options, is light."""
+"""What the commands on matrices share. This module, which holds their options, is light."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace

@@ -1,4 +1,4 @@
-"""Read, solve or invert or factor, judge, write and report."""
+"""Read, solve or fit or invert or factor, judge, write and report."""
 
 import io
 import math
@@ -25,8 +25,11 @@ from gausskit.formats.source import split_name
 from gausskit.formats.table import Labels, Table
 from gausskit.linalg.api import stable_result
 from gausskit.linalg.factorisation import Operation
+from gausskit.linalg.fitting import FITTING
+from gausskit.linalg.frontends.routing import dispatch
 from gausskit.linalg.keywords import assuming
 from gausskit.linalg.results import Result, Status
+from gausskit.linalg.run.call import Options
 from gausskit.linalg.shapes import Systems
 
 # A file gives its solution to a few digits.
@@ -39,7 +42,7 @@ class _Computation:
     operation: Operation
     a: NDArray[Any]
     compute: Callable[..., Result]
-    check: Callable[[NDArray[Any], NDArray[np.bool_]], residuals.Residual]
+    check: Callable[[NDArray[Any], NDArray[np.bool_]], residuals.Residual] | None
     operations: float
     shape: tuple[int, ...]
     rows: Labels
@@ -71,6 +74,37 @@ def solve(a_path: str, b_path: str | None, request: Request) -> None:
         shape=shape,
         stated=stated,
         rows=unknowns if len(shape) == b.ndim <= 2 else None,
+        columns=b_table.columns if len(shape) == b.ndim <= 2 else None,
+    )
+    _run(job, request, clock)
+
+
+def fit(a_path: str, b_path: str | None, request: Request) -> None:
+    check_request(request, a_path, b_path)
+    clock = reports.Clock()
+    with clock.phase("read"):
+        a_table, b_table, _ = systems.read_system(a_path, b_path, request.hints, square=False)
+        dtype = operands.choose_type(request.dtype, a_table.values, b_table.values)
+        a = operands.prepare(a_path, a_table.values, dtype)
+        b = operands.prepare(b_path or f"{a_path} (its last column)", b_table.values, dtype)
+
+    def compute(**options: Any) -> Result:
+        outputs, device = dispatch(FITTING, (a, b), Options(False, stabilises=True, **options))
+        x, squares, rank, status, rcond = outputs
+        norms = np.sqrt(squares)
+        return reports.Fitted(x, status, rcond, device, norms, rank, residuals.tangents(b, norms))
+
+    pairs = Systems(a.shape, b.shape, square=False)
+    (short, long), shape = sorted(a.shape[-2:]), pairs.answer_shape
+    job = _Computation(
+        verb="Fitting",
+        operation=FITTING,
+        a=a,
+        compute=compute,
+        check=None,
+        operations=2 * short**2 * (long - short / 3) + 4 * short * long * pairs.shape[-1],
+        shape=shape,
+        rows=a_table.columns if len(shape) == b.ndim <= 2 else None,
         columns=b_table.columns if len(shape) == b.ndim <= 2 else None,
     )
     _run(job, request, clock)
@@ -199,7 +233,12 @@ def _compute(
             message = "the solution stored in the file differs from this one"
             warnings.warn(f"{message} by up to {difference:.3g}", stacklevel=1)
     answered = np.asarray(result.status) <= Status.ILL_CONDITIONED
-    if result.value.size and answered.any() and (request.as_json or not request.quiet):
+    if (
+        job.check
+        and result.value.size
+        and answered.any()
+        and (request.as_json or not request.quiet)
+    ):
         return result, job.check(result.value, answered)
     return result, None
 

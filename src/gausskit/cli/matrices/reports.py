@@ -18,6 +18,16 @@ from gausskit.device import selection, timing
 from gausskit.linalg.results import Result, Status
 
 
+@dataclass(frozen=True)
+class Fitted(Result):
+    """Least squares. A matrix that has lost rank is SINGULAR, and yet has its answer."""
+
+    residual_norms: NDArray[Any]
+    rank: NDArray[Any]
+    # Of the angle between b and the fit, by which the condition number's square counts.
+    tangents: NDArray[Any]
+
+
 @dataclass
 class Clock:
     """Seconds spent in each phase."""
@@ -80,6 +90,13 @@ def conclude(
     answered = status <= Status.ILL_CONDITIONED
     rcond = float(np.min(rconds, where=answered, initial=1.0)) if answered.any() else 0.0
     condition = 1 / rcond if rcond else math.inf
+    fields: dict[str, Any] = {}
+    fit_lines: dict[str, Any] = {}
+    if isinstance(result, Fitted):
+        fields, fit_lines = _describe_fit(result, a)
+        with np.errstate(all="ignore"):
+            losses = (1 + result.tangents / rconds) / rconds
+        least_loss = float(np.max(losses, where=answered, initial=1.0))
     digits = trusted_digits(min(rcond, 1 / least_loss), a.dtype, residual)
     if request.as_json:
         times = {"timing": {**clock.seconds, "gflops": clock.gflops}} if request.timing else {}
@@ -88,6 +105,7 @@ def conclude(
                 "device": result.device,
                 "dtype": a.dtype.name,
                 "n": a.shape[-1],
+                **fields,
                 "status": status,
                 "rcond": rconds,
                 "condition": condition,
@@ -99,7 +117,7 @@ def conclude(
             }
         )
         return
-    n, worst = a.shape[-1], ", at worst" if status.size > 1 else ""
+    (m, n), worst = a.shape[-2:], ", at worst" if status.size > 1 else ""
     counts = {verdict: np.count_nonzero(status == verdict) for verdict in Status}
     tally = ", ".join(
         f"{count:,} {verdict.name.lower().replace('_', ' ')}"
@@ -108,18 +126,33 @@ def conclude(
     )
     trusted = f"about {digits} digit{'s' * (digits > 1)}" if digits else "no digit"
     estimate = f"about {condition:.1e}" if rcond else "infinite"
-    if rcond and (request.assume or request.equilibrate):
+    if rcond and (request.assume or request.equilibrate or fields):
         estimate += " after scaling"
     lines = {
         "device": _describe_device(result.device),
-        "matrix": f"{n} x {n}, {a.dtype}",
+        "matrix": f"{m} x {n}, {a.dtype}",
         "stack": (tally or "empty") if status.ndim else None,
         "residual": residual
         and f"{residual.value:.1e} = {residual.formula}{worst}{', sampled' * residual.sampled}",
+        **fit_lines,
         "condition": estimate + worst if status.size else None,
         "trusted": trusted + worst if answered.any() else None,
     }
     report({**({} if request.quiet else lines), **(_timing_lines(clock) if request.timing else {})})
+
+
+def _describe_fit(fit: Fitted, a: NDArray[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For JSON, and as lines of the report."""
+    has_answer = np.asarray(fit.status) != Status.NOT_FINITE
+    norms = np.where(has_answer[..., np.newaxis], fit.residual_norms, np.nan)
+    fields = {"m": a.shape[-2], "rank": np.where(has_answer, fit.rank, 0), "residual_norm": norms}
+    ranks, norms = np.asarray(fit.rank)[has_answer], norms[has_answer]
+    if not norms.size:
+        return fields, {}
+    return fields, {
+        "residual": f"{norms.max():.6g} = |b - A x|{', at worst' * (norms.size > 1)}",
+        "rank": f"{ranks.min()} of {min(a.shape[-2:])}{', at worst' * (ranks.size > 1)}",
+    }
 
 
 def _describe_device(name: str) -> str:

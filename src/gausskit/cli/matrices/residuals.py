@@ -77,6 +77,18 @@ def of_round_trip(a: NDArray[Any], x: NDArray[Any], answered: NDArray[np.bool_])
     return Residual(float(worst), "|X - A| / |A|", sampled, is_error=True)
 
 
+def tangents(b: NDArray[Any], norms: NDArray[Any]) -> NDArray[np.float64]:
+    """Of the angle between b and its fit, from the residuals' norms: each system's largest."""
+    b = b[:, np.newaxis] if b.ndim == 1 else b
+    with np.errstate(all="ignore"):
+        squares = sum(
+            np.einsum("...ik,...ik->...k", part, part, dtype=float)
+            for part in ((b.real, b.imag) if b.dtype.kind == "c" else (b,))
+        )
+        ratios = norms / np.sqrt(np.maximum(squares - norms.astype(float) ** 2, 0))
+    return np.asarray(np.max(ratios, axis=-1, where=norms > 0, initial=0.0))
+
+
 def _sample_columns(n: int, k: int) -> slice:
     return slice(0, None, -(-k // max(_MOST_OPERATIONS // max(n * n, 1), _FEWEST_COLUMNS)) or 1)
 

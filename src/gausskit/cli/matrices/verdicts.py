@@ -17,8 +17,11 @@ from gausskit.linalg.shapes import Shape
 def announce(operation: Operation, a: NDArray[Any], result: Result, *, keep_going: bool) -> None:
     """Raise or warn over the worst verdict. With `keep_going` a stack only warns."""
     status = np.asarray(result.status)
-    failed = ~has_answer(status) & (keep_going and status.ndim > 0)
-    _announce_worst(operation, a, np.where(failed, Status.OK, status), result)
+    # A fit that has lost rank has been given an answer, and its warning must hide no other.
+    refitted = (status == Status.SINGULAR) & (operation.name == "lstsq")
+    failed = ~has_answer(status) & ~refitted & (keep_going and status.ndim > 0)
+    _announce_worst(operation, a, np.where(failed | refitted, Status.OK, status), result)
+    _announce_worst(operation, a, np.where(refitted, status, Status.OK), result)
     if failed.any():
         first = [int(index) for index in np.argwhere(failed)[0]]
         warnings.warn(

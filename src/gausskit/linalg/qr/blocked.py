@@ -65,12 +65,32 @@ class Slabs(NamedTuple):
         return (self.blocking.elements + count * size * (UNIT + 4 + kept)) * dtype.itemsize
 
 
-def at_once(device: Device, dtype: np.dtype[Any], m: int, n: int, k: int) -> int:
-    each = Slabs.of(device, dtype, (1, m, n), k).nbytes(dtype)
+def at_once(device: Device, a: Array, k: int) -> int:
+    _, m, n = a.shape
+    if not a.strides[0]:
+        return stacks.at_once(device, 2 * (m + n) * k * a.dtype.itemsize)
+    each = Slabs.of(device, a.dtype, (1, m, n), k).nbytes(a.dtype)
     return 1 if m * n >= _LARGE else stacks.at_once(device, each)
 
 
 def fit(device: Device, a: Array, b: Array, out: Sequence[Array], report: Report) -> None:
+    (count, _, k), n, (x, residuals, rank) = b.shape, a.shape[2], out
+    each = verdicts.report_on_shares(device, a.dtype, count, k)._replace(progress=report.progress)
+    if a.strides[0] or count == 1:
+        _fit(device, a, b, out, each)
+    else:
+        # One matrix serves all, and is factored once.
+        columns = stacks.merged(device, b.transpose(1, 0, 2), (1, 2), b.dtype)
+        found, only = device.empty((n, count, k), x.dtype), device.empty((1,), rank.dtype)
+        sides = stacks.broadcast(columns, (1, *columns.shape))
+        _fit(device, a[:1], sides, (found, residuals, only), each)
+        copying.copy(device, x.reshape(count, n, k), found.transpose(1, 0, 2))
+        copying.copy(device, rank.reshape(count), stacks.broadcast(only, (count,)))
+    verdicts.merge(device, each, x, report)
+
+
+def _fit(device: Device, a: Array, b: Array, out: Sequence[Array], report: Report) -> None:
+    """The report has an entry for each column of each b."""
     slabs = Slabs.of(device, a.dtype, a.shape, b.shape[2])
     key = slabs, a.dtype, device.tuning.revision
     workspace = device.keep(key, slabs.nbytes(a.dtype), partial(_Fits, device, a.dtype, slabs))
@@ -88,7 +108,6 @@ class _Fits:
         self._measures = device.empty((count, 3, slabs.order), real_type(dtype))
         self._probes = device.empty((count, size, UNIT), dtype)
         device.zero(self._probes)
-        self._each = verdicts.report_on_shares(device, dtype, count, slabs.sides)
         stop = size if slabs.is_wide else columns
         self._commands = partial(self._reflections.factor, stop)
         multiply_adds = count * size * (rows * (2 * stop - size) - size**2 / 3)
@@ -113,11 +132,10 @@ class _Fits:
             self._solve_tall(a, b, x.reshape(count, unknowns, k), residuals, report.progress)
         self._per_side(
             "conclude",
-            *(x, residuals, rank, *self._each.arguments, self._peaks, self._measures),
+            *(x, residuals, rank, *report.arguments, self._peaks, self._measures),
             *stack(self._probes),
             *(n, unknowns, k, verdicts.tolerance(slabs.length, n)),
         )
-        verdicts.merge(device, self._each, x, report)
 
     def _solve_tall(
         self, a: Array, b: Array, x: Array, residuals: Array, progress: Progress | None
@@ -202,4 +220,4 @@ class _Fits:
         limits = self._device.limits
         group = 1 if limits.cpu_kernels else power_of_two_within(min(256, limits.max_group))
         kernel = self._device.kernel(KERNELS / "conclude.cl", name, dtype=self._dtype, group=group)
-        kernel((self._each.status.size,), *arguments)
+        kernel((self._slabs.blocking.matrices * self._slabs.sides,), *arguments)

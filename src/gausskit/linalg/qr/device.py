@@ -29,7 +29,7 @@ class DeviceFit(host.HostFit):
         if not (m and n and k):
             return self._without_work
         kernel = layout.choose(device, a.dtype, m, n, k)
-        step = batched.at_once(m, n, k) if kernel else blocked.at_once(device, a.dtype, m, n, k)
+        step = batched.at_once(m, n, k) if kernel else blocked.at_once(device, a, k)
         if step < count:
             return partial(self._in_parts, step)
         if kernel is None:

@@ -72,26 +72,26 @@ def _tall(a: Stack, b: Stack) -> tuple[Stack, Stack, Stack]:
     (count, _, k), n = b.shape, a.shape[2]
     if n > host.SMALL:
         factors = HostReflections(a)
-        c = factors.times_q(_together(b, len(a)), adjoint=True)
+        c = factors.times_q(as_columns_of(len(a), b), adjoint=True)
         x, left, rcond = factors.divide(c[:, :n]), c[:, n:], _estimate(factors)
     else:
         q, r, rcond = _factor_small(a)
-        b = _together(b, len(a))
+        b = as_columns_of(len(a), b)
         c = _adjoint(q) @ b
         x, left = np.linalg.solve(r, c), b - q @ c
-    return _apart(x, count, k), np.linalg.norm(left, axis=1).reshape(count, k), rcond
+    return as_systems(x, count, k), np.linalg.norm(left, axis=1).reshape(count, k), rcond
 
 
 def _wide(adjoint: Stack, b: Stack) -> tuple[Stack, Stack]:
-    (count, m, k), b = b.shape, _together(b, len(adjoint))
+    (count, m, k), b = b.shape, as_columns_of(len(adjoint), b)
     if m > host.SMALL:
         factors = HostReflections(adjoint)
         y = np.pad(factors.divide(b, adjoint=True), [(0, 0), (0, adjoint.shape[1] - m), (0, 0)])
-        return _apart(factors.times_q(y), count, k), _estimate(factors)
+        return as_systems(factors.times_q(y), count, k), _estimate(factors)
     q, r, rcond = _factor_small(adjoint)
     # Reversed, the triangle is an upper one, for which elimination is plain substitution.
     y = np.linalg.solve(_adjoint(r)[:, ::-1, ::-1], b[:, ::-1])[:, ::-1]
-    return _apart(q @ y, count, k), rcond
+    return as_systems(q @ y, count, k), rcond
 
 
 def _factor_small(a: Stack) -> tuple[Stack, Stack, Stack]:
@@ -110,13 +110,13 @@ def _estimate(factors: HostReflections) -> Stack:
     return np.array([gecon(unit, np.linalg.norm(unit, 1))[0] for unit in units])
 
 
-def _together(b: Stack, matrices: int) -> Stack:
+def as_columns_of(matrices: int, b: Stack) -> Stack:
     """Right-hand sides that share one matrix become its columns."""
     count, m, k = b.shape
     return b if matrices == count else b.transpose(1, 0, 2).reshape(1, m, count * k)
 
 
-def _apart(x: Stack, count: int, k: int) -> Stack:
+def as_systems(x: Stack, count: int, k: int) -> Stack:
     return x if len(x) == count else x.reshape(x.shape[1], count, k).transpose(1, 0, 2)
 
 

@@ -33,7 +33,7 @@ class Options(NamedTuple):
     out: NDArray[Any] | None = None
     progress: Progress | None = None
     checkpoint: Checkpointer | None = None
-    # Leave no matrix UNSTABLE.
+    # Leave no matrix UNSTABLE, and no fit without an answer for lost rank.
     stabilises: bool = False
     # Where these matrices start in a Dask array.
     origin: Shape = ()
@@ -146,9 +146,11 @@ def _settle(
     if not status.any():
         return
     if work.is_fit:
-        trouble = trouble_in(status, holder.download(outputs[-1]))
-        _announce(place, work, operands, trouble, options)
-        rank.refit(holder, work, operands, outputs, np.flatnonzero(status == Status.SINGULAR))
+        lost, rcond = status == Status.SINGULAR, holder.download(outputs[-1])
+        # Lost rank is only warned of, so it must hide no other trouble.
+        for some in (status * ~lost, status * lost) if options.strict else ():
+            _announce(place, work, operands, trouble_in(some, rcond), options)
+        rank.refit(holder, work, operands, outputs, np.flatnonzero(lost))
         return
     unstable = stabilise(holder, work, operands, outputs)
     if options.strict:

@@ -50,7 +50,7 @@ def choose(wanted: str | Device, work: Work, *, from_host: bool, repeats: int = 
 
 def _flops(work: Work) -> float:
     count, n, k = work.systems.folded
-    factoring = work.operation.method.flops * n
+    factoring = work.operation.method.flops * min(work.m, n)
     each = 3 * factoring if work.goal == "invert" else factoring + 2 * k
     return count * work.m * n * each * (4 if work.dtype.kind == "c" else 1)
 
@@ -63,8 +63,10 @@ def _host_seconds(work: Work) -> float:
 
 
 def _device_seconds(work: Work, repeats: int, device: Device) -> float:
-    count, n, k = work.systems.folded
-    moved = count * work.m * (n + 2 * k) * work.dtype.itemsize / _TRANSFER_BYTES_PER_SECOND
+    (count, _, k), n = work.systems.folded, min(work.m, work.n)
+    moved = (
+        count * max(work.m, work.n) * (n + 2 * k) * work.dtype.itemsize / _TRANSFER_BYTES_PER_SECOND
+    )
     if device.info.is_gpu:
         rate = auto.gpu_flops(device, float64=work.dtype.char in "dD")
         busy = _flops(work) / rate + n * _GPU_SECONDS_PER_COLUMN
