@@ -108,8 +108,10 @@ CALLS = {
     ),
     "kept_lu": (lambda a, b: gk.lu_factor(a).solve(b, "T"), solved(lambda xp, a: a.mT)),
     "kept_cholesky": (
-        lambda a, b: gk.cho_solve(f := gk.cho_factor_ex(a, True), b) * f.det()[..., None, None],
-        lambda xp, a, b: solved(her)(xp, a, b) * xp.linalg.det(her(xp, a))[..., None, None],
+        lambda a, b: (
+            gk.cho_solve(f := gk.cho_factor_ex(a, True), b) * f.slogdet()[1][..., None, None]
+        ),
+        lambda xp, a, b: solved(her)(xp, a, b) * xp.linalg.slogdet(her(xp, a))[1][..., None, None],
     ),
 }
 

@@ -1,5 +1,6 @@
 """The kernels that only frameworks use, on every kind of device."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -64,3 +65,16 @@ def test_they_compile_for_cuda(nvrtc, dtype):
     nvrtc(folder / "lu/kernels/swaps.cl", dtype=dtype, group=64)
     report = nvrtc(folder / "cholesky/kernels/gradient.cl", dtype=dtype, group=32, N=32, TEAMS=1)
     assert " 0 bytes stack frame" in report, report
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("assume_a", ["gen", "pos"])
+@pytest.mark.parametrize("n", [40, 140])
+def test_mapped_gradients_from_factors_as_arrays(device, assume_a, n):
+    a, b = map(torch.tensor, operands("d", n, (2,), ()))
+
+    def gradient(device):
+        solve = partial(gk.solve, b=b, assume_a=assume_a, device=device)
+        return torch.vmap(torch.func.grad(lambda a: solve(a).square().sum()))(a)
+
+    close(gradient(device), gradient("host"))

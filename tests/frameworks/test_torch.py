@@ -39,7 +39,9 @@ def test_derivatives_match_differences(put, name, dtype):
     assert torch.autograd.gradgradcheck(ours, given, check_fwd_over_rev=True, fast_mode=True)
 
 
-@pytest.mark.parametrize("name", ["solve", "vector", "pos", "sym", "slogdet", "kept_lu"])
+@pytest.mark.parametrize(
+    "name", ["solve", "vector", "pos", "sym", "slogdet", "kept_lu", "kept_cholesky"]
+)
 def test_larger_matrices_whose_factors_are_reused(put, name):
     given = [put(x, True) for x in operands("D", 40)]
     close(*(with_gradients(f, *given) for f in pair(name)))

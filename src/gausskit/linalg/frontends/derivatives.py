@@ -289,7 +289,7 @@ class Framework(ABC):
         if name == "inv":
             return [-times(times(x, da), x)]
         if "det" in name:
-            trace = (self.apply(request.inner("inv"), a)[0].mT * da).sum((-2, -1))
+            trace = (self.inverse(request, a).mT * da).sum((-2, -1))
             return [x * trace] if name == "det" else [x * (trace - trace.real), trace.real]
         change = db if da is None else -times(da, x) if db is None else db - times(da, x)
         if name == "solve":
@@ -303,6 +303,13 @@ class Framework(ABC):
             extra = times(adjoint(da), self.solve(inner, a, x, (), "C")[0])
             change = change - times(a, extra)
         return [self.apply(inner, a, change)[0] + extra, squares]
+
+    def inverse(self, request: StepRequest, a: Any) -> Any:
+        if not request.kept:
+            return self.apply(request.inner("inv"), a)[0]
+        # Kept factors would send their own identity from the host.
+        identity = self.xp.triu(self.xp.tril(self.ones(a)))
+        return self.apply(request.inner("solve"), a, identity)[0]
 
     def push(self, request: StepRequest, factor: Any, change: Any) -> Any:
         """The tangent of a Cholesky factor, from that of its matrix."""

@@ -62,6 +62,8 @@ class Tensors(Framework):
     def start(self, request: StepRequest, a: Any, b: Any, *arrays: Any) -> Sequence[Any]:
         if compiling.get() or is_captured(b if a is None else a):
             request = request.quiet()
+            if request.operation.name == "inv":  # With factors it would need the host.
+                request = replace(request, kept=None)
         has_derivatives = forward_ad._current_level >= 0 or (
             torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in (a, b))
         )
@@ -136,7 +138,7 @@ class Tensors(Framework):
             scale = g * x.conj()
             if operation.name == "slogdet":
                 scale = given[1] + (scale - scale.real)
-            ga = scale[..., None, None] * self.apply(request.inner("inv"), a)[0].mH
+            ga = scale[..., None, None] * self.inverse(request, a).mH
         else:
             gb = direct = self.solve(inner, a, g, arrays, "C")[0]
             if operation.name == "lstsq":
