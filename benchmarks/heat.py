@@ -89,8 +89,6 @@ def explicit_step(device, u, physics):
 def spans(device, shrink):
     u, physics = chip(120 // shrink, 120 // shrink, 32)
     step, explicit = explicit_step(device, u, physics)
-    _, early = timed(device, evolve, u, time=explicit.time, accuracy=ACCURACY, **physics)
-    check("a short span", np.abs(early.u.get() - explicit.u.get()).max(), ACCURACY)
     for span, target in ((10, 30), (100, 100)):
         seconds, run = timed(device, evolve, u, time=span, accuracy=ACCURACY, warm_ups=0, **physics)
         if span == 10:

@@ -103,6 +103,7 @@ def test_the_kernels_compile_for_cuda_without_spills(nvrtc, dtype, wave):
     table = tuning.table("heat")["default"]
     table = table | table.get(dtype.__name__, {})
     sizes = {"RUN": 1, "NDIM": 3, "DEPTH": 256, "WAVE": wave, "ROWS": table["network_rows"]}
+    sizes["PATTERNS"] = 0
     sizes |= {"ROWS_AT_ONCE": table["network_unroll"], "MIN_GROUPS": table["network_groups"]}
     report = nvrtc(tilings.KERNELS / "network_steps.cl", dtype=np.dtype(dtype), group=256, **sizes)
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}

@@ -1,5 +1,6 @@
 """Inputs that vary in time, and runs to a given accuracy, against independent answers."""
 
+import collections
 import gc
 import itertools
 import pickle
@@ -162,8 +163,25 @@ def test_radiation_under_a_varying_sky(any_device, any_size):
     assert explicit.flows["x_min"] == pytest.approx(
         0.8 * SIGMA * (500**4 - explicit.at(0) ** 4) + 5 * (290 - explicit.at(0))
     )
-    with pytest.raises(ValueError, match="no tally of radiated heat"):
-        _ = explicit.heat
+    assert explicit.heat["x_min"] == pytest.approx((explicit.u - u).sum() * 2e3, rel=1e-9)
+
+
+@pytest.mark.parametrize("stop", [{"steps": 270}, {"tol": 0.01}], ids=str)
+def test_explicit_steps_sum_what_each_surface_radiates(any_device, any_size, stop):
+    def sky(ambient):
+        return Radiative(emissivity=0.9, ambient=ambient, h=2, fluid=300)
+
+    faces = [(sky(700), sky(200)), (Convective(h=9, ambient=350), sky(np.arange(400, 406)))]
+    u, problem = np.full((6, 4), 450.0), {"dx": 0.02, "capacity": 1e5, "boundary": faces}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*from its steady state")
+        run = evolve(u, **stop, **problem, device=any_device)
+    heat, now = collections.Counter(), evolve(u, steps=0, **problem, device="host")
+    for _ in range(run.steps):
+        heat.update({name: flow * run.dt for name, flow in now.flows.items()})
+        now = evolve(now.u, steps=1, dt=run.dt, **problem, device="host")
+    assert run.steps > 50
+    assert run.heat == pytest.approx(heat, rel=1e-6)
 
 
 def test_a_vast_span_ends_at_the_steady_state(any_device, any_size):
@@ -229,8 +247,7 @@ def test_a_run_resumes_to_the_bit_and_refuses_a_changed_series(any_device, any_s
     resumed, whole = run(checkpoint=saved), run()
     assert_array_equal(resumed.u, whole.u)
     assert (resumed.steps, resumed.error) == (whole.steps, whole.error)
-    if "accuracy" in how:
-        assert resumed.heat == whole.heat
+    assert resumed.heat == pytest.approx(whole.heat, rel=0 if "accuracy" in how else 1e-12)
 
 
 def test_the_sweeps_keep_in_bounds_and_have_no_races(oclgrind, any_size):
@@ -243,7 +260,13 @@ def test_the_sweeps_keep_in_bounds_and_have_no_races(oclgrind, any_size):
 
 def test_a_long_run_holds_at_most_twelve_arrays(device):
     u = np.zeros((40, 50, 60), np.float32)
-    problem = {"conductivity": u + 1, "boundary": Fixed(Series([0, 9], [0, 1])), "device": device}
+    rising = Series([0, 9], [0, 1])
+    problem = {
+        "conductivity": u + 1,
+        "source": (u + 1) * rising,
+        "boundary": "fixed",
+        "device": device,
+    }
     evolve(u, time=1, accuracy=0.1, **problem)
     held = []
 

@@ -47,10 +47,10 @@ class Passage:
         )
         source = np.ascontiguousarray(np.asarray(problem.source) - stored / self.time)
         if problem.radiates:
-            if self.radiated is None:
-                raise ValueError("explicit steps keep no tally of radiated heat; give accuracy=")
             first = 0
-            for s in (s for s in find_surfaces(problem, end) if s.radiates):
+            for s in (s for s in find_surfaces(problem, end) if s.radiates and len(s.cells)):
+                if self.radiated is None:
+                    raise ValueError("part of this run was under MPI, which sums no radiated heat")
                 own, first = self.radiated[first : first + len(s.cells)], first + len(s.cells)
                 heat[s.name] += float(own.sum())
                 source.flat[s.cells] += own / cell_volumes(problem, s.cells) / self.time

@@ -22,6 +22,9 @@ from gausskit.heat.problem.surfaces import STEFAN_BOLTZMANN, cell_volumes, radia
 # Explicit steps get their rows about so many values at a time.
 _WINDOW_VALUES = 1 << 14
 _LEEWAY = 1e-9
+# A cell in the table takes up to ten values. So from this share of the cells, a whole array is
+# less.
+_DENSE_SHARE = 0.1
 
 
 class Signals:
@@ -100,11 +103,22 @@ class Drive(NamedTuple):
 class Inputs:
     """Entries and radiating cell faces, each sorted by their cell."""
 
-    def __init__(self, discretisation: Discretisation, signals: Signals, *, tangents: bool) -> None:
-        """With `tangents`, each radiating cell face is instead a signal, after all the others."""
+    def __init__(
+        self,
+        discretisation: Discretisation,
+        signals: Signals,
+        *,
+        tangents: bool,
+        patterns: bool = False,
+    ) -> None:
+        """With `tangents`, each radiating cell face is instead a signal, after all the others.
+
+        With `patterns`, the sources that are a Series over much of the grid stay out of the table.
+        """
         problem, unit = discretisation.problem, discretisation.conductance_unit
         self.drives: list[Drive] = []
         self.width = signals.size
+        self.patterns: list[Drive] = []
         radiating: list[list[Any]] = []
 
         def columns(term: Term) -> Any:
@@ -120,7 +134,9 @@ class Inputs:
             )
             cells = np.flatnonzero(weight)
             heat = weight.flat[cells] * cell_volumes(problem, cells) / unit
-            self.drives.append(Drive(cells, heat, index.flat[cells]))
+            is_dense = len(cells) > _DENSE_SHARE * weight.size and isinstance(term.signal, Series)
+            kind = self.patterns if patterns and is_dense else self.drives
+            kind.append(Drive(cells, heat, index.flat[cells]))
         # A constant surface adds nothing, and need not be listed.
         for s in discretisation.surfaces if problem.terms else discretisation.listed:
             c, is_flux, count = s.condition, isinstance(s.condition, Flux), len(s.cells)
@@ -152,9 +168,17 @@ class Inputs:
         self.faces = faces[1:9].astype(problem.dtype)
         """Rows: conductance, biot, beta and offset; then for ambient and fluid the constants, and
         the weights of the signals in `face_columns`."""
+        listed = np.concatenate([np.zeros(0), *(part[0] for part in radiating)])
+        self._face_order, self._watts = np.argsort(listed, kind="stable"), unit * faces[1]
 
-    def sources(self, u: HostArray, row: HostArray) -> HostArray:
-        """What is added to each of `cells`."""
+    def radiated(self, tally: HostArray, dt: float) -> HostArray:
+        """The heat through each radiating cell face, in the order of the surfaces."""
+        heat = np.empty(len(self._watts))
+        heat[self._face_order] = dt * self._watts * tally.sum(axis=0, dtype=float)
+        return heat
+
+    def sources(self, u: HostArray, row: HostArray, tally: HostArray | None = None) -> HostArray:
+        """What is added to each of `cells`. It adds this step to a `Stepper`'s `tally`."""
         added = np.bincount(self._owners[0], self.coefficients * row[self.columns], len(self.cells))
         if self.faces.size:
             ambient, fluid = self.faces[4:6] + self.faces[6:8] * row[self.face_columns].astype(
@@ -162,6 +186,8 @@ class Inputs:
             )
             inner = u.flat[self.cells[self._owners[1]]]
             held = radiating_temperatures(inner, ambient, fluid, *self.faces[1:4])
+            if tally is not None:
+                tally[0] += held - inner
             added = added + np.bincount(self._owners[1], self.faces[0] * held, len(self.cells))
         return added
 

@@ -61,6 +61,7 @@ class HostStepper(Stepper):
     def stable_dt(self) -> float:
         self.discretisation = Discretisation.for_steps(self.problem, self._current)
         self.inputs = Inputs(self.discretisation, self.signals, tangents=self.leaps)
+        self._tallies = list(np.zeros((2, 2, self.inputs.faces.shape[1])))
         return stable_dt(self.discretisation)
 
     def prepare(self, dt: float, tol: float | None) -> None:
@@ -76,6 +77,7 @@ class HostStepper(Stepper):
             if self.signals.places:
                 window, at = self.signals.for_steps(self.step_number, 1, self._dt, self.last_step)
                 row = window[at]
+            self._tallies[1][...] = self._tallies[0]
             for own, change in self._changes(self._current, row, rows):
                 old = self._current[own]
                 new = np.add(change, old, out=self._spare[own])
@@ -87,7 +89,7 @@ class HostStepper(Stepper):
     ) -> Iterator[tuple[slice, HostArray]]:
         """Those of one step from `u`, block by block."""
         driven, width = self.inputs.cells, u.size // len(u)
-        added = self.inputs.sources(u, signals) if driven.size else driven
+        added = self.inputs.sources(u, signals, self._tallies[1]) if driven.size else driven
         for block in row_blocks(self.problem, rows):
             terms = self._terms(block)
             flow = terms.inflow(u, block)
@@ -107,6 +109,13 @@ class HostStepper(Stepper):
 
     def swap(self) -> None:
         self._current, self._spare = self._spare, self._current
+        self._tallies.reverse()
+
+    def tally(self) -> HostArray | None:
+        return self._tallies[0].copy() if self._tallies[0].size else None
+
+    def set_tally(self, tally: HostArray) -> None:
+        self._tallies[0][...] = tally
 
     def moving(self, steps: int) -> NDArray[np.bool_]:
         moved = self._moved

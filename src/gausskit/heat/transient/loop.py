@@ -16,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from gausskit.errors import CheckpointError
 from gausskit.heat.arguments import Arguments
 from gausskit.heat.problem.blocks import History
 from gausskit.heat.problem.conditions import describe
-from gausskit.heat.problem.fields import as_type, on_host
+from gausskit.heat.problem.fields import HostArray, as_type, on_host
 from gausskit.heat.problem.signals import spelt
 from gausskit.heat.problem.statement import check_values
 from gausskit.heat.results import Run, Snapshot
@@ -147,6 +148,7 @@ class Loop:
                 f"{what} varies in time, so a small change means nothing; leave out tol"
             )
         stepper.signals.check_cover(state.dt * stepper.last_step)
+        self._has_tally = True
         if self.session and (restored := self.session.restored):
             state = self._state = _State(**restored.values)
             stepper.write(
@@ -154,6 +156,12 @@ class Loop:
             )
             if stepper.signals.places:
                 stepper.signals.integral = restored.read("inputs")
+            if problem.radiates:
+                try:
+                    stepper.set_tally(restored.read("radiation"))
+                except CheckpointError:
+                    # It was saved under MPI, which keeps none.
+                    self._has_tally = False
             stepper.step_number, stepper.time = state.steps, self._time()
             self._last = stepper.survey_all()._replace(change=state.max_change)
         if not state.finished:
@@ -182,7 +190,12 @@ class Loop:
             distance=distance,
             device=stepper.device_name,
         )
-        return run._with(stepper.final_readings(run.u, self.given.u))
+        tally = self._tally()
+        radiated = None if tally is None else stepper.inputs.radiated(tally, state.dt)
+        return run._with(stepper.final_readings(run.u, self.given.u, radiated))
+
+    def _tally(self) -> HostArray | None:
+        return self.stepper.tally() if self._has_tally else None
 
     def _span(self, *surveys: Survey) -> float:
         """The range of the temperatures seen, with those of the surroundings."""
@@ -277,6 +290,8 @@ class Loop:
             field = Rows(self.stepper.read(), self.stepper.first_row)
             signals = self.stepper.signals
             inputs = {"inputs": signals.integral} if signals.places else {}
+            if (tally := self._tally()) is not None:
+                inputs["radiation"] = tally
             self.session.save(asdict(state), {"u": field, **inputs}, note=note)
 
     def _tolerance_warning(self, distance: float | None, span: float) -> str | None:

@@ -25,7 +25,7 @@ from gausskit.heat.elliptic.passage import Passage
 from gausskit.heat.flows import Keeper, Readings
 from gausskit.heat.problem.blocks import BlockSums, History, block_edges, sum_blocks
 from gausskit.heat.problem.fields import Field, HostArray
-from gausskit.heat.problem.inputs import Signals
+from gausskit.heat.problem.inputs import Inputs, Signals
 from gausskit.heat.problem.statement import Problem
 
 # How long every cell is watched before a sample is tried again, at the risk of one wasted pass.
@@ -59,6 +59,8 @@ class Stepper(ABC):
     first_row = 0
     """Where in the whole grid the rows held here begin."""
     signals: Signals
+    inputs: Inputs
+    """Only where the problem is not regular."""
     step_number = last_step = 0
     """The steps before the current field, and the most that there will be, for the signals."""
     time = 0.0
@@ -115,6 +117,17 @@ class Stepper(ABC):
     @abstractmethod
     def result(self) -> Field:
         """`field`, when no more steps will follow and the stepper may let go of its memory."""
+
+    def tally(self) -> HostArray | None:
+        """For each radiating face of `inputs`, how much warmer than its cell it has been.
+
+        That is summed over the steps to the current field, in two rows that add up. None if there
+        is no such face, or it is not known.
+        """
+        return None
+
+    def set_tally(self, tally: HostArray) -> None:  # noqa: B027
+        """For a resumed run."""
 
     def blocks(self, history: History | None) -> BlockSums:
         """Sum the whole grid's balance over blocks. With a `history`, the run has ended."""

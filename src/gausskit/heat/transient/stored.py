@@ -10,6 +10,7 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device, Kernel
+from gausskit.device.copying import copy
 from gausskit.heat.problem.device_network import DeviceDiscretisation
 from gausskit.heat.problem.discretisation import Discretisation
 from gausskit.heat.problem.fields import DeviceArray, HostArray, on_device
@@ -71,9 +72,17 @@ class StoredStepper(DeviceStepper):
         """The initial field gives the fixed faces."""
         device, u = self.device, DeviceArray(self.device, self._current, self.queue)
         self.discretisation = Discretisation.for_steps(self.problem, u)
-        inputs = self.inputs = Inputs(self.discretisation, self.signals, tangents=self.leaps)
+        inputs = self.inputs = Inputs(
+            self.discretisation,
+            self.signals,
+            tangents=self.leaps,
+            patterns=self.leaps and self.depth == 1,
+        )
         capacity = self._new_field()
         network, source = DeviceDiscretisation(self.discretisation, device).network(capacity)
+        self._sizes["PATTERNS"], self._pattern_columns = len(inputs.patterns), self._marks
+        if inputs.patterns:
+            source = self._with_patterns(source)
         self._cells, self._materials = network.cells, [network.links, source, capacity]
         count = self._driven = len(inputs.cells)
         tables = [inputs.cells, inputs.starts, inputs.coefficients, inputs.columns]
@@ -85,6 +94,36 @@ class StoredStepper(DeviceStepper):
         if count:
             self._kernels.over_values("take", count, constant, source, places)
         self._tables: tuple[Argument, ...] = (count, places, *others, constant)
+        self._tallies = [self._kernels.empty((2, inputs.faces.shape[1])) for _ in range(2)]
+        if inputs.faces.size:
+            device.zero(self._tallies[0])
+
+    def _with_patterns(self, source: Array) -> Array:
+        patterns, device = self.inputs.patterns, self.device
+        stacked = self._kernels.empty((1 + len(patterns), *source.shape))
+        copy(device, stacked[0], source)
+        for number, drive in enumerate(patterns, 1):
+            whole = np.zeros(source.shape, source.dtype)
+            whole.flat[drive.cells] = drive.coefficients
+            device.upload(stacked[number], whole)
+        self._pattern_columns = device.to_device(
+            np.array([d.columns[0] for d in patterns], np.int64)
+        )
+        return stacked
+
+    def swap(self) -> None:
+        super().swap()
+        self._tallies.reverse()
+
+    def tally(self) -> HostArray | None:
+        with self._session():
+            return self.device.to_host(self._tallies[0]) if self.inputs.faces.size else None
+
+    def set_tally(self, tally: HostArray) -> None:
+        rounded = tally.astype(self.problem.dtype)
+        rounded[1] += tally[0] - rounded[0]
+        with self._session():
+            self.device.upload(self._tallies[0], rounded)
 
     def _launch(self, steps: int, rows: range, mark: np.int32, thorough: bool) -> None:
         row = width = 0
@@ -121,15 +160,17 @@ class StoredStepper(DeviceStepper):
             end,
             plan,
         ]
+        inputs = (*self._tables, *signals, *self._tallies)
         if self.depth > 1:
-            self._kernel((1,), *sweep, *self._tables, *signals, self._scratch, np.int32(steps))
+            self._kernel((1,), *sweep, *inputs, self._scratch, np.int32(steps))
             return
         if self._driven:
             groups = self._groups(self._driven, run)
-            self._build("drive")(groups, *network, *self._tables, *signals, plan, fields[0])
+            self._build("drive")(groups, *network, *inputs, plan, fields[0], self._marks, mark)
         reach = max(self._row, self._kernels.group)
         items = -(-(end - first) // (reach * self._rows_each)) * reach
-        self._kernel(self._groups(end - first if run > 1 else items, run), *sweep, reach)
+        groups = self._groups(end - first if run > 1 else items, run)
+        self._kernel(groups, *sweep, reach, *signals, self._pattern_columns)
 
     def _groups(self, cells: int, each: int) -> tuple[int]:
         return (-(-cells // (self._kernels.group * each)),)

@@ -11,6 +11,9 @@
 // the tables, and the same arithmetic in NumPy. An explicit step has a row of `signals` to itself.
 // For sweeps the rows are the `powers` coefficients of polynomials in time, and each sweep has a
 // row of `plan`: its dt, its weight in the sum, and what stands for each power.
+//
+// PATTERNS is the number of inputs that heat much of the grid, and so have a whole array each, after
+// the sources. A pass of explicit steps takes the `tally` of each radiating face to `next_tally`.
 
 #include "../../problem/kernels/cells.cl"
 #include "../../problem/kernels/radiation.cl"
@@ -27,39 +30,51 @@
         ARRAY(uint, marks), const int mark, const real dt, const real threshold,    \
         const index_t first, const index_t end
 #define OPEN_PASS OPEN(field), OPEN(next), OPEN(velocity), OPEN(sum), OPEN(marks)
+#define SIGNALS const index_t width, const index_t powers, ARRAY(const real, signals)
 // `constant_part` is what the sources are without the inputs.
-#define INPUTS                                                                                     \
-    const index_t driven, ARRAY(const index_t, places), ARRAY(const index_t, starts),              \
-        ARRAY(const real, coefficients), ARRAY(const index_t, columns), ARRAY(const real, faces),  \
-        ARRAY(const index_t, face_columns), ARRAY(const real, constant_part), const index_t width, \
-        const index_t powers, ARRAY(const real, signals)
+#define INPUTS                                                                                    \
+    const index_t driven, ARRAY(const index_t, places), ARRAY(const index_t, starts),             \
+        ARRAY(const real, coefficients), ARRAY(const index_t, columns), ARRAY(const real, faces), \
+        ARRAY(const index_t, face_columns), ARRAY(const real, constant_part), SIGNALS,            \
+        ARRAY(const real, tally), ARRAY(real, next_tally)
 #define OPEN_INPUTS                                                             \
     OPEN(places), OPEN(starts), OPEN(coefficients), OPEN(columns), OPEN(faces), \
-        OPEN(face_columns), OPEN(constant_part), OPEN(signals)
+        OPEN(face_columns), OPEN(constant_part), OPEN(signals), OPEN(tally), OPEN(next_tally)
 
 typedef const GLOBAL index_t *Numbers;
+
+FUNCTION real signal_now(Values column, const index_t width, const index_t powers, Values plan)
+{
+    real value = column[0];
+    for (index_t power = 1; WAVE && power < powers; power++)
+        value = fma(column[power * width], plan[2 + power], value);
+    return value;
+}
 
 FUNCTION real with_entries(real total, Numbers starts, Values coefficients, Numbers columns,
                            Values signals, const index_t width, const index_t powers, Values plan)
 {
-    for (index_t entry = starts[0]; entry < starts[1]; entry++) {
-        real value = signals[columns[entry]];
-        for (index_t power = 1; WAVE && power < powers; power++)
-            value = fma(signals[power * width + columns[entry]], plan[2 + power], value);
-        total = fma(coefficients[entry], value, total);
-    }
+    for (index_t entry = starts[0]; entry < starts[1]; entry++)
+        total = fma(coefficients[entry], signal_now(signals + columns[entry], width, powers, plan),
+                    total);
     return total;
 }
 
 FUNCTION real with_radiation(real total, Numbers starts, const index_t pitch, Values faces,
-                             Numbers columns, Values signals, const real inner)
+                             Numbers columns, Values signals, const real inner, Values tally,
+                             GLOBAL real *next_tally)
 {
     for (index_t face = starts[0]; !WAVE && face < starts[1]; face++) {
         Values f = faces + face;
         const real biot = f[pitch], beta = f[2 * pitch], offset = f[3 * pitch];
         const real ambient = fma(f[6 * pitch], signals[columns[face]], f[4 * pitch]);
         const real fluid = fma(f[7 * pitch], signals[columns[pitch + face]], f[5 * pitch]);
-        total = fma(f[0], radiating_temperature(inner, ambient, fluid, biot, beta, offset), total);
+        const real surface = radiating_temperature(inner, ambient, fluid, biot, beta, offset);
+        total = fma(f[0], surface, total);
+        // Kahan's sum, whose second row is what the first still lacks.
+        const real before = tally[face], added = surface - inner + tally[pitch + face];
+        next_tally[face] = before + added;
+        next_tally[pitch + face] = added - ((before + added) - before);
     }
     return total;
 }
@@ -68,7 +83,7 @@ FUNCTION real with_radiation(real total, Numbers starts, const index_t pitch, Va
     source[places[i]] = with_radiation(with_entries(constant_part[i], starts + i, coefficients, \
                                                     columns, signals, width, powers, plan),     \
                                        starts + driven + 1 + i, starts[2 * driven + 1], faces,  \
-                                       face_columns, signals, field[places[i]])
+                                       face_columns, signals, field[places[i]], tally, next_tally)
 
 // All that a step reads for one place.
 typedef struct {
@@ -76,9 +91,13 @@ typedef struct {
 } Balance;
 
 FUNCTION Balance balance_at(const Cells cells, Values links, Values source, Values capacity,
-                            Values u, Values velocity, Values sum, const Place at)
+                            Values u, Values velocity, Values sum, const real *factors,
+                            const Place at)
 {
-    const Balance found = {HERE(u), inflow(cells, links, HERE(source), u, at), HERE(capacity),
+    Lanes heating = HERE(source);
+    FOR_UNROLLED(int i = 0; i < PATTERNS; i++)
+        heating = fma(HERE(source + (i + 1) * cells.count), (Lanes)factors[i], heating);
+    const Balance found = {HERE(u), inflow(cells, links, heating, u, at), HERE(capacity),
                            WAVE ? HERE(velocity) : (Lanes)0, WAVE ? HERE(sum) : (Lanes)0};
     return found;
 }
@@ -104,13 +123,15 @@ FUNCTION bool advance(const Balance now, GLOBAL real *next, GLOBAL real *velocit
 #endif
 }
 
-#define BALANCE(at) balance_at(cells, links, source, capacity, field, velocity, sum, at)
+#define BALANCE(at) balance_at(cells, links, source, capacity, field, velocity, sum, factors, at)
 #define ADVANCE(balance, target, at) \
     moved |= advance(balance, target, velocity, sum, duration, weight, threshold, at)
 
-KERNEL drive(NETWORK, INPUTS, ARRAY(const real, plan), ARRAY(const real, field))
+KERNEL drive(NETWORK, INPUTS, ARRAY(const real, plan), ARRAY(const real, field),
+             ARRAY(const uint, marks), const int mark)
 {
-    OPEN_NETWORK, OPEN_INPUTS, OPEN(plan), OPEN(field);
+    OPEN_NETWORK, OPEN_INPUTS, OPEN(plan), OPEN(field), OPEN(marks);
+    if (mark && !marks[mark - 1]) return;
     FOR_RUN(i, driven) DRIVE(i);
 }
 
@@ -133,10 +154,11 @@ FUNCTION bool are_plain(const Cells cells, const index_t first, const index_t en
 }
 
 RESIDENT_KERNEL(MIN_GROUPS)
-step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
+step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach, SIGNALS,
+          ARRAY(const index_t, pattern_columns))
 {
     SHARED uint group_moved;
-    OPEN_NETWORK, OPEN_PASS, OPEN(plan);
+    OPEN_NETWORK, OPEN_PASS, OPEN(plan), OPEN(signals), OPEN(pattern_columns);
     // A pass has one word of marks here. As in marks.cl, it halts if the last one saw no move.
     if (mark && !marks[mark - 1]) return;
     if (local_id(0) == 0) group_moved = 0;
@@ -145,6 +167,9 @@ step_once(NETWORK, PASS, ARRAY(const real, plan), const index_t reach)
     index_t from = first + global_id(0) / apart * (each - 1) * apart + global_id(0);
     const index_t to = min(from + (each - 1) * apart + 1, end);
     const real duration = WAVE ? plan[0] : dt, weight = WAVE ? plan[1] : 0;
+    real factors[PATTERNS + 1];
+    FOR_UNROLLED(int i = 0; i < PATTERNS; i++)
+        factors[i] = signal_now(signals + pattern_columns[i], width, powers, plan);
     bool moved = false;
     const index_t pitch = apart * LANE_COUNT;
     FOR_ROLLED(; from < to; from += pitch) {
@@ -175,6 +200,7 @@ KERNEL step_small(NETWORK, PASS, ARRAY(const real, plan), INPUTS, ARRAY(real, sc
     OPEN_NETWORK, OPEN_PASS, OPEN(plan), OPEN_INPUTS, OPEN(scratch);
     if (run_has_halted(marks, mark)) return;
     const index_t item = local_id(0);
+    const real factors[PATTERNS + 1] = {0};  // a small grid has no patterns
     uint moves = 0;
     for (int step = 0; step < steps; step++) {
         GLOBAL real *target = (steps - step) % 2 ? next : scratch;
@@ -188,7 +214,7 @@ KERNEL step_small(NETWORK, PASS, ARRAY(const real, plan), INPUTS, ARRAY(real, sc
             atomic_or(&marks[mark + step / 32], moves);
             moves = 0;
         }
-        field = target;
+        field = target, tally = next_tally;
         if (WAVE) plan += PLAN_WIDTH;
         else signals += width;
         GLOBAL_BARRIER();

@@ -68,7 +68,7 @@ class DeviceLeaper(StoredStepper):
         with self._session():
             if self._plan is None or self._plan[0] is not leap.plan:
                 self._plan = leap.plan, on_device(leap.plan, device, dtype)
-            if self._driven:
+            if self._driven or self.inputs.patterns:
                 device.upload(
                     self._coefficients[:powers], np.asarray(leap.coefficients, dtype, "C")
                 )
