@@ -67,6 +67,17 @@ def test_random_parts_are_summed_as_on_the_host(device, any_size, shape, dtype):
         check_readings(device, *random_part(seed, shape, dtype))
 
 
+def test_a_slab_of_a_periodic_part_is_summed_as_on_the_host(device, any_size):
+    u, problem = random_part(2, (9, 8), np.float32)
+    whole = evolve(u, steps=0, **problem, device="host")._readings.problem
+    slab = whole.with_rows(np.copy, whole.axes[0], ("halo", "halo"))
+    with device.session():
+        field = DeviceArray(device, device.to_device(u))
+    ours, expected = (tallies.sum_surfaces(slab, f, range(2, 7), {0: 2}) for f in (field, u))
+    assert ours == {name: pytest.approx(tally, rel=1e-12) for name, tally in expected.items()}
+    assert (ours["x_min"].size > 0, ours["x_max"].size) == (True, 0)
+
+
 def test_hundreds_of_regions(device, any_size):
     u = np.random.default_rng(0).random((40, 30), np.float32)
     cells = np.arange(u.size).reshape(u.shape)

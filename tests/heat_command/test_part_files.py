@@ -233,6 +233,11 @@ def test_a_map_has_isotherms_and_outlines_and_leaves_the_air_blank(tmp_path):
     assert (tmp_path / "plate.png").stat().st_size > 10_000
     for shape in [(5,), (5, 4), (5, 4, 3)]:
         assert plot(steady(np.zeros(shape), source=1.0), temperature="K").axes
+    for wrong in ({"through": [0]}, {"probes": {"far": [0, 20]}}):
+        with pytest.raises(ValueError, match=r"in the grid, between \[-0.05, 0\] and"):
+            plot(rest, **wrong)
+    with pytest.raises(TypeError, match="result of steady or evolve, not ndarray"):
+        plot(rest.u)
     with pytest.raises(ValueError, match="has no history"):
         plot_probes(rest)
 

@@ -43,6 +43,18 @@ class Grid:
     def is_graded(self) -> bool:
         return any(axis.is_graded for axis in self.axes)
 
+    @property
+    def extent(self) -> str:
+        starts, stops = [a.start for a in self.axes], [a.stop for a in self.axes]
+        near, far = ("[" + ", ".join(f"{x:g}" for x in corner) + "]" for corner in (starts, stops))
+        return f"between {near if any(starts) else 'the origin'} and {far}"
+
+    def holds(self, point: Sequence[float]) -> bool:
+        return len(point) == self.ndim and all(
+            axis.start - _SAME_EDGE * size <= x <= axis.stop + _SAME_EDGE * size
+            for axis, size, x in zip(self.axes, self.size, point, strict=True)
+        )
+
     def cells_between(self, axis: int, start: float, stop: float) -> range:
         """The cells with a centre from `start` up to `stop`, which counts only on the boundary."""
         along = self.axes[axis]

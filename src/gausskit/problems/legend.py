@@ -85,13 +85,8 @@ def read_legend(
 
 def _point(section: Section, key: str, grid: Grid) -> tuple[float, ...]:
     point = section.numbers(key, grid.ndim)
-    starts, stops = [a.start for a in grid.axes], [a.stop for a in grid.axes]
-    slack = 1e-9 * np.array(grid.size)
-    if (point < starts - slack).any() or (point > stops + slack).any():
-        near, far = ("[" + ", ".join(f"{x:g}" for x in corner) + "]" for corner in (starts, stops))
-        section.refuse(
-            key, f"in the grid, between {near if any(starts) else 'the origin'} and {far}"
-        )
+    if not grid.holds(point):
+        section.refuse(key, f"in the grid, {grid.extent}")
     return point
 
 

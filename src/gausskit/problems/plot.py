@@ -8,8 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gausskit.formats.figures import check_plot, new_figure, save_figure
 from gausskit.heat.problem.fields import fetch, on_host
+from gausskit.heat.problem.signals import finite_values
 from gausskit.heat.results import Run, SteadyState
 from gausskit.problems.grid import Grid
 from gausskit.problems.legend import Legend, as_written, handy_unit, with_unit
@@ -38,13 +41,18 @@ def plot(
     -------
     matplotlib.figure.Figure
     """
+    if not isinstance(result, Run | SteadyState):
+        raise TypeError(f"plot takes the result of steady or evolve, not {type(result).__name__}")
     problem, u = result._readings.problem, fetch(result.u)
     if u.shape != problem.shape:
         raise ValueError(
             "this result is one rank's slab; gausskit heat --mpi --plot draws the whole"
         )
     grid = Grid(problem.axes, range(len(u)))
-    picture = Picture(grid, _legend(result, path, legend), list(problem.regions))
+    words = _legend(result, path, legend)
+    probes = {name: _point(f"the probe {name!r}", p, grid) for name, p in words.probes.items()}
+    through = None if words.through is None else _point("through", words.through, grid)
+    picture = Picture(grid, replace(words, probes=probes, through=through), list(problem.regions))
     masks = [problem.labels == number for number in range(1, len(problem.regions) + 1)]
     cells = materials(
         [k if isinstance(k, float) else on_host(k) for k in problem.conductivity], masks, u.shape
@@ -68,6 +76,13 @@ def _legend(result: Any, path: Any, changes: Mapping[str, Any]) -> Legend:
     check_plot(None if path is None else Path(path))
     legend: Legend = result._readings.named.get("legend") or Legend()
     return replace(legend, **changes)
+
+
+def _point(name: str, given: Any, grid: Grid) -> list[float]:
+    point: list[float] = np.ravel(finite_values(name, given)).tolist()
+    if not grid.holds(point):
+        raise ValueError(f"{name} must be a point in the grid, {grid.extent}, not {point}")
+    return point
 
 
 def _saved(figure: Any, path: Any) -> Any:
