@@ -105,6 +105,12 @@ def test_scipys_pair_for_a_batch_has_a_flag_for_each_matrix(place, lower):
         gk.cho_solve((factors, np.array([True, False])), b, device=place)
 
 
+def test_kept_factors_slice_as_scipys_pair(place):
+    kept = gk.cho_factor(4 * np.eye(4), device=place)
+    np.testing.assert_equal(kept[:], (2 * np.eye(4), False))
+    assert kept[1:] == (False,)
+
+
 def test_kept_factors_refuse_another_device(place):
     kept = gk.cho_factor(4 * np.eye(4), device=place)
     for name in ("auto", place, kept.device):

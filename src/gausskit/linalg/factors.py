@@ -139,5 +139,7 @@ class CholeskyFactors(KeptFactors):
         return iter((self[0], self[1]))
 
     @uncompiled
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return tuple(self[place] for place in range(2)[index])
         return self._operation.lower if (0, 1)[index] else self._run("cholesky")[0]
