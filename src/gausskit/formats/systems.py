@@ -23,7 +23,7 @@ _LOG = logging.getLogger("gausskit.formats")
 _Read = TypeVar("_Read")
 
 
-class System(NamedTuple):
+class Equations(NamedTuple):
     a: Table
     b: Table  # a vector or with as many axes as a matrix, and with its rows in A's order
     solution: NDArray[Any] | None = None  # as the file states it
@@ -46,14 +46,16 @@ def read_field(path: str | os.PathLike[str], hints: Hints, shape: Sequence[int] 
 
 def read_system(
     a_path: str, b_path: str | None, hints: Hints, *, transposed: bool = False, square: bool = True
-) -> System:
+) -> Equations:
     """With `transposed` the equations are A's columns, and a stated solution does not apply."""
     if b_path is None:
         with open_source(a_path) as source:
             system = (_read_single_file if square else _read_observations)(source, hints)
         if not transposed:
             return system
-        return System(system.a, _in_order(system.a.columns, system.b._replace(rows=system.a.rows)))
+        return Equations(
+            system.a, _in_order(system.a.columns, system.b._replace(rows=system.a.rows))
+        )
     if split_name(a_path)[0] == split_name(b_path)[0] == "-":
         raise FormatError("standard input can supply A or B, but not both; pipe in [A | b] instead")
     # Options are given once for both files, so those that do not suit one are for the other.
@@ -69,7 +71,7 @@ def read_system(
     if used is not b_used:
         _LOG.info("the reading options suit only %s", a_path if used is hints else b_path)
     table, right = _announce(a_path, a).table, _announce(b_path, b).table
-    return System(table, _in_order(table.columns if transposed else table.rows, right))
+    return Equations(table, _in_order(table.columns if transposed else table.rows, right))
 
 
 def _in_order(equations: Labels, b: Table) -> Table:
@@ -151,13 +153,13 @@ def _require_square(contents: Contents) -> Contents:
     return contents
 
 
-def _read_single_file(source: Source, hints: Hints) -> System:
+def _read_single_file(source: Source, hints: Hints) -> Equations:
     contents = _read_matrix(source, replace(hints, fits=lambda rows, columns: columns == rows + 1))
     values = contents.values
     if contents.right_side is not None:
         _require_square(contents)
         right = _as_right_side(Contents(contents.right_side), values.shape)
-        return System(Table(values), right.table, contents.solution)
+        return Equations(Table(values), right.table, contents.solution)
     if values.ndim < 2 or values.shape[-1] <= values.shape[-2]:
         _require_square(contents)
         raise FormatError(
@@ -167,11 +169,11 @@ def _read_single_file(source: Source, hints: Hints) -> System:
     return _split(source, contents, hints, values.shape[-2])
 
 
-def _read_observations(source: Source, hints: Hints) -> System:
+def _read_observations(source: Source, hints: Hints) -> Equations:
     contents = _read_rectangle(source, hints)
     shape = contents.values.shape
     if contents.right_side is not None:
-        return System(contents.table, _as_right_side(Contents(contents.right_side), shape).table)
+        return Equations(contents.table, _as_right_side(Contents(contents.right_side), shape).table)
     if shape[-1] < 2:
         raise FormatError(
             f"it is {spell_shape(shape)}, so it has no right-hand side; name the file that holds b "
@@ -180,7 +182,7 @@ def _read_observations(source: Source, hints: Hints) -> System:
     return _split(source, contents, hints, shape[-1] - 1)
 
 
-def _split(source: Source, contents: Contents, hints: Hints, n: int) -> System:
+def _split(source: Source, contents: Contents, hints: Hints, n: int) -> Equations:
     """[A | B], where A has n columns."""
     values, names, k = contents.values, contents.columns, contents.values.shape[-1] - n
     if names and contents.last_column and not hints.last_column and is_total(names[-1], values.T):
@@ -194,7 +196,7 @@ def _split(source: Source, contents: Contents, hints: Hints, n: int) -> System:
     _LOG.info("reading %s as [A | b], with b in its last %s", source.shown, last)
     b = values[..., n] if values.ndim == 2 and k == 1 else values[..., n:]
     a = Table(values[..., :n], contents.rows, names and names[:n])
-    return System(a, Table(b, None, names and names[n:]))
+    return Equations(a, Table(b, None, names and names[n:]))
 
 
 def _read_right_side(source: Source, a: Contents, hints: Hints) -> Contents:

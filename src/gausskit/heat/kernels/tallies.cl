@@ -3,7 +3,7 @@
 //
 // The groups along the first axis share the cells, as reduction.cl says, and each leaves a Tally.
 // `finish` joins those in a fixed order, so the result is the same every time. faces.cl has the
-// problem's arguments and the defines.
+// problem's arguments and the defines, such as NDIM.
 
 #include "../problem/kernels/faces.cl"
 #include "../problem/kernels/radiation.cl"

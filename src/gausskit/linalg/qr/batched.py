@@ -23,7 +23,7 @@ def at_once(m: int, n: int, k: int) -> int:
     return _LAUNCH_WORK // (max(m, n, 32) * (min(m, n) + k) * (min(m, n) + 8)) or 1
 
 
-class Level:
+class TreeLevel:
     """The launch for one layout of a and b. A wide matrix comes transposed."""
 
     def __init__(
@@ -35,7 +35,7 @@ class Level:
         height = _height(device, kernel, a.dtype, count * self._shares, m)
         self._parts = groups_for(m, height)
         self._shorter = [(count, self._parts * (n + 1), columns) for columns in (n, k)]
-        self._next: Level | None = None
+        self._next: TreeLevel | None = None
         if self._parts == 1 and self._shares > 1:
             report = Report.of_each(None, None)
         problems = count * self._parts * self._shares
@@ -55,7 +55,9 @@ class Level:
             triangles, sides = (device.empty(shape, a.dtype) for shape in self._shorter)
             self._launch(a, b, triangles, sides, residuals, rank, *report[:3])
             if self._next is None:
-                self._next = Level(device, self._kernel, triangles, sides, report, self._tolerance)
+                self._next = TreeLevel(
+                    device, self._kernel, triangles, sides, report, self._tolerance
+                )
             self._next(triangles, sides, out, report)
         elif self._shares > 1:
             each = verdicts.report_on_shares(device, a.dtype, a.shape[0], self._shares)

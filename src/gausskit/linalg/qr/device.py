@@ -35,7 +35,7 @@ class DeviceFit(host.HostFit):
         if kernel is None:
             return partial(blocked.fit, device)
         tall = stacks.transposed(a) if m < n else a
-        return batched.Level(device, kernel, tall, b, report, verdicts.tolerance(m, n))
+        return batched.TreeLevel(device, kernel, tall, b, report, verdicts.tolerance(m, n))
 
     def _in_parts(
         self, step: int, a: Array, b: Array, out: Sequence[Array], report: Report

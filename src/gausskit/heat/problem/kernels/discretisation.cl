@@ -1,7 +1,7 @@
 // A problem's network, worked out cell by cell as discretisation.py does it in NumPy.
 //
-// faces.cl has the problem's arguments and the defines. Radiating surfaces come as their tangents:
-// `tangents` has three rows, with a column for each of the rising `radiating_cells`.
+// faces.cl has the problem's arguments and the defines, such as NDIM. Radiating surfaces come as
+// `tangents`: three rows, with a column for each of the rising `radiating_cells`.
 
 #include "faces.cl"
 

@@ -27,9 +27,9 @@
     }
 #endif
 
-#define COMBINE(name, Out, Y)                                                         \
+#define COMBINE(name, Out, Other)                                                     \
     KERNEL name(index_t count, ARRAY(Out, out), real a, ARRAY(const real, x), real b, \
-                ARRAY(const Y, y))                                                    \
+                ARRAY(const Other, y))                                                \
     {                                                                                 \
         OPEN(out), OPEN(x), OPEN(y);                                                  \
         MAP(out, i, count, a * x[i] + b * y[i]);                                      \
