@@ -182,8 +182,7 @@ def taufactor(n):
     """The seconds of its sweeps alone, and its flow."""
     from taufactor import Solver
 
-    solver = Solver(sample(n).astype(np.uint8))
-    solver.solve(iter_limit=100, verbose=False)
+    Solver(sample(n)[:16].astype(np.uint8)).solve(verbose=False)
     solver, start = Solver(sample(n).astype(np.uint8)), time.perf_counter()
     solver.solve(verbose=False)
     return time.perf_counter() - start, float(solver.D_rel[0]) * n
