@@ -111,7 +111,7 @@ def _stays_on(device: Device, a: NDArray[Any]) -> bool:
 
 
 @dataclass
-class _Record:
+class _Rounds:
     """How many inversions are done, and the worst that they have said of each matrix."""
 
     done: int
@@ -148,12 +148,12 @@ def repeat(
         raise ValueError(f"the number of inversions must be 1 or more, not {count}")
     batch = a.shape[:-2]
     done, matrix = start or (0, a)
-    record = _Record(done, np.zeros(prod(batch), np.int8), np.ones(prod(batch), real_type(a.dtype)))
+    record = _Rounds(done, np.zeros(prod(batch), np.int8), np.ones(prod(batch), real_type(a.dtype)))
     job = {"kind": "repeated inversion", "a": a, "method": method}
     with open_session(checkpoint, job, device=inverter.device_name) as session:
         if restored := session.restored:
             matrix = restored.read("matrix")
-            record = _Record(restored.values["done"], *map(restored.read, ("status", "rcond")))
+            record = _Rounds(restored.values["done"], *map(restored.read, ("status", "rcond")))
         if record.done > count:
             raise CheckpointError(
                 f"the checkpoint is at inversion {record.done}, past the {count} asked for. It is "
