@@ -15,6 +15,7 @@ from gausskit.device.selection import host_info
 from gausskit.device.tuning import Tuning
 from gausskit.heat import Convective, Flux, evolve
 from gausskit.heat.problem.statement import COEFFICIENTS, make_problem
+from gausskit.heat.transient import tilings
 from gausskit.heat.transient.scheme import Scheme
 from gausskit.heat.transient.steppers import make_stepper
 from gausskit.heat.transient.tilings import choose_tiling
@@ -159,6 +160,37 @@ def test_a_sweep_keeps_to_its_rows(case, any_device):
             assert np.array_equal(written[rows], expected.read(rows))
             assert np.isnan(np.delete(written, rows, axis=0)).all()
             assert stepper.moving(steps)[-1] == moves
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("dtype", "boundary", "per_cell"),
+    [
+        CASES["volume-mixed"][1:],
+        pytest.param(
+            F64, [WARM, (WARM, "fixed"), "fixed"], ["conductivity"], marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_short_lines_give_the_field_of_any_others(dtype, boundary, per_cell, device, monkeypatch):
+    if not device.limits.cpu_kernels:
+        pytest.skip("only CPUs have a kernel for them")
+    u, arguments = random_problem(6, (7, 70, 37), dtype, boundary, per_cell)
+    tol = 1.001 * evolve(u, steps=20, device=device, **arguments).max_change
+    short = evolve(u, steps=40, tol=tol, device=device, **arguments)
+    monkeypatch.setattr(tilings, "_SHORT_LINES", range(1, 2))
+    with small_tiles(device):
+        other = evolve(u, steps=40, tol=tol, device=device, **arguments)
+    assert short.steps == other.steps <= 20
+    assert np.array_equal(short.u, other.u)
+
+
+@pytest.mark.slow
+def test_short_lines_keep_in_bounds(oclgrind, monkeypatch):
+    limits = Limits(compute_units=2, max_allocation=1 << 24, alignment=64, cpu_kernels=True)
+    monkeypatch.setattr(oclgrind, "limits", limits)
+    monkeypatch.setattr(tilings, "_WHOLE_GRID_CPU_CELLS", 0)
+    check_against_reference(oclgrind, (3, 4, 21), *CASES["volume-mixed"][1:], steps=3)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

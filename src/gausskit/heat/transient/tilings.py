@@ -6,6 +6,7 @@
 | `Rod` | rod.cl | a GPU, one dimension |
 | `March` | march.cl | a GPU, two or three dimensions |
 | `CacheBlocks` | cache_blocks.cl | a CPU |
+| `ShortLines` | short_lines.cl | a CPU, a volume of mixed conductivity with a short last axis |
 """
 
 from __future__ import annotations
@@ -33,6 +34,9 @@ _WHOLE_GRID_DEPTH = 4096
 _MOST_RESIDENT_CELLS = 8  # of one work-item, to stay in its registers
 _WHOLE_GRID_CPU_CELLS = 1 << 14
 _CPU_VECTOR_BYTES = 64
+# Copying lines as short as these into a block takes longer than stepping them where they are.
+_SHORT_LINES = range(16, 65)
+_LINES_AT_ONCE = 64
 
 
 def _ceil_div(count: int, size: int) -> int:
@@ -244,10 +248,30 @@ class CacheBlocks(Tiling):
         return min(count, self._workers), (self._worker_cells, *extents)
 
 
+class ShortLines(Tiling):
+    path, kernel = KERNELS / "short_lines.cl", "step_lines"
+    group, depth, thorough = 1, 1, True
+
+    def _choose_sizes(self) -> None:
+        self.pitch = _round_up(self.sizes[2], _CPU_VECTOR_BYTES // self.itemsize)
+        self.defines = {"LINES": _LINES_AT_ONCE, "MOST_CELLS": _SHORT_LINES[-1]}
+
+    def suits(self) -> bool:
+        is_mixed = self.ndim == 3 and self.grid["PER_CELL_K"] and not self.grid["WRAPPED_AXES"]
+        return bool(is_mixed) and self.sizes[2] in _SHORT_LINES
+
+    def launch(self, rows: range) -> Launch:
+        bands = _ceil_div(self.sizes[1], _LINES_AT_ONCE)
+        chunk = _ceil_div(len(rows), _ceil_div(4 * self.limits.compute_units, bands))
+        return bands * _ceil_div(len(rows), chunk), (chunk,)
+
+
 def choose_tiling(device: Device, scheme: Scheme, *, any_size: bool = False) -> Tiling:
     """The best for this grid, or for one like it of `any_size`."""
     if device.limits.cpu_kernels:
-        return CacheBlocks(device, scheme)
+        blocks, lines = CacheBlocks(device, scheme), ShortLines(device, scheme)
+        is_whole = blocks.depth == _WHOLE_GRID_DEPTH and not any_size
+        return lines if lines.suits() and not is_whole else blocks
     if not any_size and (resident := Resident(device, scheme)).fits():
         return resident
     return (Rod if scheme.problem.ndim == 1 else March)(device, scheme)

@@ -9,25 +9,8 @@
 // A step's cells are watched until one has moved, so the marks are always exact.
 // grid.cl describes NDIM, HAS_SOURCE, PER_CELL_K, PER_CELL_C and PER_CELL_S.
 
+#include "cpu_vectors.cl"
 #include "grid.cl"
-
-#if IS_DOUBLE
-#define WIDTH 8
-typedef double8 vector;
-typedef long8 mask;
-#define load_vector(address) vload8(0, address)
-#define store_vector(value, address) vstore8(value, 0, address)
-#define SHIFTED_DOWN(a, b) (vector)((a).s1234, (a).s567, (b).s0)
-#define SHIFTED_UP(a, b) (vector)((a).s7, (b).s0123, (b).s456)
-#else
-#define WIDTH 16
-typedef float16 vector;
-typedef int16 mask;
-#define load_vector(address) vload16(0, address)
-#define store_vector(value, address) vstore16(value, 0, address)
-#define SHIFTED_DOWN(a, b) (vector)((a).s12345678, (a).s9abc, (a).sdef, (b).s0)
-#define SHIFTED_UP(a, b) (vector)((a).sf, (b).s01234567, (b).s89ab, (b).scde)
-#endif
 
 // The axis that vectors lie along. Lines along it are numbered by the other two.
 #define V (NDIM == 1 ? Z : X)
