@@ -67,6 +67,39 @@ FUNCTION reals unit_of(reals size)
     return clamp(AS_REALS(AS_BITS(size) & EXPONENT_BITS), (reals)REAL_TINY, (reals)(1 / REAL_TINY));
 }
 
+// A block of `width` columns, all of A's or one of b's. Packed rows come in whole vectors.
+FUNCTION void load_columns(const Fits *fits, const Piece *pieces, int top, int first,
+                           const int width, Lanes block[][ROWS])
+{
+    const index_t down = down_of(fits, first);
+    const GLOBAL scalar *corners[WIDTH];
+    bool is_packed = down == width && (width == 1 || fits->a_across == 1);
+    FOR_ROLLED(int lane = 0; lane < WIDTH; lane++) {
+        corners[lane] = top_of(fits, pieces + lane, first) + top * down;
+        is_packed &= top + ROWS <= pieces[lane].rows;
+    }
+    if (is_packed) {
+        FOR_ROLLED(uint done = 0; done < ROWS * width * PARTS; done += WIDTH) {
+            reals square[WIDTH];
+            EACH_LANE(lane)
+                square[lane] = WIDE(vload, WIDTH)(0, (const GLOBAL real *)corners[lane] + done);
+            transpose(square);
+            EACH_LANE(k) {
+                const uint entry = (done + k) / PARTS;
+                ((reals *)&block[first + entry % width][entry / width])[k % PARTS] = square[k];
+            }
+        }
+        return;
+    }
+    FOR_ROLLED(int lane = 0; lane < WIDTH; lane++)
+        FOR_ROLLED(int c = 0; c < width; c++) {
+            const GLOBAL scalar *entry = corners[lane] + c * fits->a_across;
+            const int rows = pieces[lane].rows - top;
+            EACH_ROW(i)
+                set_entry(&block[first + c][i], lane, i < rows ? entry[i * down] : from_real(0));
+        }
+}
+
 // Stores the answer for a column of b, and adds to the lanes' `flags`. `block` holds the
 // reflections, and `inverses` the reciprocals of R's diagonal.
 FUNCTION void solve_wide(const Fits *fits, const Piece *pieces, int column, Lanes r[][N + 1],
@@ -125,15 +158,8 @@ KERNEL by_lanes(FIT_PARAMETERS)
     }
 
     for (int top = 0; top < height; top += ROWS) {
-        FOR_ROLLED(int lane = 0; lane < WIDTH; lane++) {
-            const int rows = pieces[lane].rows - top;
-            FOR_ROLLED(int c = 0; c < COLUMNS; c++) {
-                const index_t down = down_of(&fits, c);
-                const GLOBAL scalar *entry = top_of(&fits, pieces + lane, c) + top * down;
-                EACH_ROW(i)
-                    set_entry(&block[c][i], lane, i < rows ? entry[i * down] : from_real(0));
-            }
-        }
+        load_columns(&fits, pieces, top, 0, N, block);
+        FOR_ROLLED(int c = N; c < COLUMNS; c++) load_columns(&fits, pieces, top, c, 1, block);
         FOR_ROLLED(int c = 0; c < COLUMNS; c++) {
             EACH_ROW(i) {
                 peaks[c] = fmax(peaks[c], largest_part(block[c][i].all));
