@@ -92,10 +92,7 @@ class Switch:
 
     def _wants(self, name: str, a: Any) -> bool:
         if not self._takes_all and not (
-            a.numel() >= crossover.FEWEST_ELEMENTS
-            and a.is_cuda
-            and a.ndim > 1
-            and crossover.is_faster_on_cuda(name, a.shape[-1], a.numel())
+            a.numel() >= crossover.FEWEST_ELEMENTS and a.ndim > 1 and crossover.is_faster(name, a)
         ):
             return False
         # The verdicts must be read back.

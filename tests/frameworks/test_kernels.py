@@ -41,8 +41,9 @@ def test_largest_cholesky_gradients(device, dtype, n):
 
 
 @pytest.mark.slow
-def test_cholesky_gradient_has_no_race(oclgrind):
+def test_they_have_no_race(oclgrind):
     check_cholesky_gradient(oclgrind, "f", 7, False)
+    test_lu_as_lapacks_arrays(oclgrind, 6)
 
 
 @pytest.mark.parametrize("n", quick([6, 40, 140], [6]))

@@ -221,3 +221,16 @@ def test_choleskys_other_derivatives(put, upper):
     with gk.torch.enable("auto"):
         close(torch.autograd.functional.jacobian(f, a, vectorize=True), theirs)
         assert torch.autograd.gradgradcheck(f, a, fast_mode=True, check_fwd_over_rev=True)
+
+
+@pytest.mark.slow
+def test_by_itself_on_a_cpu_it_comes_to_take_small_fits():
+    if not any(d.backend != "host" for d in gk.devices()):
+        pytest.skip("needs a device")
+    torch.manual_seed(0)
+    a, x = torch.randn(50_000, 16, 4, dtype=torch.float64), torch.ones(50_000, 4, 1).double()
+    with gk.torch.enable() as switch:
+        for _ in range(20):
+            close(linalg.lstsq(a, a @ x).solution, x)
+        linalg.inv(a[:, :4])
+    assert switch.taken.keys() == {"lstsq"}

@@ -1,9 +1,11 @@
 """PyTorch's transforms give what they give for torch.linalg."""
 
 import json
+import runpy
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -240,3 +242,15 @@ def test_the_compilers_own_graphs():
 def test_the_older_vmap_is_refused(put):
     with pytest.raises(TypeError, match="vectorize=True"):
         torch.autograd.functional.jacobian(gk.cholesky, put(np.eye(2)), vectorize=True)
+
+
+@pytest.mark.slow
+def test_the_example_trains(monkeypatch, capsys):
+    script = str(Path(__file__).parents[2] / "examples" / "train_processes.py")
+    monkeypatch.setattr(sys, "argv", [script, "100"])
+    runpy.run_path(script, run_name="__main__")
+    lines = capsys.readouterr().out.splitlines()[1:]
+    first, last, error, noise = (float(line.split(": ")[1]) for line in lines)
+    assert last < first
+    assert error < 20
+    assert noise == pytest.approx(0.1, abs=0.01)

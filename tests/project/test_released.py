@@ -1,5 +1,6 @@
 """What has been released works for ever: every name, parameter, field and flag of released.txt."""
 
+import ast
 import dataclasses
 import inspect
 from importlib import import_module
@@ -26,6 +27,16 @@ def python_surface():
             yield f"{module.__name__}.{name}", {word for word in words if word[0] != "_"}
 
 
+def switch_surface():
+    """Read, not imported, as that would need PyTorch."""
+    source = Path(gausskit.__file__).with_name("torch.py").read_text("utf-8")
+    for node in ast.parse(source).body:
+        if getattr(node, "name", "_")[0] != "_":
+            fields = ("name", "arg", "attr")
+            words = {getattr(x, field, None) for x in ast.walk(node) for field in fields}
+            yield f"gausskit.torch.{node.name}", words
+
+
 def flags_of(name, command):
     flags = {flag for entry in command.params for flag in (*entry.opts, *entry.secondary_opts)}
     yield name, {flag for flag in flags if flag[0] == "-"}
@@ -34,7 +45,7 @@ def flags_of(name, command):
 
 
 def test_nothing_released_has_gone():
-    present = dict(python_surface())
+    present = dict([*python_surface(), *switch_surface()])
     for name in cli.COMMANDS:
         command = typer.main.get_command(import_module(f"gausskit.cli.{name}").app)
         present.update(flags_of(f"gausskit {name}", command))

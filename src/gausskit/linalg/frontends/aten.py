@@ -28,7 +28,7 @@ from gausskit.linalg.run import call
 from gausskit.linalg.run.call import Options
 from gausskit.linalg.run.reuse import Reusable
 
-_TYPES = torch.float32, torch.float64, torch.complex64, torch.complex128
+TYPES = torch.float32, torch.float64, torch.complex64, torch.complex128
 _FACTORING = Operation("factor", LU)
 
 Verdict = tuple[Any, tuple[Any, ...]]
@@ -46,7 +46,7 @@ def _require(condition: Any) -> None:
 def _views(*tensors: Any) -> list[Viewed]:
     """Whatever is irregular is PyTorch's to complain of."""
     first = tensors[0]
-    _require(first.dtype in _TYPES)
+    _require(first.dtype in TYPES)
     for x in tensors:
         _require(x.dtype == first.dtype and x.device == first.device and x.ndim > 1 and x.numel())
     return [*map(viewed, tensors)]
@@ -251,7 +251,7 @@ class SmallCholesky(torch.autograd.Function):  # type: ignore[misc]
         return bool(
             a.requires_grad
             and torch.is_grad_enabled()
-            and a.dtype in _TYPES[:2]
+            and a.dtype in TYPES[:2]
             and a.ndim > 1
             and a.numel()
             and a.shape[-1] <= gradient.LARGEST_ORDER

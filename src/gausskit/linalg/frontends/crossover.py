@@ -4,6 +4,14 @@
 """
 
 import math
+from typing import Any
+
+from gausskit.device.interop.torch import dtype_of
+from gausskit.linalg.factorisation import Operation
+from gausskit.linalg.frontends.aten import TYPES
+from gausskit.linalg.qr import LeastSquares
+from gausskit.linalg.run import cost
+from gausskit.linalg.run.work import work_with
 
 # For each operation: (largest order, fewest elements in all the matrices), by rising order.
 _ON_CUDA: dict[str, list[tuple[int, float]]] = {
@@ -23,12 +31,19 @@ _LIKE = {
     "cholesky_inverse": "cholesky_solve",
     "triangular_solve": "solve_triangular",
 }
+_LARGEST_FIT_ON_CPU = 32
 # No smaller call is ever taken, so those are passed on at once.
 FEWEST_ELEMENTS = 2**14
 
 
-def is_faster_on_cuda(name: str, n: int, elements: int) -> bool:
-    for largest, fewest in _ON_CUDA[_LIKE.get(name, name)]:
-        if n <= largest:
-            return elements >= fewest
-    return False
+def is_faster(name: str, a: Any) -> bool:
+    n = a.shape[-1]
+    if a.is_cuda:
+        rows = _ON_CUDA[_LIKE.get(name, name)]
+        return a.numel() >= next((fewest for largest, fewest in rows if n <= largest), math.inf)
+    # On a CPU only small fits gain, and only on a device, which has first to pay for its start.
+    if name != "lstsq" or n > _LARGEST_FIT_ON_CPU or a.dtype not in TYPES:
+        return False
+    operands = [((*a.shape[:-1], k), dtype_of(a)) for k in (n, 1)]
+    work = work_with(Operation("lstsq", LeastSquares), *operands)
+    return cost.choose("auto", work, from_host=True).device is not None
