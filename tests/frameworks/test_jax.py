@@ -83,3 +83,11 @@ def test_trouble_is_nan_and_results_are_pytrees():
     close(jax.jit(lambda r: r.value)(gk.inv_ex(jnp.asarray(a[0]))), a[0])
     with pytest.raises(ValueError, match="must be square"):
         jax.jit(gk.inv)(b)
+
+
+def test_factors_are_pytrees():
+    a, b = operands("d", of_a=(2,), of_b=())
+    solve = jax.jit(lambda factors: factors.solve(b))
+    for factors in (jax.jit(jax.vmap(gk.lu_factor))(a), gk.lu_factor(jnp.asarray(a))):
+        close(solve(factors), np.linalg.solve(a, b))
+        close(factors.solve(b), np.linalg.solve(a, b))

@@ -19,6 +19,7 @@ def assert_unchanged(program, *operations):
     torch.manual_seed(0)
     with gk.torch.enable("auto") as switch:
         ours = program()
+    assert switch.taken
     assert set(operations) <= switch.taken.keys(), switch
     torch.testing.assert_close(ours, theirs, rtol=1e-7, atol=1e-9)
 
@@ -65,7 +66,8 @@ def test_kornia_warps_and_differentiates(put):
         fitted = geometry.find_homography_dlt(a, b, solver="lu")
         return warped, fitted, torch.autograd.grad(warped.square().sum() + fitted.sum(), a)
 
-    assert_unchanged(program, "solve")
+    # Which operations it uses changes from release to release.
+    assert_unchanged(program)
 
 
 def test_torch_kf_filters_and_smooths(put):

@@ -15,7 +15,7 @@ import gausskit as gk
 
 torch = needs("torch", "make test EXTRAS=opencl-cpu,torch")
 func, close = torch.func, torch.testing.assert_close
-each_call = pytest.mark.parametrize("name", CALLS)
+VARIANTS = {"vector", "sym", "tridiagonal", "upper", "wide", "kept_cholesky"}
 
 
 def pair(name):
@@ -31,7 +31,7 @@ def with_gradients(f, *given):
     return value, torch.autograd.grad(value, given, materialize_grads=True)
 
 
-@each_call
+@pytest.mark.parametrize("name", quick(CALLS, CALLS.keys() - VARIANTS))
 @pytest.mark.parametrize("dtype", quick("dD", "D"))
 def test_derivatives_match_differences(put, name, dtype):
     ours, theirs = pair(name)
@@ -119,6 +119,13 @@ def test_kept_factors_do_not_depend_on_the_input(put):
     close(torch.autograd.grad(factors.slogdet()[1], a)[0], a.detach() / 4)
 
 
+def test_autocast_leaves_derivatives_alone(put):
+    a, gradient = put(operands("f")[0]), func.grad(loss(gk.inv))
+    expected = gradient(a)
+    with torch.autocast(put.place):
+        close(gradient(a), expected)
+
+
 def test_types_are_promoted(put):
     a, b = put(operands("f")[0], True), operands("D")[1]
     close(
@@ -131,11 +138,15 @@ def test_trouble_is_raised_or_else_is_nan(put):
     a, b = troubled()
     with pytest.raises(np.linalg.LinAlgError, match=r"matrix \[1\] .* singular"):
         gk.solve(put(a[::2], True), b)
+    for call in (gk.inv, gk.lu_factor):
+        with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+            call(put(a[2]))
+    assert torch.vmap(lambda a: gk.lstsq(a, b))(put(a[::2, :, :3])).rank.tolist() == [3, -1, 3]
     with pytest.raises(TypeError, match="progress= does not apply"):
         gk.inv(put(a, True), progress=print)
     x = torch.vmap(lambda a: gk.solve(a, b))(put(a))
     assert x.isnan().all(1).tolist() == [False, False, True, True, True]
-    assert torch.vmap(lambda a: gk.solve_ex(a, b).status)(put(a)).tolist() == [0, 1, 2, 3, 5]
+    assert torch.vmap(gk.solve_ex, (0, None))(put(a), put(b)).status.tolist() == [0, 1, 2, 3, 5]
     assert torch.vmap(gk.det)(put(a[:4])).isnan().tolist() == [False, False, False, True]
     unstable = put(a[4], True)
     q, r = torch.linalg.qr(unstable)

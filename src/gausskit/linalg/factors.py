@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from gausskit.labels import split_labels
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.frontends import in_order_of, is_lazy
 from gausskit.linalg.frontends.derivatives import Framework, StepRequest, device_name
-from gausskit.linalg.frontends.routing import framework_for
+from gausskit.linalg.frontends.routing import callers_error, framework_for
 from gausskit.linalg.keywords import Trans, trans_of
 from gausskit.linalg.results import SlogdetResult
 from gausskit.linalg.run.call import Options
@@ -53,6 +55,15 @@ class KeptFactors:
         # Set if a framework is following the matrix, and so must follow each use of the factors:
         # the framework, the matrix, and if that has no values yet, its factors as arrays.
         self._followed: tuple[Framework, Any, Sequence[Any]] | None = None
+        if "jax" in sys.modules:
+            _make_pytree(type(self))  # type: ignore[arg-type]
+        try:
+            self._factor(a, options)
+        except np.linalg.LinAlgError as error:
+            raise callers_error(error, [a]) from None
+
+    def _factor(self, a: Any, options: Options) -> None:
+        operation = self._operation
         try:
             self._home = home_of(a)
             self._hold(Reusable.of(operation, a, options))
@@ -122,6 +133,33 @@ class KeptFactors:
         operation = self._operation._replace(name=name)
         request = StepRequest(operation, self._options, self._kept)
         return framework.follow(request, [a, *b], arrays if b else [], trans)
+
+
+@cache
+def _make_pytree(kind: type[KeptFactors]) -> None:
+    """Factors that JAX has traced are arrays. Any others are a constant."""
+
+    def flatten(factors: KeptFactors) -> tuple[Any, Any]:
+        if factors._kept or not factors._followed:
+            return (), factors
+        framework, a, arrays = factors._followed
+        constants = factors._operation, factors._options, factors.dtype, factors.device, framework
+        return (a, arrays, factors.status, factors.rcond), constants
+
+    def unflatten(constants: Any, leaves: Any) -> Any:
+        if not leaves:
+            return constants
+        factors, (a, arrays, status, rcond) = object.__new__(kind), leaves
+        factors._operation, factors._options, factors.dtype, factors.device, framework = constants
+        factors._followed, factors._kept, factors._labels = (
+            (framework, a, arrays),
+            None,
+            (None, None),
+        )
+        factors.shape, factors.status, factors.rcond = getattr(a, "shape", ()), status, rcond
+        return factors
+
+    sys.modules["jax"].tree_util.register_pytree_node(kind, flatten, unflatten)
 
 
 class LUFactors(KeptFactors):

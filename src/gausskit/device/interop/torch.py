@@ -30,6 +30,10 @@ _PYTHON = torch._C.DispatchKey.Python
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 
 
+class LinAlgError(np.linalg.LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc]
+    """PyTorch's is not NumPy's, and a caller with tensors may catch either."""
+
+
 class TorchCpuHome(Home):
     kind = "PyTorch"
 

@@ -40,7 +40,8 @@ def is_faster(name: str, a: Any) -> bool:
     n = a.shape[-1]
     if a.is_cuda:
         rows = _ON_CUDA[_LIKE.get(name, name)]
-        return a.numel() >= next((fewest for largest, fewest in rows if n <= largest), math.inf)
+        fewest = next((fewest for largest, fewest in rows if n <= largest), math.inf)
+        return bool(a.numel() >= fewest)
     # On a CPU only small fits gain, and only on a device, which has first to pay for its start.
     if name != "lstsq" or n > _LARGEST_FIT_ON_CPU or a.dtype not in TYPES:
         return False

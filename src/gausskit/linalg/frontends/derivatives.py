@@ -123,6 +123,9 @@ class StepRequest:
 
     def masked(self, outputs: Sequence[Any], where: Callable[..., Any]) -> list[Any]:
         outputs = list(outputs)
+        if self.masks and self.operation.name == "lstsq":
+            # Only the SVD would know it.
+            outputs[2] = where(outputs[3] >= int(Status.SINGULAR), -1, outputs[2])
         if self.masks and (is_unstable := self.unstable(outputs)) is not None:
             for index, value in enumerate(outputs[: self.values]):
                 core = (None,) * (value.ndim - is_unstable.ndim)

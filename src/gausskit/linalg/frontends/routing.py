@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from typing import Any, cast
 
+import numpy as np
+
 from gausskit.device.interop import TransformedError, uncompiled
 from gausskit.device.interop.compiling import Arguments, Value
 from gausskit.labels import split_labels
@@ -28,11 +30,23 @@ def dispatch(
 
             return dask.run(operation, values, options)
     try:
-        outputs, plan, _ = call.run(operation, values, options)
-        return outputs, plan.place.name
-    except TransformedError as error:
-        framework = framework_for(error)
-    return framework.follow(StepRequest(operation, options), values), device_name(options)
+        try:
+            outputs, plan, _ = call.run(operation, values, options)
+            return outputs, plan.place.name
+        except TransformedError as error:
+            framework = framework_for(error)
+        return framework.follow(StepRequest(operation, options), values), device_name(options)
+    except np.linalg.LinAlgError as error:
+        raise callers_error(error, values) from None
+
+
+def callers_error(error: np.linalg.LinAlgError, values: Sequence[Any]) -> Exception:
+    torch = sys.modules.get("torch")
+    if not (torch and any(map(torch.is_tensor, values))):
+        return error
+    from gausskit.device.interop.torch import LinAlgError
+
+    return LinAlgError(*error.args)
 
 
 def framework_for(error: TransformedError) -> Framework:

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch._C import _functorch
 from torch.autograd import forward_ad
+from torch.utils import _pytree
 
 from gausskit.device.interop import NUMPY
 from gausskit.device.interop.torch import TORCH_TYPES, dtype_of, is_captured, is_traced, viewed
@@ -26,6 +27,7 @@ from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.frontends.derivatives import Framework, StepRequest, adjoint, device_name
 from gausskit.linalg.lu import LU
 from gausskit.linalg.qr import LeastSquares
+from gausskit.linalg.results import Result
 from gausskit.linalg.run.call import Options
 from gausskit.linalg.run.reuse import Reusable
 from gausskit.linalg.shapes import Shape
@@ -97,7 +99,8 @@ class Tensors(Framework):
 
     def matmul(self, a: Any, b: Any) -> Any:
         # A batch of outer products takes cuBLAS many times as long.
-        return a * b if a.shape[-1] == 1 else a @ b
+        with torch._C._DisableAutocast():
+            return a * b if a.shape[-1] == 1 else a @ b
 
     def check(self, request: StepRequest, shapes: Sequence[Shape], dtype: np.dtype[Any]) -> None:
         layers = _functorch.get_interpreter_stack() or ()
@@ -133,7 +136,7 @@ class Tensors(Framework):
         if operation.name == "cholesky":
             return self.pull(request, x, g), None
         if operation.name == "inv":
-            ga = -(x.mH @ g @ x.mH)
+            ga = -times(times(x.mH, g), x.mH)
         elif "det" in operation.name:
             scale = g * x.conj()
             if operation.name == "slogdet":
@@ -164,6 +167,11 @@ class Tensors(Framework):
 
 
 FRAMEWORK = Tensors()
+_pytree.register_pytree_node(
+    Result,
+    lambda result: ([result.value, result.status, result.rcond], result.device),
+    lambda arrays, device: Result(*arrays, device=device),  # type: ignore[misc]
+)
 
 
 def _is_transforming() -> bool:
