@@ -11,7 +11,7 @@ import gausskit as gk
 from gausskit import Status
 
 F32, F64, C64, C128 = TYPES
-TALL = [(8, {}), (40, {}), (5000, {}), (40, BLOCKED), (600, SLABS)]
+TALL = [(8, {}), (40, {}), (600, {}), (40, BLOCKED), (600, SLABS)]
 each_tall_form = pytest.mark.parametrize(("m", "sizes"), TALL, ids=str)
 
 
@@ -38,8 +38,10 @@ def test_ratios(any_device, m, sizes):
         check_graded(any_device, 5, m, 1, F64)
 
 
-def test_several_blocks(any_device):
-    check(any_device, noise((1100, 900)), noise((1100, 20), seed=1))
+def test_blocks_of_several_leaves(any_device):
+    with tuned(any_device, {"block": 64, "block_fraction": 1, "slices": 2}):
+        check(any_device, noise((1030, 150)), noise((1030, 20), seed=1))
+        check(any_device, noise((150, 1030)), noise((150, 1), seed=1))
 
 
 def test_a_large_matrix_serves_a_batch(any_device):

@@ -29,8 +29,7 @@ from gausskit.linalg.qr.layout import KERNELS
 COPIES = KERNELS / "copies.cl"
 
 _UNIT_UPPER = Triangle(is_upper=True, is_unit=True)
-# A block's rows and columns are at most this fraction of the matrix, and a product's slices this.
-_BLOCK_FRACTION = 12
+# A product's slices take at most this fraction of the matrix's memory.
 _SLICES_FRACTION = 16
 _LEAST_SLICE = 512
 # The products take multiples of this.
@@ -53,7 +52,7 @@ class Blocking(NamedTuple):
         slices = min(sizes["slices"], power_of_two_within(m // _LEAST_SLICE or 1))
         slices = slices if count == 1 else 1
         rows = round_up(m, max(_DEPTH * slices, UNIT))
-        block = min(sizes["block"], rows * size // (rows + size) // _BLOCK_FRACTION)
+        block = min(sizes["block"], rows * size // (rows + size) // sizes["block_fraction"])
         block = max(block - block % (128 if block >= 128 else UNIT), UNIT)
         return Blocking(count, rows, size, size + round_up(k), block, slices)
 
