@@ -1,5 +1,7 @@
+import gc
 import re
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,8 +12,9 @@ from scipy.ndimage import gaussian_filter, label, mean
 from steady.direct import direct_steady
 
 import gausskit as gk
+from gausskit.device.array import Array
 from gausskit.heat import Convective, Fixed, Flux, evolve, steady
-from gausskit.heat.elliptic import device_aggregates, refinement
+from gausskit.heat.elliptic import aggregates, device_aggregates, refinement
 from gausskit.heat.problem import device_network
 from gausskit.heat.problem.fields import KERNELS
 
@@ -369,8 +372,33 @@ def test_device_arrays_stay_on_their_device(each_runtime):
     assert_array_equal(given.get(), u)
     exact = direct_steady(u, **problem | {"conductivity": k})
     assert_allclose(rest.u.get(), exact, rtol=0, atol=1e-5 * np.ptp(exact))
+    steady(packed := put(u), **problem)
+    assert_array_equal(packed.get(), u)
     with pytest.raises(ValueError, match="conductivity must not be negative"):
         steady(given, conductivity=put(-k))
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(np.float32, 17), (np.float64, 14)])
+def test_a_solve_holds_few_arrays(device, dtype, most):
+    def held():
+        arrays = [a for a in gc.get_objects() if isinstance(a, Array) and a.nbytes > u.size]
+        return sum(
+            {id(a.buffer): a.nbytes for a in sorted(arrays, key=lambda a: a.nbytes)}.values()
+        )
+
+    u, seen = np.zeros((32, 32, 32), dtype), []
+    gc.collect()
+    before = held()
+    steady(u, source=1.0, progress=lambda _: len(seen) < 2 and seen.append(held()), device=device)
+    assert 8 * u.nbytes < max(seen) - before <= most * u.nbytes
+
+
+@pytest.mark.parametrize("contrast", [1e4, 1e9])
+def test_without_room_for_aggregates_the_first_cycle_goes_on(contrast, monkeypatch):
+    monkeypatch.setattr(aggregates, "_elect", mock.Mock(side_effect=MemoryError))
+    k = np.where(np.random.default_rng(0).random((24, 24)) < 0.5, contrast, 1)
+    check_against_direct(0 * k, "host", conductivity=k, source=1.0, boundary=PAIRS[:2])
+    assert aggregates._elect.called
 
 
 def test_float32_needs_no_float64(no_float64_device):

@@ -10,11 +10,10 @@ from gausskit.heat.elliptic.multigrid import Cycle, Network, V
 
 
 class ConjugateGradients(Generic[V]):
-    """It holds five vectors, three of which are the cycle's."""
+    """While it iterates, it holds two vectors beside the cycle's three."""
 
     def __init__(self, network: Network[V], cycle: Cycle[V]) -> None:
         self.network, self._cycle, self._run_cycle = network, cycle, network.recorded(cycle.run)
-        self._x, self._p = network.vector(), network.vector()
         self.r = cycle.b
         """The sources, which `iterates` turns into the residual."""
         self.coverage = 1.0
@@ -28,7 +27,7 @@ class ConjugateGradients(Generic[V]):
 
         With each comes its correction: the largest change that one more cycle would make.
         """
-        network, r, z, p, flow = self.network, self.r, self._cycle.x, self._p, self._cycle.spare
+        network, r, z, flow = self.network, self.r, self._cycle.x, self._cycle.spare
         x: V | None = None
         steps: list[float] = []
         ratios: list[float] = []
@@ -38,7 +37,7 @@ class ConjugateGradients(Generic[V]):
             rz, correction = network.measure(r, z)
             yield x, math.inf if math.isnan(rz) else correction
             if x is None:
-                network.combine(1, z, 0, z, p)
+                p = network.combine(1, z, 0, z)
             else:
                 ratios.append(rz / before)
                 network.combine(1, z, ratios[-1], p, p)
@@ -46,7 +45,7 @@ class ConjugateGradients(Generic[V]):
             if not (0 < rz < math.inf and 0 < energy < math.inf):
                 return
             steps.append(rz / energy)
-            x = network.combine(x is not None, p if x is None else x, steps[-1], p, self._x)
+            x = network.combine(x is not None, p if x is None else x, steps[-1], p, x)
             network.combine(1, r, steps[-1], flow, r)
             self.coverage, before = _least_ritz_value(steps, ratios, below=self.coverage), rz
 

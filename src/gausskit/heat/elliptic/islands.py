@@ -126,11 +126,7 @@ def pin_islands(
         gained = islands.mean((u - start.astype(np.float64)) * capacity, capacity)
         return network.from_host(np.where(np.isnan(known), u - gained, known))
 
-    return Pinned(start, excess, finish)
-
-
-def may_have_clusters(weakest: float, strongest: float) -> bool:
-    return weakest * _THRESHOLD_RATIO**2 < strongest
+    return Pinned(start.copy(), excess, finish)
 
 
 def cluster_thresholds(network: HostNetwork) -> Iterator[float]:

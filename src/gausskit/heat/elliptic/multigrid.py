@@ -17,7 +17,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -110,27 +109,23 @@ class Network(Level[V], Protocol[V]):
         """The least and the greatest value; not finite if any value is not."""
 
 
-@dataclass
 class Cycle(Generic[V]):
     """A level and all below it. `run` takes the sources in `b` to a rough solution in `x`."""
 
-    level: Level[V]
-    weights: Sequence[float] = _JACOBI_WEIGHTS
-    """Of the sweeps before the coarse correction: two, or none."""
-    is_revisited: bool = False
-    below: tuple[Transfer[V], Cycle[V]] | None = None
-    solve_exactly: Callable[[V, V, V], None] | None = None
-
-    def __post_init__(self) -> None:
-        self.b = self.level.vector()
-        self.x, self.spare = (self.level.vector() if self.weights else self.b for _ in range(2))
-        self._sum = self.level.vector() if self.is_revisited else self.x
+    def __init__(self, level: Level[V], *, smooths: bool = True, revisited: bool = False) -> None:
+        # A level that is only passed through lets go of its links, and needs one vector.
+        self._level, self.b = level if smooths else None, level.vector()
+        self.x, self.spare = (level.vector() if smooths else self.b for _ in range(2))
+        self._sum = level.vector() if revisited else self.x
+        self.weights = _JACOBI_WEIGHTS
+        self.below: tuple[Transfer[V], Cycle[V]] | None = None
+        self.solve_exactly: Callable[[V, V, V], None] | None = None
 
     def run(self) -> V:
-        level, b, x, spare = self.level, self.b, self.x, self.spare
+        level, b, x, spare = self._level, self.b, self.x, self.spare
         if self.solve_exactly:
             self.solve_exactly(b, spare, x)
-        elif not self.weights:
+        elif level is None:
             self._correct(b, add=False)
         else:
             first, second = self.weights
@@ -144,8 +139,8 @@ class Cycle(Generic[V]):
         assert self.below
         transfer, coarse = self.below
         transfer.restrict(heat, coarse.b)
-        x, level, total = coarse.run(), coarse.level, coarse._sum
-        if coarse.is_revisited:
+        x, level, total = coarse.run(), coarse._level, coarse._sum
+        if level and total is not x:
             level.residual(coarse.b, level.combine(_REVISIT_WEIGHT, x, 0, x, total), coarse.b)
             level.combine(1, total, _REVISIT_WEIGHT, coarse.run(), total)
         transfer.interpolate(total, self.x, add=add)
@@ -167,7 +162,7 @@ def halving_cycle(network: Network[V], spacing: Sequence[HostArray]) -> Cycle[V]
         (axis, kept, width), depth = _next_halving(widths), depth + 1
         is_even = not is_graded and axis not in covered and width <= _NEARLY_EVEN * smoothed_width
         if is_even and depth <= _MOST_SKIPPED_DEPTH and math.prod(network.shape) > _SOLVED_EXACTLY:
-            coarse, smoothed.weights = Cycle(network, ()), _WIDER_JACOBI_WEIGHTS
+            coarse, smoothed.weights = Cycle(network, smooths=False), _WIDER_JACOBI_WEIGHTS
         else:
             coarse = smoothed = Cycle(network)
         cycle.below, cycle = (transfer, coarse), coarse
@@ -183,7 +178,7 @@ def aggregation_cycle(
     levels = list(coarser)
     top = cycle = Cycle(network)
     for depth, (level, transfer) in enumerate(levels, 1):
-        coarse = Cycle(level, is_revisited=depth in _REVISITED_DEPTHS and depth < len(levels) - 2)
+        coarse = Cycle(level, revisited=depth in _REVISITED_DEPTHS and depth < len(levels) - 2)
         cycle.below, cycle = (transfer, coarse), coarse
     return top
 

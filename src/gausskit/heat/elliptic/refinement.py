@@ -29,14 +29,18 @@ from gausskit.heat.elliptic.multigrid import (
     halving_cycle,
 )
 from gausskit.heat.problem.discretisation import Discretisation
-from gausskit.heat.problem.fields import HostArray, extremes
+from gausskit.heat.problem.fields import extremes
 
 # The default tolerance as a share of the range of temperatures, by the type's size.
 _RELATIVE_TOLERANCE = {4: 1e-5, 8: 1e-9}
 # At a contrast of c a multigrid cycle may see as little as 1/c of an error, and the iteration
 # cannot know that until it has met the error. So it goes that much further, down to this share.
-# Beyond that, clusters are balanced apart.
 _LEAST_EXPECTED_COVERAGE = 1e-6
+# Beyond that, aggregation has the last word, since each cluster is a node on one of its levels.
+_AGGREGATION_COVERAGE = 1e-4
+# Beyond these contrasts, by the type's size, rounding may hide a cluster even from that. Clusters
+# are then balanced apart, on the host.
+_MOST_SEEN_CONTRAST = {4: 1e6, 8: 1e13}
 _MOST_CLUSTER_ROUNDS = 8
 # In epsilons: how far one round can reduce its residual before rounding takes over.
 _DEEPEST_REDUCTION = 30
@@ -69,7 +73,7 @@ class System(Generic[V]):
 
 
 class Refinement(Generic[V]):
-    """`run` takes `u` to the steady field. The array that it was given stays as it is."""
+    """`run` takes `u` to the steady field. It may write over the array that it was given."""
 
     def __init__(self, discretisation: Discretisation, system: System[V], u: V, goal: Goal) -> None:
         problem = self._problem = discretisation.problem
@@ -89,29 +93,24 @@ class Refinement(Generic[V]):
         if not (is_whole and discretisation.is_grounded):
             self._pin_islands(discretisation.conductance_unit)
         weakest, strongest = self._network.link_range()
-        self._weak_links: list[float] = []
-        if islands.may_have_clusters(weakest, strongest):
-            self._host = self._network.on_host()
-            self._weak_links = list(islands.cluster_thresholds(self._host))
-        is_mild = strongest <= _MOST_NARROW_CONTRAST * weakest
+        self._contrast = strongest / weakest
         is_short = max(problem.shape) <= _LONGEST_NARROW_AXIS
+        is_mild = self._contrast <= _MOST_NARROW_CONTRAST
         self._is_narrow = problem.dtype == np.float64 and is_mild and is_short
         self._solver: ConjugateGradients[V] | None = None
-        self._aggregates = False
+        self._wants_aggregates = self._has_aggregates = False
         self._iterations, self._first_error, self._done = 0, 0.0, 0.0
 
     def run(self) -> dict[str, Any]:
         """Returns the figures of a `SteadyState`."""
-        for attempt in range(1, _MOST_CLUSTER_ROUNDS + 1):
-            distance, residual = self._refine()
-            if not self._weak_links:
-                break
-            u, hidden = self._balance_clusters()
-            distance = max(distance, hidden)
-            exhausted = self._iterations >= self._goal.max_iterations
-            if hidden <= self.tolerance() or exhausted or attempt == _MOST_CLUSTER_ROUNDS:
-                break
-            self._move_to(self._network.from_host(u))
+        distance, residual = self._refine()
+        if self._contrast * _LEAST_EXPECTED_COVERAGE > 1:
+            is_seen = self._contrast <= _MOST_SEEN_CONTRAST[self._problem.dtype.itemsize]
+            if is_seen and not self._wants_aggregates and distance:
+                self._wants_aggregates, self._solver = True, None
+                distance, residual = self._refine()
+            if not (is_seen and self._has_aggregates):
+                distance, residual = self._settle_clusters(distance, residual)
         converged, self._solver = distance <= self.tolerance(), None
         if self._finish:
             self._move_to(self._finish(self.u))
@@ -148,7 +147,7 @@ class Refinement(Generic[V]):
                 previous = math.inf
             elif not is_stuck:
                 assert x is not None
-                self._move_to(network.combine(1, self.u, scale, x))
+                self._move_to(network.combine(1, self.u, scale, x, self.u))
                 previous = distance
             elif self._is_narrow and self._iterations < self._goal.max_iterations:
                 self._is_narrow, self._solver, previous = False, None, math.inf
@@ -158,11 +157,13 @@ class Refinement(Generic[V]):
 
     def _make_solver(self) -> ConjugateGradients[V]:
         network = self._network.narrowed() if self._is_narrow else self._network
-        if self._aggregates:
+        self._has_aggregates = False
+        if self._wants_aggregates:
             # Where memory is short, the slower cycle goes on.
             with suppress(DeviceMemoryError, MemoryError):
                 cycle = aggregation_cycle(network, self._system.aggregates(network))
-                return ConjugateGradients(network, cycle)
+                solver, self._has_aggregates = ConjugateGradients(network, cycle), True
+                return solver
         problem = self._problem
         spacing = [axis.widths(slice(None)) for axis in problem.axes]
         # Along an axis that conducts better, cells are in effect closer together.
@@ -177,6 +178,7 @@ class Refinement(Generic[V]):
         A solver that is too slow is dropped instead.
         """
         first, least, tolerance = 0.0, math.inf, self.tolerance()
+        expected = _AGGREGATION_COVERAGE if self._has_aggregates else self._expected_coverage
         for count, (x, correction) in enumerate(solver.iterates()):
             self._iterations += count > 0
             correction = self._finite(scale * correction)
@@ -185,7 +187,7 @@ class Refinement(Generic[V]):
             if count == 1 and x is not None:
                 # The first guess may know nothing of the range of temperatures.
                 tolerance = max(tolerance, self.tolerance(scale * largest(solver.network, x)) / 4)
-            cautious = min(solver.coverage, self._expected_coverage)
+            cautious = min(solver.coverage, expected)
             enough = tolerance / 4 * cautious
             self._report(correction, enough)
             if correction <= max(enough, floor):
@@ -193,8 +195,8 @@ class Refinement(Generic[V]):
             if self._iterations >= self._goal.max_iterations:
                 return x, correction / cautious
             is_slow = count >= max(_PATIENCE, _SLOWEST_PACE * math.log10(first / least))
-            if is_slow and not self._aggregates:
-                self._aggregates, self._solver = True, None
+            if is_slow and not self._wants_aggregates:
+                self._wants_aggregates, self._solver = True, None
                 return None, math.inf
         else:
             # Rounding ended the iteration, before it could have met a hidden error.
@@ -238,10 +240,22 @@ class Refinement(Generic[V]):
         self._finish = pinned.finish
         self._move_to(pinned.u)
 
-    def _balance_clusters(self) -> tuple[HostArray, float]:
-        """The field with its clusters in balance, and the most that this moves any cell."""
-        source, before = map(self._network.to_host, (self._system.source, self.u))
-        u = before.astype(np.float64)
-        for weak in self._weak_links:
-            u += islands.cluster_errors(self._host, source, u, weak)
-        return u, self._finite(float(np.abs(u - before).max()))
+    def _settle_clusters(self, distance: float, residual: float) -> tuple[float, float]:
+        """Balance each cluster's heat and refine again, in turns. Returns the new figures."""
+        network, host = self._network, self._network.on_host()
+        weak_links, source = (
+            list(islands.cluster_thresholds(host)),
+            network.to_host(self._system.source),
+        )
+        for attempt in range(1, _MOST_CLUSTER_ROUNDS + 1):
+            before = network.to_host(self.u)
+            u = before.astype(np.float64)
+            for weak in weak_links:
+                u += islands.cluster_errors(host, source, u, weak)
+            hidden = self._finite(float(np.abs(u - before).max()))
+            exhausted = self._iterations >= self._goal.max_iterations
+            if hidden <= self.tolerance() or exhausted or attempt == _MOST_CLUSTER_ROUNDS:
+                break
+            self._move_to(network.from_host(u))
+            distance, residual = self._refine()
+        return max(distance, hidden), residual

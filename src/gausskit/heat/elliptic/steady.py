@@ -23,7 +23,15 @@ from gausskit.heat.flows import Keeper, Readings
 from gausskit.heat.problem.conditions import check_above_absolute_zero
 from gausskit.heat.problem.device_network import DeviceDiscretisation
 from gausskit.heat.problem.discretisation import Discretisation
-from gausskit.heat.problem.fields import DeviceArray, Field, as_type, extremes, on_device, take
+from gausskit.heat.problem.fields import (
+    DeviceArray,
+    Field,
+    as_type,
+    copied,
+    extremes,
+    on_device,
+    take,
+)
 from gausskit.heat.problem.statement import Problem, check_values
 from gausskit.heat.problem.surfaces import find_surfaces
 from gausskit.heat.results import SteadyState
@@ -75,7 +83,9 @@ def solve_steady(
         else:
             with device.session(given.queue):
                 device.require(nbytes, what, largest=(problem.ndim + 1) * field_bytes)
-                start = DeviceArray(device, on_device(given.u, device, dtype), given.queue)
+                start: Field = DeviceArray(device, on_device(given.u, device, dtype), given.queue)
+                if isinstance(given.u, DeviceArray):
+                    start = copied(start)
                 field, figures = _solve(problem, start, goal)
                 u = given.export(as_type(field, goal.dtype), own_memory=True)
     rest = SteadyState(u=u, device=device.info.id if device else "host", **figures)
