@@ -10,6 +10,7 @@ Rows that the other checkout does not have are left out.
 
 import argparse
 import multiprocessing
+import os
 import secrets
 import sys
 import warnings
@@ -18,8 +19,8 @@ from pathlib import Path
 from statistics import median
 
 ALLOWED = 1.05
-# Calls longer than this vary little, and need few turns.
-LONG_SECONDS = 0.02
+# Long calls vary little, and take only the turns that fit in this time.
+ROW_SECONDS = 0.05
 
 
 def serve(source, pipe):
@@ -27,7 +28,7 @@ def serve(source, pipe):
     from gausskit.bench import clock, contestants, problems, rows, runner
 
     warnings.simplefilter("ignore")
-    known = []
+    known, cores = [], os.sched_getaffinity(0)
     for name in pipe.recv():
         with suppress(ValueError):
             known.append(rows.parse(name, gpu=True).name)
@@ -47,8 +48,12 @@ def serve(source, pipe):
         def call(routine=routine, inputs=inputs, ours=ours):
             ours.wait(routine(*inputs))
 
+        # Cores differ by more than the checkouts do, so both use one where they can.
+        is_threaded = row.variant == "numpy" or not device.info.is_gpu
+        os.sched_setaffinity(0, cores if is_threaded else {max(cores)})
         for budget in iter(pipe.recv, None):
             pipe.send(clock.wall_time(call, budget, warm_ups=0)[0])
+        os.sched_setaffinity(0, cores)
         del problem, inputs, call
         ours.tidy()
 
@@ -64,9 +69,9 @@ def compare(pipes, name, device, turns):
     if not all(error <= 1 for error in errors):
         raise SystemExit(f"{name} on {device}: a result is wrong")
     times = [], []
-    while len(times[0]) < (1 if times[0] and times[0][0] > LONG_SECONDS else turns):
+    while not times[0] or len(times[0]) < min(turns, ROW_SECONDS / times[0][0]):
         for pipe, own in zip(pipes, times, strict=True):
-            pipe.send(0.008)
+            pipe.send(0.002)
             own.append(pipe.recv())
     for pipe in pipes:
         pipe.send(None)
@@ -78,7 +83,7 @@ def main():
     parser.add_argument("before", help="the other checkout's src folder")
     parser.add_argument("--devices", nargs="+", default=["auto"])
     parser.add_argument("--rows", nargs="+", default=[])
-    parser.add_argument("--turns", type=int, default=9)
+    parser.add_argument("--turns", type=int, default=31)
     arguments = parser.parse_args()
     from gausskit.bench import rows, runner
 
