@@ -340,6 +340,8 @@ class CudaDevice(Device):
             finally:
                 nvrtc.destroyProgram(program)
             binary_cache.store(entry, binary)
+        # Kernels are built on other threads too.
+        runtime.setDevice(self.ordinal)
         return CudaKernel(self, binary, name, group, dynamic_local)
 
     def _switch_lane(self, number: int) -> int:

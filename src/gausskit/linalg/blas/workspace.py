@@ -12,6 +12,7 @@ import numpy as np
 from gausskit.device import copying
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
+from gausskit.device.rehearsal import build_ahead
 from gausskit.linalg import judge
 from gausskit.linalg.blas import copies
 from gausskit.linalg.blas.blocks import BlockSteps, tensor_room
@@ -99,6 +100,7 @@ class Workspace:
         """Only the first and last launches see the caller's arrays, so the rest can be recorded."""
         device, goal = self._device, self._extent.goal
         if not self._findings_are_clear:
+            self._build_kernels(a, b, out, report._replace(progress=None))
             device.zero(self._findings)
         self._findings_are_clear = False
         self._load(a, b)
@@ -123,6 +125,16 @@ class Workspace:
     @cached_property
     def _recording(self) -> Recording:
         return Recording(self._device, self._blocks.products, self._extent.multiply_adds)
+
+    def _build_kernels(self, *arguments: Any) -> None:
+        """Once for each kind of work and range of sizes, which have most kernels in common."""
+        device, extent = self._device, self._extent
+
+        def rehearse(stand_in: Device) -> None:
+            type(self)(stand_in, extent, self.stored).run(*arguments)
+
+        key: Any = build_ahead, extent.kind, extent.goal, extent.dtype, extent.size.bit_length()
+        device.cached(key, lambda: build_ahead(device, rehearse))
 
     def _load(self, a: Array, b: Array | None) -> None:
         """The device idles until these launches, so they are packed once for each layout."""
