@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import lapack
 import numpy as np
 import pytest
 from linalg.support import assert_close, conditioned, noise, regular
@@ -88,3 +89,17 @@ def test_the_kernels_compile_for_cuda(nvrtc, dtype):
         path = Path(refine.__file__).with_name("kernels") / f"{name}.cl"
         defines = {"TEAM": 64, "COLUMNS": 4, "SWAPS": 1, "ELEMENT": "uint4"}
         assert "registers" in nvrtc(path, dtype=np.dtype(dtype), group=64, **defines)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_large_matrices_that_single_precision_doubts(place, dtype):
+    """One refines, one cannot, and one is singular but has a solution for this b."""
+    n = 256
+    a = np.stack([regular((n, n), dtype), conditioned(n, 3e8), regular((n, n), dtype)])
+    a[0] *= np.logspace(0, -8, n)
+    a[2, -1] = a[2, :-1].sum(axis=0) / 3
+    b = a @ noise((3, n, 1), dtype)
+    result = gk.solve_ex(a, b, device=place, precision="mixed")
+    assert list(result.status == gk.Status.OK) == [True, True, False]
+    assert lapack.solve_ratio(a[:2], b[:2], result.value[:2]).max() < lapack.THRESHOLD
+    np.testing.assert_allclose(np.log10(result.rcond[:2] * np.linalg.cond(a[:2], 1)), 0, atol=1)

@@ -1,6 +1,6 @@
 """Factor in single precision and refine to double, as LAPACK's dsgesv does, round any method.
 
-A matrix is solved again in double precision if its single-precision factors are not OK, or if
+A matrix is solved again in double precision if its single-precision factors are of no use, or if
 refinement does not meet the stopping rule in time.
 """
 
@@ -27,6 +27,10 @@ _SOURCE = Path(__file__).with_name("kernels") / "refine.cl"
 _COLUMNS = 4  # of the residual, for each pass over the matrix
 _TEAM = 64
 _CONVERGED, _PENDING = -1, 0
+# Large random matrices are ill conditioned for single precision, and yet refine in a few steps.
+_LEAST_DOUBTFUL_ORDER = 256
+_LEAST_DOUBTFUL_RCOND = 1e-10
+_MOST_DOUBTFUL_STEPS = 12
 
 
 def pays(n: int, k: int) -> bool:
@@ -71,12 +75,32 @@ class _Refined(Factors):
         place.scatter(self.rcond, failed, factors.rcond)
 
     def _on_device(self, device: Device, b: Array, x: Array) -> Numbers:
+        single, (count, n, k) = self._single, b.shape
+        if n < _LEAST_DOUBTFUL_ORDER:
+            return self._refine(device, b, x, single.status, MOST_STEPS)
+        status, rcond = map(device.to_host, (single.status, single.rcond))
+        doubtful = (status == Status.ILL_CONDITIONED) & (rcond >= _LEAST_DOUBTFUL_RCOND)
+        if not doubtful.any():
+            return self._refine(device, b, x, single.status, MOST_STEPS)
+        # A singular matrix can converge for some right-hand sides, but not for a random one too.
+        sides, answers = (device.empty((count, n, k + 1), b.dtype) for _ in range(2))
+        probe = np.random.default_rng(0).standard_normal((count, n, 1))
+        copy(device, sides[:, :, :k], b)
+        copy(device, sides[:, :, k:], device.to_device(probe))
+        status[doubtful] = _PENDING
+        failed = self._refine(
+            device, sides, answers, device.to_device(status), _MOST_DOUBTFUL_STEPS
+        )
+        copy(device, x, answers[:, :, :k])
+        return failed
+
+    def _refine(self, device: Device, b: Array, x: Array, status: Array, steps: int) -> Numbers:
         a, single, (count, n, k) = self._a, self._single, b.shape
         r, correction = device.empty(b.shape, b.dtype), device.empty(b.shape, single.dtype)
         row_sums, state = device.empty((count, n), np.float64), device.empty((count,), np.int8)
         device.zero(x)
         device.zero(self.status)
-        for target, origin in ((r, b), (state, single.status), (self.rcond, single.rcond)):
+        for target, origin in ((r, b), (state, status), (self.rcond, single.rcond)):
             copy(device, target, origin)
 
         def launch(name: str, items: int, team: int, *arguments: Argument) -> None:
@@ -87,7 +111,7 @@ class _Refined(Factors):
 
         wide = n >= _TEAM and not device.limits.cpu_kernels and device.limits.max_group >= _TEAM
         team, summaries = _TEAM if wide else 1, summaries_of(device)
-        for step in range(1 + MOST_STEPS):
+        for step in range(1 + steps):
             single.solve(packed(device, r, single.dtype), correction)
             launch("advance", x.nbytes // 8, 1, x, correction, state, count, n * k)
             for first in range(0, k, _COLUMNS):
