@@ -57,6 +57,18 @@ def test_full_tiles(device, dtype, n):
     check_everything(device, dtype, n, 1, extra=300 // n)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dtype", "n"), [(FLOAT32, 161), (FLOAT64, 129), (COMPLEX128, 97)], ids=str
+)
+def test_larger_tiles_for_a_batch(device, dtype, n):
+    rng = np.random.default_rng(n)
+    a, singular = lapack.eleven_types(rng, n, dtype)
+    a, singular = np.concatenate([a] * 5), np.tile(singular, 5)
+    harness.check_solve(device, a, lapack.right_sides(rng, a, 1), singular)
+    harness.check_invert(device, a, singular)
+
+
 def test_every_runtime_builds_and_solves(each_runtime):
     rng = np.random.default_rng(0)
     a, singular = lapack.eleven_types(rng, 11, FLOAT32)

@@ -1,6 +1,6 @@
 """LU of large matrices, with its condition estimate and its growth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,13 @@ from gausskit.linalg.blas.blocked import Blocked, PaddedFactors
 from gausskit.linalg.blas.blocks import scratch_rows
 from gausskit.linalg.blas.launching import stack
 from gausskit.linalg.blas.substitution import Substitution
-from gausskit.linalg.blas.trsm import UNIT_LOWER, UPPER
+from gausskit.linalg.blas.trsm import MOST_SWEPT_SIDES, UNIT_LOWER, UPPER
 from gausskit.linalg.blas.workspace import Extent, Workspace
 from gausskit.linalg.determinants import Pivots, Swaps
+from gausskit.linalg.factorisation import Goal
+from gausskit.linalg.lu.batched import BatchedLU
 from gausskit.linalg.lu.elimination import Elimination
+from gausskit.linalg.lu.layout import fits_on_chip
 from gausskit.linalg.places import OnDevice
 from gausskit.linalg.report import Report
 from gausskit.linalg.shapes import real_type
@@ -92,3 +95,12 @@ class _PaddedLU(PaddedFactors):
 
 class BlockedLU(Blocked):
     _workspace, _factors = LUWorkspace, _PaddedLU
+
+    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+        place, (count, n, sides) = self.place, operands[-1].shape
+        # One warp does a kernel's substitutions, which for many sides is slower than products.
+        suits = goal == "invert" or sides <= MOST_SWEPT_SIDES
+        if suits and fits_on_chip(place.device, self.dtype, n, count):
+            BatchedLU(place, self.dtype, n, self.operation).solve(goal, operands, out, report)
+        else:
+            super().solve(goal, operands, out, report)

@@ -26,10 +26,14 @@ _REGISTER_FILE = 65536
 _GRIDS = ((8, 8), (16, 8), (16, 16))
 
 
-def fits_on_chip(device: Device, dtype: np.dtype[Any], n: int) -> bool:
+def fits_on_chip(device: Device, dtype: np.dtype[Any], n: int, count: int = 1) -> bool:
+    """Kernels for the largest tiles are slow to build, so only a batch gets them."""
     limits, sizes = device.limits, device.tuning("batched", dtype)
-    fits = limits.cpu_kernels or _by_grid(limits, sizes, dtype, n, Variant(Job.INVERT))
-    return n <= sizes["largest_order"] and bool(fits)
+    is_batch = 4 * count > limits.compute_units
+    grid = _grid_size(limits, sizes, dtype, n)
+    most = sizes["batch_registers" if is_batch else "most_registers"]
+    fits = limits.cpu_kernels or (grid is not None and grid[2] <= most)
+    return fits and n <= sizes["batch_order" if is_batch else "largest_order"]
 
 
 def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Mapped:
@@ -38,11 +42,7 @@ def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Ma
     if limits.cpu_kernels:
         defines = {"OPERATION": variant.job, "ADJOINT": bool(variant.options & Option.ADJOINT)}
         return by_lanes(KERNELS / "interleaved.cl", limits, dtype, n, sizes["columns"], defines)
-    mapped = _by_rows(limits, sizes, dtype, n, variant) or _by_grid(
-        limits, sizes, dtype, n, variant
-    )
-    assert mapped
-    return mapped
+    return _by_rows(limits, sizes, dtype, n, variant) or _by_grid(limits, sizes, dtype, n, variant)
 
 
 def _by_rows(
@@ -81,10 +81,10 @@ def _team_size(
     return WARP if groups_for(n, WARP) * row <= sizes["warp_registers"] else None
 
 
-def _by_grid(
-    limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
-) -> Mapped | None:
-    """The smallest grid whose tiles are comfortable, or else the largest if its tiles fit."""
+def _grid_size(
+    limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int
+) -> tuple[int, int, int] | None:
+    """The smallest grid whose tiles are comfortable, or else the largest, and a tile's size."""
     registers = {
         (down, across): groups_for(n, down) * groups_for(n, across) * _words(dtype)
         for down, across in _GRIDS
@@ -96,9 +96,16 @@ def _by_grid(
     down, across = comfortable[0] if comfortable else max(registers)
     # The panel, and an upper bound on the other lines of grid.cl's Board and the mailboxes.
     local_bytes = (down * (n | 1) + 6 * (n + down)) * dtype.itemsize + 2048
-    if registers[down, across] > sizes["most_registers"] or local_bytes > limits.local_memory:
-        return None
-    resident = _resident(sizes, down * across, registers[down, across])
+    return (down, across, registers[down, across]) if local_bytes <= limits.local_memory else None
+
+
+def _by_grid(
+    limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
+) -> Mapped:
+    grid = _grid_size(limits, sizes, dtype, n)
+    assert grid
+    down, across, registers = grid
+    resident = _resident(sizes, down * across, registers)
     defines = {**_team_defines(sizes, n, variant), "ACROSS": across, "RESIDENT": resident}
     defines["SHUFFLES"] = limits.shuffles and sizes["shuffles"]
     return Mapped(KERNELS / "grid.cl", "by_grid", down * across, 1, defines)

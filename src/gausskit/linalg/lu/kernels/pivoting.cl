@@ -3,13 +3,13 @@
 //
 // The pivot is found by one integer maximum over keys. A key holds, from the top: a bit that is set
 // until the row retires, the leading bits of the magnitude, and the row's number, counted down so
-// that the first of equals wins. The pivot is thus within one part in 8,000 of the largest.
+// that the first of equals wins. The pivot is thus within one part in 4,000 of the largest.
 //
 // Defines: OPERATION and N.
 
 #include "../../kernels/reciprocal.cl"
 
-#define ROW_BITS 0x7fu
+#define ROW_BITS (N > 128 ? 0xffu : 0x7fu)
 #define RETIRED 0u
 
 FUNCTION uint row_tag(int row) { return ~(uint)row; }

@@ -69,7 +69,7 @@ FUNCTION Problem find_problem(const Job *job, index_t number)
     return problem;
 }
 
-// Norms are sums of weights. A weight is a magnitude made so small that a sum over 128 finite
+// Norms are sums of weights. A weight is a magnitude made so small that a sum over 255 finite
 // numbers is finite, and so a norm also tells whether its matrix is.
 #define WEIGHT ((real)0x1p-8f)
 
