@@ -24,7 +24,9 @@ def _nothing_stays_on_chip(request):
     names = {"device", "each_runtime", "oclgrind"} & set(request.fixturenames)
     with contextlib.ExitStack() as stack:
         for device in map(request.getfixturevalue, names):
-            stack.enter_context(device.tuning.trying("batched", {"largest_order": 0}))
+            stack.enter_context(
+                device.tuning.trying("batched", {"largest_order": 0, "batch_order": 0})
+            )
         yield
 
 
@@ -301,3 +303,7 @@ def test_tensor_products_meet_the_same_ratios(device):
         assert (inverse != run(device, "invert", a)[0]).any()
         assert inverse_ratio(a, inverse) < 30
         check_solution(a, b, run(device, "solve", a, b, precision="tensor")[0])
+        # Columns in any units give the same digits.
+        units = np.exp2(rng.integers(-40, 40, 2100)).astype(F32)
+        plain, scaled = (run(device, "solve", m, b, precision="tensor")[0] for m in (a, a * units))
+        np.testing.assert_array_equal(scaled * units[:, None], plain)

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -115,7 +116,16 @@ def test_tensor_cores_are_used_only_where_they_pay(arch, pays):
         gk.inv_ex(np.eye(2048, dtype="f"), device=card, precision="tensor")
     products = card.cublas.subtract_product.mock_calls
     assert products
-    assert any(product.kwargs.get("tf32") for product in products) == pays
+    assert any(product.args[1].dtype.itemsize == 2 for product in products) == pays
+
+
+def test_a_large_solve_builds_its_kernels_side_by_side():
+    card, threads = nvidia(86), set()
+    build = card._build
+    card._build = lambda *arguments: threads.add(threading.current_thread()) or build(*arguments)
+    gk.solve_ex(np.eye(700), np.ones(700), device=card)
+    assert threads
+    assert threading.main_thread() not in threads
 
 
 @pytest.mark.gpu

@@ -16,10 +16,9 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 from gausskit.device.array import Array
 from gausskit.errors import DeviceError
 
-# From library_types.h and cublas_api.h, by NumPy's type character.
-_DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5}
+# From library_types.h and cublas_api.h, by NumPy's type character. H stands for bfloat16.
+_DATA_TYPE = {"f": 0, "d": 1, "F": 4, "D": 5, "H": 14}
 _COMPUTE_TYPE = {"f": 68, "d": 70, "F": 68, "D": 70}
-_COMPUTE_TF32 = 77
 _DEFAULT_ALGORITHM = -1
 _LOWER = 0
 _SQUARES = {
@@ -53,24 +52,24 @@ class Cublas:
         self._bound: tuple[int, int] | None = None
         # Lanes run at the same time, so each has a workspace of its own.
         self._workspaces: dict[int, Any] = {}
-        self._factors = {char: np.array([-1, 1], char) for char in _DATA_TYPE}
+        self._factors = {char: np.array([-1, 1], char) for char in _COMPUTE_TYPE}
         self._minus_one = {char: pair.ctypes.data for char, pair in self._factors.items()}
 
-    def subtract_product(self, c: Array, a: Array, b: Array, *, tf32: bool = False) -> None:
+    def subtract_product(self, c: Array, a: Array, b: Array) -> None:
         """``c -= a @ b`` for stacks of row-major matrices. ``b`` may be column-major."""
         self._bind()
         count, rows, columns = c.shape
         char, itemsize = c.dtype.char, c.dtype.itemsize
 
         def operand(x: Array) -> tuple[int, int, int, int]:
-            pitch = max(x.strides[1:])
-            return x.buffer.ptr + x.offset * itemsize, _DATA_TYPE[char], pitch, x.strides[0]
+            address = x.buffer.ptr + x.offset * x.dtype.itemsize
+            return address, _DATA_TYPE[x.dtype.char], max(x.strides[1:]), x.strides[0]
 
         # cuBLAS is column-major, so it sees the transposes, and the operands change places.
         status = self._library.cublasGemmStridedBatchedEx(
             *(self._handle, b.strides[2] != 1, 0, columns, rows, a.shape[2], self._minus_one[char]),
             *(*operand(b), *operand(a), self._minus_one[char] + itemsize, *operand(c)),
-            *(count, _COMPUTE_TF32 if tf32 else _COMPUTE_TYPE[char], _DEFAULT_ALGORITHM),
+            *(count, _COMPUTE_TYPE[char], _DEFAULT_ALGORITHM),
         )
         self._check(status)
 

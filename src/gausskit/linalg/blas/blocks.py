@@ -4,7 +4,6 @@ With look-ahead three queues run at once. The urgent one factors the next block,
 updates what lies beyond it, and a third works on the finished columns to the left.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 from gausskit.device.array import Array
@@ -36,9 +35,13 @@ def in_scratch(scratch: Array, rows: int, columns: int) -> Array:
 
 class BlockSteps:
     def __init__(
-        self, device: Device, work: Array, sizes: Mapping[str, int], *, invert: bool, tensor: bool
+        self, device: Device, work: Array, topic: str, *, invert: bool, tensor: bool
     ) -> None:
         count, size, columns = work.shape
+        self._sizes = sizes = dict(device.tuning(topic, work.dtype))
+        if 4 * count > device.limits.compute_units:
+            # A batch has no use for short steps, and its products are best when they are deep.
+            sizes |= {key[6:]: value for key, value in sizes.items() if key.startswith("batch_")}
         self._device, self._work = device, work
         self.products = Products(device, work.dtype)
         self.triangles = Triangles(device, work.dtype, self.products)

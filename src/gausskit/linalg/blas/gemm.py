@@ -18,6 +18,7 @@ from gausskit.linalg.blas.launching import (
 )
 
 _GPU_SOURCE = KERNELS / "gemm.cl"
+_MMA_SOURCE = KERNELS / "gemm_mma.cl"
 _CPU_SOURCE = KERNELS / "gemm_cpu.cl"
 _SPLIT_SOURCE = KERNELS / "split.cl"
 
@@ -25,11 +26,15 @@ _SPLIT_SOURCE = KERNELS / "split.cl"
 # core or in a consumer card's float64: inside a desktop's watchdog, and Ctrl-C's second.
 _LONGEST_PER_UNIT = 1 << 30
 
-# A100, H100, B200 and B300. Elsewhere three TF32 products cost more than one in float32.
-ARCHS_WITH_FAST_TF32 = (80, 90, 100, 103)
+# A100, H100, B200 and B300. Elsewhere six bfloat16 products cost more than one in float32.
+ARCHS_WITH_FAST_BFLOAT16 = (80, 90, 100, 103)
 TENSOR_DEPTH = 1024
 # Below this many rows or columns, splitting the operands costs more than it saves.
 _SMALLEST_TENSOR_SIDE = 512
+_TERMS = 6  # as in split.cl
+# Only Hopper's matrix units are quicker in float64 than its plain ones, and take fragments so deep.
+_ARCH_WITH_MATRIX_UNITS = 90
+_BAND = 8
 
 
 class Products:
@@ -39,11 +44,15 @@ class Products:
         self._sizes = device.tuning("blocked", dtype)
         per_unit = _LONGEST_PER_UNIT // (4 if dtype.kind == "c" else 1)
         self.longest = device.limits.compute_units * per_unit
+        limits = device.limits
+        self._on_opencl = self._on_cpu if limits.cpu_kernels else self._on_gpu
+        if limits.nvidia_arch == _ARCH_WITH_MATRIX_UNITS and self._sizes["mma_down"]:
+            self._on_opencl = self._on_matrix_units
         # Is told the multiply-adds of each launch.
         self.on_launch: Callable[[int], None] | None = None
 
     def subtract(self, c: Array, a: Array, b: Array, tensor_room: Array | None = None) -> None:
-        """``tensor_room`` is scratch for split operands, and allows TF32 products."""
+        """``tensor_room`` is scratch for split operands, and allows tensor cores."""
         count, rows, columns = c.shape
         inner = a.shape[2]
         work = count * rows * columns * inner
@@ -62,10 +71,8 @@ class Products:
             return
         if self._device.info.backend == "cuda":
             self._on_cuda(c, a, b, tensor_room)
-        elif self._device.limits.cpu_kernels:
-            self._on_cpu(c, a, b)
         else:
-            self._on_gpu(c, a, b)
+            self._on_opencl(c, a, b)
         if self.on_launch:
             self.on_launch(work)
 
@@ -89,7 +96,7 @@ class Products:
         # cuBLAS has a slow kernel for the triangles that its tiles do not divide.
         suits_herk = 0 < self._sizes["least_herk"] <= rows and rows % 128 == 0
         if device.info.backend != "cuda":
-            (self._on_cpu if device.limits.cpu_kernels else self._on_gpu)(c, a, b, True)
+            self._on_opencl(c, a, b, True)
         elif count == 1 and not tensor_room and suits_herk:
             cast(Any, device).cublas.subtract_square(c[:, :, :rows], b[:, :, :rows])
             self.subtract(c[:, :, rows:], a, b[:, :, rows:])
@@ -105,29 +112,47 @@ class Products:
         cublas = cast(Any, self._device).cublas
         count, rows, columns = c.shape
 
-        def subtract(a: Array, b: Array, tf32: bool) -> None:
+        def subtract(a: Array, b: Array) -> None:
             if not 0 < strip < rows:
-                cublas.subtract_product(c, a, b, tf32=tf32)
+                cublas.subtract_product(c, a, b)
                 return
             for top in range(0, rows, strip):
                 part = slice(top, top + strip)
-                cublas.subtract_product(c[:, part, top:], a[:, part], b[:, :, top:], tf32=tf32)
+                cublas.subtract_product(c[:, part, top:], a[:, part], b[:, :, top:])
 
         if tensor_room is None or min(rows, columns, 4 * a.shape[2]) < _SMALLEST_TENSOR_SIDE:
-            subtract(a, b, False)
+            subtract(a, b)
             return
         split = self._device.kernel(_SPLIT_SOURCE, "split", group=(32, 8))
+        halves = 2 * tensor_room.size
+        room = Array(tensor_room.buffer, np.dtype("H"), (halves,), (1,), 2 * tensor_room.offset)
         for first in range(0, a.shape[2], TENSOR_DEPTH):
             part = slice(first, first + TENSOR_DEPTH)
             depth = a[:, :, part].shape[2]
-            a_parts = tensor_room[: count * rows * 3 * depth].reshape(count, rows, 3 * depth)
-            b_parts = tensor_room[a_parts.size :][: count * columns * 3 * depth]
-            b_parts = b_parts.reshape(count, columns, 3 * depth)
+            a_parts = room[: count * rows * _TERMS * depth].reshape(count, rows, _TERMS * depth)
+            b_parts = room[a_parts.size :][: count * columns * _TERMS * depth]
+            b_parts = b_parts.reshape(count, columns, _TERMS * depth)
             split((rows // 32, depth // 32, count), a_parts, *stack(a[:, :, part]), rows, depth, 0)
             split(
                 (columns // 32, depth // 32, count), b_parts, *stack(b[:, part]), columns, depth, 1
             )
-            subtract(a_parts, b_parts.transpose(0, 2, 1), True)
+            subtract(a_parts, b_parts.transpose(0, 2, 1))
+
+    def _on_matrix_units(self, c: Array, a: Array, b: Array, upper_only: bool = False) -> None:
+        (count, rows, columns), sizes = c.shape, self._sizes
+        down, across, height = sizes["mma_down"], sizes["mma_across"], sizes["mma_height"]
+        tiles = count * (rows // (16 * down * height)) * (columns // (32 * across))
+        if tiles < 2 * self._device.limits.compute_units:
+            down, across, height = 2, 2, 2
+        band = min(_BAND, groups_for(rows, 16 * down * height))
+        shape: dict[str, Any] = {"DOWN": down, "ACROSS": across, "HEIGHT": height, "WIDTH": 4}
+        kernel = self._device.kernel(
+            _MMA_SOURCE, "subtract_product", dtype=self._dtype, group=32 * down * across, **shape
+        )
+        bands = groups_for(rows, 16 * down * height * band)
+        groups = band * groups_for(columns, 32 * across), bands, count
+        numbers = rows, columns, a.shape[2], upper_only, band
+        kernel(groups, *stack(c), *stack(a), *stack(b), *numbers)
 
     def _on_gpu(self, c: Array, a: Array, b: Array, upper_only: bool = False) -> None:
         count, rows, columns = c.shape

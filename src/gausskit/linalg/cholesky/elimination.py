@@ -30,12 +30,8 @@ class CholeskyBlocks(BlockSteps):
         self, device: Device, work: Array, flags: Array, *, invert: bool, tensor: bool
     ) -> None:
         count, size, _ = work.shape
-        self._sizes = sizes = dict(device.tuning("cholesky", work.dtype))
-        if 4 * count > device.limits.compute_units:
-            # A batch has no use for short steps, and its products are best when they are deep.
-            sizes |= {key[6:]: value for key, value in sizes.items() if key.startswith("batch_")}
-        super().__init__(device, work, sizes, invert=False, tensor=tensor)
-        self._flags, self._band = flags, min(sizes["band"], len(self._blocks[0]))
+        super().__init__(device, work, "cholesky", invert=False, tensor=tensor)
+        self._flags, self._band = flags, min(self._sizes["band"], len(self._blocks[0]))
         # Each band's diagonal block, until the others have read what it replaces.
         self._diagonals = device.empty((count, size, self._band), work.dtype)
         self._scratch = (

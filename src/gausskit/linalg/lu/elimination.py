@@ -26,9 +26,7 @@ class Elimination(BlockSteps):
         invert: bool,
         tensor: bool,
     ) -> None:
-        super().__init__(
-            device, work, device.tuning("blocked", work.dtype), invert=invert, tensor=tensor
-        )
+        super().__init__(device, work, "blocked", invert=invert, tensor=tensor)
         count, size, _ = work.shape
         self._pivots = pivots
         self._panels = Panels(device, work, pivots, flags, self.triangles)
