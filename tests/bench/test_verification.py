@@ -54,6 +54,16 @@ def test_structured_matrices(device, task, dtype, shape):
             assert not error_of(problem, wrong) <= 1
 
 
+@pytest.mark.parametrize("variant", ["sides", "transposed"])
+def test_other_operands(device, variant):
+    problem, (a, b) = make(device, f"batch-solve/6/float32/{variant}", shape=(101, 6, 6))
+    right = np.linalg.solve(a.mT if variant == "transposed" else a, b)
+    assert right.shape[-1] == (6 if variant == "sides" else 1)
+    assert 0 < error_of(problem, right) < 0.5
+    right[-1, -1, -1] += 0.01 * abs(right[-1]).max()
+    assert error_of(problem, right) > 1
+
+
 def test_a_square_root_that_is_no_triangle_does_not_pass(device):
     problem, (a,) = make(device, "cholesky/20/float32")
     assert error_of(problem, np.linalg.cholesky(a)[:, ::-1].copy()) > 1

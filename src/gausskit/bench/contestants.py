@@ -60,6 +60,12 @@ class Contestant(ABC):
         """An input in the form that the routine wants. Not timed."""
         return self.device.to_host(array)
 
+    def inputs(self, problem: Workload) -> list[Any]:
+        a, *others = (self.take(array, problem.row) for array in problem.inputs)
+        if problem.row.variant == "transposed":
+            a = a.mT if hasattr(a, "mT") else a.transpose((0, 2, 1) if a.ndim == 3 else (1, 0))
+        return [a, *others]
+
     def wait(self, result: Any) -> None:
         """Block until `result` is complete."""
         with self.device.session():
@@ -77,7 +83,7 @@ class Contestant(ABC):
         """The seconds per call or per step, and the error of the last timed result."""
         device, row = self.device, problem.row
         with device.session():
-            inputs = [self.take(array, row) for array in problem.inputs]
+            inputs = self.inputs(problem)
             device.finish()
 
         def call() -> Any:

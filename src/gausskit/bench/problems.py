@@ -84,7 +84,12 @@ class MatrixWorkload(Workload):
             self._run("random.cl", "impose_structure", self._a, n, weight, hermitian)
         elif not pivoting:
             self._run("random.cl", "add_to_diagonal", self._a[0, 0], self._dtype.type(2 * sqrt(n)))
-        inputs = [self._a, self._b] if row.operation == "solve" else [self._a]
+        given = self._a
+        if row.variant == "transposed":
+            # Each contestant transposes it back, as a view.
+            given = copying.packed(device, self._a.transpose(0, 2, 1))
+        self._sides = self._uniform(row.shape) if row.variant == "sides" else self._b
+        inputs = [given, self._sides] if row.operation == "solve" else [given]
         self.inputs = inputs if matrices > 1 else [array[0] for array in inputs]
 
     def error(self, result: Array, steps: int) -> float:
@@ -96,6 +101,10 @@ class MatrixWorkload(Workload):
             got = self._times(result, self._times(result, self._b, adjoint=True, upper=True))
             residuals = self._residuals(got, self._times(self._a, self._b), self._b, 1)
             return float(residuals.max()) / roundoff / 30
+        if self.row.variant == "sides":
+            x, b = self._times(result, self._b), self._times(self._sides, self._b)
+            residuals = self._residuals(self._times(self._a, x), b, result, n)
+            return float(residuals.max()) / roundoff / (30 * sqrt(n))
         if self.row.operation == "solve":
             residuals = self._residuals(self._times(self._a, result), self._b, result, 1)
             # LAPACK's own ratio on such matrices is about n / 250, and five times that passes.

@@ -11,13 +11,14 @@ import numpy as np
 _NAME = re.compile(
     r"(?P<task>(batch-)?((pos-)?(inv|solve)|cholesky|tri-solve|lstsq)|heat)"
     r"/(?P<size>[1-9]\d*(x[1-9]\d*){0,2})/(?P<type>float32|float64|complex64|complex128)"
-    r"(/(?P<variant>numpy|tensor|mixed|materials))?"
+    r"(/(?P<variant>numpy|tensor|mixed|materials|sides|transposed))?"
 )
 # Those besides numpy, which every task has.
 _VARIANTS = {
     "heat": ("materials",),
-    **dict.fromkeys(("inv", "pos-inv", "cholesky"), ("tensor",)),
-    **dict.fromkeys(("solve", "pos-solve"), ("tensor", "mixed")),
+    **dict.fromkeys(("inv", "pos-inv", "cholesky"), ("tensor", "transposed")),
+    **dict.fromkeys(("solve", "pos-solve"), ("tensor", "mixed", "sides", "transposed")),
+    "tri-solve": ("sides", "transposed"),
 }
 # By the number of dimensions: enough that a call's fixed costs are small beside its steps.
 _HEAT_STEPS = (2048, 1024, 256)
@@ -42,6 +43,7 @@ class Row:
     shape: tuple[int, ...]
     dtype: str
     # numpy: from and to the host. tensor, mixed: that precision. materials: per cell.
+    # sides: n right-hand sides. transposed: the matrices are column-major.
     variant: str | None
     steps: int = 1
 
@@ -83,7 +85,8 @@ class Row:
         factoring = {None: 2 * n**3 / 3, "pos": n**3 / 3, "tri": 0}[self.structure]
         if self.operation == "solve":
             sweeps = 1 if self.structure == "tri" else 2
-            return weight * (factoring + sweeps * n**2), self.nbytes * (share + 2 / n)
+            k = n if self.variant == "sides" else 1
+            return weight * (factoring + sweeps * k * n**2), self.nbytes * (share + 2 * k / n)
         return weight * factoring * (3 if self.operation == "inv" else 1), self.nbytes * (share + 1)
 
 
@@ -97,7 +100,7 @@ def parse(name: str, *, gpu: bool) -> Row:
         )
     task, dtype, variant = match["task"], match["type"], match["variant"]
     sizes = tuple(map(int, match["size"].split("x")))
-    if variant not in (None, "numpy", *_VARIANTS.get(task, ())):
+    if variant not in (None, "numpy", *_VARIANTS.get(task.removeprefix("batch-"), ())):
         raise ValueError(f"{name}: {task} has no variant {variant}")
     if dtype != {"tensor": "float32", "mixed": "float64"}.get(variant, dtype):
         raise ValueError(f"{name}: {variant} precision is not for {dtype}")
