@@ -29,7 +29,7 @@ _GRIDS = ((8, 8), (16, 8), (16, 16))
 def fits_on_chip(device: Device, dtype: np.dtype[Any], n: int, count: int = 1) -> bool:
     """Kernels for the largest tiles are slow to build, so only a batch gets them."""
     limits, sizes = device.limits, device.tuning("batched", dtype)
-    is_batch = 4 * count > limits.compute_units
+    is_batch = count > max(limits.compute_units // 4, 1)
     grid = _grid_size(limits, sizes, dtype, n)
     most = sizes["batch_registers" if is_batch else "most_registers"]
     fits = limits.cpu_kernels or (grid is not None and grid[2] <= most)
