@@ -76,7 +76,7 @@ def factor(device, a, b=None):
         kept = gk.LUFactors(put(device, a), assuming("factor"), Options(False, device))
         sign, logarithm = (array.get() for array in kept.slogdet())
         value = None if b is None else kept.solve(put(device, b)).get()
-    inner = kept._factors
+    inner = kept._kept._factors
     with device.session():
         lu, status, swaps = (
             device.to_host(copying.packed(device, array))
