@@ -28,6 +28,7 @@ class Elimination(BlockSteps):
     ) -> None:
         super().__init__(device, work, "blocked", invert=invert, tensor=tensor)
         count, size, _ = work.shape
+        self.triangles.band = min(self.triangles.band, self._sizes["band"])
         self._pivots = pivots
         self._panels = Panels(device, work, pivots, flags, self.triangles)
         self._scratch = (
