@@ -56,7 +56,7 @@ _transposers = cache(aten.find_transposers)
 
 
 class Switch:
-    """What :func:`enable` returns. Leaving its ``with`` block disables it.
+    """What `enable` returns. Leaving its ``with`` block disables it.
 
     Attributes
     ----------

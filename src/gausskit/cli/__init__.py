@@ -24,7 +24,7 @@ COMMANDS = {
     "det": "Print a matrix's determinant.",
     "cholesky": "Factor a positive definite matrix.",
     "lstsq": "Fit A X to B by least squares.",
-    "heat": "Simulate heat conduction on a regular grid.",
+    "heat": "Simulate heat conduction on a grid.",
     "devices": "List the devices that gausskit can compute on.",
     "bandwidth": "Measure a device's memory and transfer rates.",
     "bench": "Time gausskit beside the other installed libraries.",

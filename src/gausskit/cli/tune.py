@@ -22,7 +22,7 @@ def tune(
         list[str] | None,
         typer.Argument(
             metavar="PART",
-            help="large, batches, cholesky, heat-1d, heat-2d or heat-3d. Default: all.",
+            help="large, batches, cholesky, lstsq, heat-1d, heat-2d or heat-3d. Default: all.",
         ),
     ] = None,
     dtype: Annotated[RealType, typer.Option(help="The type to tune for.")] = RealType.float32,

@@ -142,7 +142,7 @@ class Device:
         self._watched = False
 
     def session(self, queue: Any = None) -> DeviceSession:
-        """Take the device. Driver errors leave the session as :class:`DeviceError`.
+        """Take the device. Driver errors leave the session as `DeviceError`.
 
         ``queue`` is the caller's PyOpenCL queue or CUDA stream handle (an int). The default is the
         device's own queue on OpenCL, and CuPy's current stream on CUDA.

@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
-    """One entry of :func:`gausskit.devices`.
+    """One entry of `gausskit.devices`.
 
     Attributes
     ----------

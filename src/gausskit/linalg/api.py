@@ -61,7 +61,7 @@ def solve(
         Scale rows and columns by powers of two first, so that their units do not matter. ``rcond``
         is then the scaled matrix's.
     device
-        ``"auto"``, ``"host"``, ``"cuda"``, ``"opencl"``, or an id from :func:`devices`. The default
+        ``"auto"``, ``"host"``, ``"cuda"``, ``"opencl"``, or an id from `devices`. The default
         is ``GAUSSKIT_DEVICE``, or else ``"auto"``: where the input lives, and for NumPy input
         whichever is fastest for its size.
     precision
@@ -72,7 +72,7 @@ def solve(
     progress
         Called with the fraction that is done.
     checkpoint
-        A :class:`Checkpoint`, with which an interrupted batch of NumPy input resumes.
+        A `Checkpoint`, with which an interrupted batch of NumPy input resumes.
 
     Returns
     -------
@@ -121,7 +121,7 @@ def solve_ex(
     progress: Progress | None = None,
     checkpoint: Checkpointer | None = None,
 ) -> Result:
-    """As :func:`solve`, but with a verdict on each system in place of errors and warnings.
+    """As `solve`, but with a verdict on each system in place of errors and warnings.
 
     A system with no answer gets NaN and leaves the others alone. An ``UNSTABLE`` one is not solved
     again. ``status`` and ``rcond`` have the shape of the broadcast batch.
@@ -157,7 +157,7 @@ def inv(
 ) -> Any:
     """Invert a matrix, or each matrix of a batch of shape (..., n, n).
 
-    The options, errors and warnings are those of :func:`solve`. Refining an inverse costs more than
+    The options, errors and warnings are those of `solve`. Refining an inverse costs more than
     inverting in double precision, so ``"mixed"`` acts only on a device that has no float64.
 
     Examples
@@ -186,7 +186,7 @@ def inv_ex(
     progress: Progress | None = None,
     checkpoint: Checkpointer | None = None,
 ) -> Result:
-    """As :func:`inv`, but with a verdict on each matrix in place of errors and warnings.
+    """As `inv`, but with a verdict on each matrix in place of errors and warnings.
 
     A matrix with no inverse gets NaN and leaves the others alone.
 
@@ -212,7 +212,7 @@ def lu_factor(
 ) -> LUFactors:
     """Factor a matrix or a batch once, for any number of later solves.
 
-    The options, errors and warnings are those of :func:`solve`: a singular matrix is refused here,
+    The options, errors and warnings are those of `solve`: a singular matrix is refused here,
     and an ill-conditioned or unstable one is warned of here and not again.
 
     Examples
@@ -235,7 +235,7 @@ def lu_factor_ex(
     device: DeviceChoice = None,
     progress: Progress | None = None,
 ) -> LUFactors:
-    """As :func:`lu_factor`, but with a ``status`` for each matrix in place of errors and warnings.
+    """As `lu_factor`, but with a ``status`` for each matrix in place of errors and warnings.
 
     Later solves give NaN for a matrix with no factors, and leave the others alone.
 
@@ -260,7 +260,7 @@ def slogdet(
     """The sign of each determinant, and the natural logarithm of its magnitude.
 
     A singular matrix gives 0 and -inf, and a complex one a sign on the unit circle. NaN or infinity
-    raises ``ValueError``. The options are those of :func:`solve`.
+    raises ``ValueError``. The options are those of `solve`.
 
     Examples
     --------
@@ -284,8 +284,8 @@ def det(
 ) -> Any:
     """The determinant of a matrix, or of each matrix of a batch.
 
-    One that overflows or underflows gives a ``RuntimeWarning``; :func:`slogdet` has the range for
-    it. NaN or infinity raises ``ValueError``. The options are those of :func:`solve`.
+    One that overflows or underflows gives a ``RuntimeWarning``; `slogdet` has the range for
+    it. NaN or infinity raises ``ValueError``. The options are those of `solve`.
 
     Examples
     --------

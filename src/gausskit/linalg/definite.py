@@ -37,7 +37,7 @@ def cholesky(
 
     As in NumPy, only the lower triangle of ``a`` is read. With ``upper=True``, or SciPy's
     ``lower=False``, the upper one is read and the adjoint of ``L`` is given. SciPy's default is
-    that other one. The remaining options are those of :func:`solve`; a factor cannot be refined,
+    that other one. The remaining options are those of `solve`; a factor cannot be refined,
     so ``precision="mixed"`` does not apply.
 
     Raises
@@ -74,7 +74,7 @@ def cholesky_ex(
     progress: Progress | None = None,
     checkpoint: Checkpointer | None = None,
 ) -> Result:
-    """As :func:`cholesky`, but with a verdict on each matrix in place of errors and warnings.
+    """As `cholesky`, but with a verdict on each matrix in place of errors and warnings.
 
     A matrix with no factor gets NaN and leaves the others alone.
 
@@ -100,7 +100,7 @@ def cho_factor(
     """Factor a positive definite matrix or a batch once, for any number of later solves.
 
     As in SciPy, the upper triangle is read unless ``lower`` is set. The errors and warnings are
-    those of :func:`cholesky`.
+    those of `cholesky`.
 
     Examples
     --------
@@ -121,7 +121,7 @@ def cho_factor_ex(
     device: DeviceChoice = None,
     progress: Progress | None = None,
 ) -> CholeskyFactors:
-    """As :func:`cho_factor`, but with a ``status`` for each matrix in place of errors and warnings.
+    """As `cho_factor`, but with a ``status`` for each matrix in place of errors and warnings.
 
     Later solves give NaN for a matrix with no factor, and leave the others alone.
 
@@ -144,9 +144,9 @@ def cho_solve(
     *,
     device: DeviceChoice = None,
 ) -> Any:
-    """Solve ``a @ x = b`` from what :func:`cho_factor` gave, or from a pair ``(factor, lower)``.
+    """Solve ``a @ x = b`` from what `cho_factor` gave, or from a pair ``(factor, lower)``.
 
-    Kept factors solve where they are. For a pair, the errors are those of :func:`solve_triangular`.
+    Kept factors solve where they are. For a pair, the errors are those of `solve_triangular`.
 
     Examples
     --------
@@ -187,7 +187,7 @@ def solve_triangular(
 
     ``trans`` is ``"N"``, ``"T"`` or ``"C"`` (or 0, 1, 2) for the triangle, its transpose or its
     adjoint. With ``unit_diagonal`` the diagonal is not read either. Shapes and the other options
-    are those of :func:`solve`. No condition number is estimated: substitution is backward stable
+    are those of `solve`. No condition number is estimated: substitution is backward stable
     for every triangle.
 
     Raises

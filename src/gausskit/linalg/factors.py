@@ -33,7 +33,7 @@ class KeptFactors:
     shape, dtype
         Those of the matrices, after promotion.
     status
-        A :class:`Status` for each matrix, as int8.
+        A `Status` for each matrix, as int8.
     rcond
         An estimate of each matrix's reciprocal condition number in the 1-norm.
     device
@@ -89,7 +89,7 @@ class KeptFactors:
 
     @uncompiled
     def solve(self, b: Any, trans: Trans = "N") -> Any:
-        """Solve ``a @ x = b``, with the shapes and broadcasting of :func:`gausskit.solve`.
+        """Solve ``a @ x = b``, with the shapes and broadcasting of `gausskit.solve`.
 
         ``b`` may be complex for real factors, but not of a higher precision than theirs. ``trans``
         is ``"T"`` or 1 for the transpose of ``a``, and ``"C"`` or 2 for its adjoint.
@@ -101,17 +101,17 @@ class KeptFactors:
 
     @uncompiled
     def inv(self) -> Any:
-        """The inverse. :func:`gausskit.inv` is quicker if nothing else is wanted of the factors."""
+        """The inverse. `gausskit.inv` is quicker if nothing else is wanted of the factors."""
         return self._run("inv")[0]
 
     @uncompiled
     def slogdet(self) -> SlogdetResult:
-        """As :func:`gausskit.slogdet`."""
+        """As `gausskit.slogdet`."""
         return SlogdetResult(*self._run("slogdet")[:2])
 
     @uncompiled
     def det(self) -> Any:
-        """As :func:`gausskit.det`."""
+        """As `gausskit.det`."""
         return self._run("det")[0]
 
     def __repr__(self) -> str:
@@ -163,14 +163,18 @@ def _make_pytree(kind: type[KeptFactors]) -> None:
 
 
 class LUFactors(KeptFactors):
-    """Pivoted LU factors, from :func:`lu_factor` or :func:`lu_factor_ex`."""
+    """Pivoted LU factors, from `lu_factor` or `lu_factor_ex`.
+
+    They stay on their device, and have the attributes ``shape``, ``dtype``, ``status``, ``rcond``
+    and ``device``.
+    """
 
 
 class CholeskyFactors(KeptFactors):
-    """Cholesky factors, from :func:`cho_factor` or :func:`cho_factor_ex`.
+    """Cholesky factors, from `cho_factor` or `cho_factor_ex`.
 
-    They unpack as SciPy's pair, ``c, lower``. Their ``rcond`` is that of the matrices scaled to a
-    unit diagonal.
+    They have the attributes of `LUFactors`, and unpack as SciPy's pair, ``c, lower``. Their
+    ``rcond`` is that of the matrices scaled to a unit diagonal.
     """
 
     def __iter__(self) -> Iterator[Any]:

@@ -34,7 +34,7 @@ def lstsq(
     """The ``x`` that makes ``a @ x - b`` least, and of several such the shortest, by QR.
 
     ``a`` is (..., m, n), tall or wide, and ``b`` is (m,) or (..., m, k). Batches broadcast, and
-    the options are those of :func:`solve`.
+    the options are those of `solve`.
 
     Returns
     -------
@@ -74,7 +74,7 @@ def lstsq_ex(
     progress: Progress | None = None,
     checkpoint: Checkpointer | None = None,
 ) -> Result:
-    """As :func:`lstsq`, with a verdict on each problem in place of errors and warnings.
+    """As `lstsq`, with a verdict on each problem in place of errors and warnings.
 
     A matrix that has lost rank is ``SINGULAR``, and its solution is NaN. ``rcond`` is that of the
     triangle R, when the columns of ``a``, or the rows of a wide one, have unit length.

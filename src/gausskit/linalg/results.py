@@ -23,7 +23,7 @@ class Status(IntEnum):
         is 0.
     UNSTABLE
         Elimination grew so much that the answer and ``rcond`` may be wrong, however well
-        conditioned the matrix is. :func:`solve` and :func:`inv` give the right answer for it.
+        conditioned the matrix is. `solve` and `inv` give the right answer for it.
     NOT_FINITE
         The matrix or its right-hand side holds NaN or infinity. The answer and ``rcond`` are NaN.
     """
@@ -43,16 +43,16 @@ def has_answer(status: Any) -> Any:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Result:
-    """An answer with a verdict on each matrix, from :func:`inv_ex` or :func:`solve_ex`.
+    """An answer with a verdict on each matrix, from `solve_ex`, `inv_ex` and their like.
 
     The three arrays are of the input's kind, and on its device.
 
     Attributes
     ----------
     value
-        The inverses or solutions.
+        The solutions, inverses or factors.
     status
-        A :class:`Status` for each, as int8, in the shape of the batch.
+        A `Status` for each, as int8, in the shape of the batch.
     rcond
         An estimate of each matrix's reciprocal condition number in the 1-norm.
     device
