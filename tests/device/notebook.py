@@ -45,14 +45,15 @@ class Notebook(Device):
         return lambda: None
 
 
-def nvidia(arch, shared_kib=99):
+def nvidia(arch, shared_kib=99, backend="cuda"):
+    cuda = "cuda", *["hopper"] * (arch == 90)
     return Notebook(
-        "cuda",
+        backend,
         alignment=512,
         max_group=1024,
         local_memory=48 << 10,
         max_dynamic_local=shared_kib << 10,
         shuffles=True,
         nvidia_arch=arch,
-        families=("default", "nvidia", "cuda", *["hopper"] * (arch == 90)),
+        families=("default", "nvidia", *(cuda if backend == "cuda" else ())),
     )

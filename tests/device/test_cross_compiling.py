@@ -58,3 +58,14 @@ def test_radeon():
 
     device = Notebook("opencl", alignment=256, local_memory=64 << 10)
     assert_few_spills(programs_of(device), spilled_by)
+
+
+def test_generic_address_space():
+    """NVIDIA's OpenCL has one, and then refuses a struct's array for an array parameter."""
+    if not shutil.which("clang-15"):
+        pytest.skip("needs Debian's clang-15")
+    command = ["clang-15", "-x", "cl", "-cl-std=CL2.0", "-target", "nvptx64", "-fsyntax-only", "-w"]
+    command.append("-Dasm=__asm__")
+    for text in programs_of(nvidia(90, backend="opencl")):
+        built = subprocess.run([*command, "-"], input=text, capture_output=True, text=True)
+        assert built.returncode == 0, built.stderr
