@@ -14,6 +14,7 @@ KERNELS = Path(__file__).with_name("kernels")
 # Every share of b factors A again, which this many columns pay for.
 _SIDES_IN_SHARE = 16
 _MOST_ROWS_PER_LANE = 16
+_VERY_TALL = 4096
 _CPU_BLOCK = 16
 _LONGEST_WIDE_ON_CPU = 128
 
@@ -75,7 +76,8 @@ def _by_columns(
 ) -> FitKernel | None:
     sizes, n, sides = device.tuning("qr", dtype), defines["N"], defines["SIDES"]
     limits, columns = device.limits, n + sides
-    rows = min(4 * sizes["column_registers"] // dtype.itemsize, round_up(m, 16))
+    registers = sizes["tree_registers" if m > _VERY_TALL else "column_registers"]
+    rows = min(4 * registers // dtype.itemsize, round_up(m, 16))
     # An upper bound on a team's share of the kernel's local memory.
     entries = n * (n + 1) // 2 + sides * (n + 2) + 2 * rows + 3 * columns + 8
     nbytes = entries * dtype.itemsize + 8 * columns + 32
