@@ -65,6 +65,7 @@ def test_the_usual_rows_parse_and_patterns_choose_among_them():
         ("inv/4/float32/materials", "no variant"),
         ("cholesky/4/complex64/tensor", "not for complex64"),
         ("cholesky/4/float64/mixed", "no variant"),
+        ("lstsq/4x9/float32", "rows x columns"),
         ("heat/9/complex64", "float32 or float64"),
         ("heat/2x9/float32", "3 cells"),
         ("--plot=speed.doc", ".png"),
@@ -119,6 +120,10 @@ def test_a_definite_solve_meets_the_fastest_of_a_peers_ways(bench, best, known_c
         ("batch-tri-solve/128/float32", 1),
         ("batch-solve/64/float32", 2),
         ("pos-inv/16384/float64", 2.2),
+        ("batch-lstsq/64x7/float32", 6),
+        ("batch-lstsq/128x32/float64", 4),
+        ("lstsq/1000001x63/float32", 5),
+        ("lstsq/16001x4001/float32", 1.5),
         ("cholesky/16384/float32/tensor", 2.5),
     ],
 )
@@ -163,6 +168,8 @@ def test_a_peers_trouble_costs_only_its_own_entry(bench, known_ceilings, monkeyp
         "pos-solve/30/float64",
         "pos-inv/30/float32",
         "batch-tri-solve/32/float32",
+        "batch-lstsq/128x32/float32",
+        "lstsq/90x40/complex128",
     ],
 )
 def test_every_installed_peer_is_right(bench, known_ceilings, name):

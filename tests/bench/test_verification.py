@@ -64,6 +64,17 @@ def test_other_operands(device, variant):
     assert error_of(problem, right) > 1
 
 
+@pytest.mark.parametrize("shape", [(1, 5000, 20), (101, 16, 4)])
+def test_fits(device, shape):
+    problem, (a, b) = make(device, "lstsq/16x4/float32", shape=shape)
+    right = np.linalg.pinv(a) @ b
+    assert 0 < error_of(problem, right) < 0.5
+    for change in (1e-4, np.nan):
+        wrong = right.copy()
+        wrong.flat[-1] += change
+        assert not error_of(problem, wrong) <= 1
+
+
 def test_a_square_root_that_is_no_triangle_does_not_pass(device):
     problem, (a,) = make(device, "cholesky/20/float32")
     assert error_of(problem, np.linalg.cholesky(a)[:, ::-1].copy()) > 1
