@@ -28,6 +28,8 @@ _TYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 TORCH_TYPES = {ours: theirs for theirs, ours in _TYPES.items()}
 _PYTHON = torch._C.DispatchKey.Python
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+# What PyTorch's own compiler calls, in a third of torch.empty's time. A session has set the card.
+_empty_on_card = torch._C._dynamo.guards._empty_strided_cuda
 
 
 class LinAlgError(np.linalg.LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc]
@@ -50,22 +52,23 @@ class BareCudaHome(FrameworkHome):
     kind = "PyTorch"
 
     def __init__(self, device: Device, place: Any) -> None:
-        self.device, self._place, self._index = device, place, place.index
+        self.device, self._index = device, place.index
 
     @property
     def queue(self) -> Any:
         return _raw_stream(self._index)
 
     def empty(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        strides = packed_strides(shape)
         try:
-            tensor = torch.empty(shape, dtype=TORCH_TYPES[dtype], device=self._place)
+            tensor = _empty_on_card(shape, strides, TORCH_TYPES[dtype])
         except torch.cuda.OutOfMemoryError:
             device.release_memory()
             try:
-                tensor = torch.empty(shape, dtype=TORCH_TYPES[dtype], device=self._place)
+                tensor = _empty_on_card(shape, strides, TORCH_TYPES[dtype])
             except torch.cuda.OutOfMemoryError as error:
                 raise device.too_large("the result", prod(shape) * dtype.itemsize) from error
-        return Array(ResultMemory(tensor.data_ptr(), tensor), dtype, shape, packed_strides(shape))
+        return Array(ResultMemory(tensor.data_ptr(), tensor), dtype, shape, strides)
 
     def _wrap(self, result: Any, device: Any) -> Any:
         return result
