@@ -14,6 +14,7 @@ import time
 import numpy as np
 
 from gausskit.bench.bandwidth import memory_ceiling
+from gausskit.bench.clock import wall_time
 from gausskit.device.interop.native import native
 from gausskit.device.selection import open_device
 from gausskit.heat import Convective, Fixed, evolve
@@ -70,7 +71,9 @@ def measure(device, part, steps):
     u, options = send(device, u), arguments(send(device, k), *grid)
     evolve(u, steps=SHORT_RUN, **options)
     long, run = timed(device, u, steps=steps, **options)
-    short, further = timed(device, run.u, steps=SHORT_RUN, **options)
+    short, further = wall_time(
+        lambda: timed(device, run.u, steps=SHORT_RUN, **options)[1], 0.1, warm_ups=0
+    )
     verify(run, further, k, *grid)
     return (long - short) / (steps - SHORT_RUN), long / steps
 
