@@ -24,18 +24,21 @@ def plot(
 ) -> Any:
     """Draw a result: a curve, a map with isotherms, or three slices. It needs Matplotlib.
 
+    The keywords are by default the problem file's, if the result came from one.
+
     Parameters
     ----------
     path : path, optional
         A .png, .svg or .pdf file to write.
+
+    Other Parameters
+    ----------------
     title, length, time, temperature : str, optional
         A heading, and the names of the units.
     probes : dict of name: point, optional
         Points to mark.
     through : point, optional
         Where a solid is sliced; by default at the first probe, or else in the middle.
-
-    Those from `title` on are by default the problem file's, if the result came from one.
 
     Returns
     -------
