@@ -13,10 +13,11 @@ COMMA := ,
 # A stamp's name holds the extras, so that asking for others installs them.
 RUNTIME := $(VENV)/installed-$(subst $(COMMA),-,$(EXTRAS))
 TOOLS := $(RUNTIME)+dev
+SITE_TOOLS := $(VENV)/installed+docs
 DEVICE ?= $(shell $(BIN)/python -c "import gausskit; print(gausskit.devices()[0].id)")
 KERNELS = $(shell find src -name "*.cl")
 
-.PHONY: demo setup test test-lowest lint format bench clean
+.PHONY: demo setup test test-lowest coverage lint format docs bench clean
 
 demo: $(RUNTIME)
 	$(BIN)/gausskit devices
@@ -41,6 +42,9 @@ test-lowest: $(VENV)/pyvenv.cfg
 	echo 'pyparsing<3.3' >>$(VENV)/lowest.txt
 	PIP_CONSTRAINT=$(VENV)/lowest.txt $(MAKE) test VENV=$(VENV)/lowest PYTEST_ARGS='$(LOWEST_ARGS)'
 
+coverage: override PYTEST_ARGS += --cov --cov-report=term --cov-report=html
+coverage: test
+
 lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -51,6 +55,9 @@ format: $(TOOLS)
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(KERNELS)
+
+docs: $(SITE_TOOLS)
+	$(BIN)/mkdocs build --strict
 
 bench: $(RUNTIME)
 	$(BIN)/gausskit bench
@@ -64,6 +71,10 @@ $(VENV)/pyvenv.cfg:
 
 $(RUNTIME): pyproject.toml $(VENV)/pyvenv.cfg
 	$(INSTALL) ".$(if $(EXTRAS),[$(EXTRAS)])"
+	@touch $@
+
+$(SITE_TOOLS): pyproject.toml $(VENV)/pyvenv.cfg
+	$(INSTALL) ".[docs]"
 	@touch $@
 
 $(TOOLS): pyproject.toml $(VENV)/pyvenv.cfg
