@@ -93,7 +93,7 @@ def client_root():
 
     root = Path(os.environ.get("GAUSSKIT_BOINC_ROOT", "")).absolute()
     if not (root / "usr/bin/boinc").exists():
-        missing("needs BOINC's client unpacked in GAUSSKIT_BOINC_ROOT: see docs/boinc.md")
+        missing("needs BOINC's client unpacked in GAUSSKIT_BOINC_ROOT: see CONTRIBUTING.md")
     if not shutil.which("unshare"):
         missing("needs unshare, to keep BOINC's client off the network")
     trial = subprocess.run([*ISOLATED, "true"], capture_output=True, text=True)

@@ -1,7 +1,12 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import doctest
+import os
 import re
+import subprocess
+import sys
+import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -10,35 +15,79 @@ import pytest
 import gausskit
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PYTHON_BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+FRAMEWORKS = ("torch", "jax")
 
 
-def blocks_of(page):
-    return PYTHON_BLOCK.findall(page.read_text(encoding="utf-8"))
+def blocks_of(page, language="python"):
+    pattern = rf"(?<!<!-- not run -->\n)^```{language}\n(.*?)^```"
+    return re.findall(pattern, page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def save_problem_file(page):
+    """As the page tells its reader to."""
+    for name in re.findall(r"Save this as `(.+?)`", page.read_text(encoding="utf-8")):
+        Path(name).write_text(blocks_of(page, "toml")[0], encoding="utf-8")
+
+
+def run_shell_examples(page):
+    save_problem_file(page)
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    command = ["sh", "-ec", "".join(blocks_of(page, "sh"))]
+    ran = subprocess.run(command, env={**os.environ, "PATH": path}, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert "warning" not in ran.stderr
+    return ran.stdout
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize("page", [*filter(blocks_of, PAGES)], ids=lambda page: page.name)
-def test_python_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "manual"}
-    for block in blocks_of(page):
-        exec(compile(block, page.name, "exec"), names)
-    assert "gausskit" in "".join(blocks_of(page))
+def test_python_examples_run(page):
+    code = "".join(blocks_of(page))
+    assert "gausskit" in code
+    save_problem_file(page)
+    frameworks = [name for name in FRAMEWORKS if f"import {name}" in code]
+    if not frameworks:
+        exec(compile(code, page.name, "exec"), {"__name__": "manual"})
+        return
+    missing = [name for name in frameworks if not find_spec(name)]
+    if missing and not os.environ.get("GAUSSKIT_REQUIRE_FRAMEWORKS"):
+        pytest.skip(f"needs {' and '.join(missing)}")
+    # Apart, because JAX's settings and threads would stay with the other tests.
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
 
 
-def test_readme_shell_example_runs(tmp_path, monkeypatch):
+def test_readme_shell_example_runs():
     from gausskit.cli import main
 
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^gausskit (.*?)(?: +#.*)?$", PAGES[0].read_text("utf-8"), re.MULTILINE)
+    Path("examples").symlink_to(ROOT / "examples")
+    script = "".join(blocks_of(ROOT / "README.md", "sh"))
+    commands = re.findall(r"^gausskit (.*?)(?: +#.*)?$", script, re.MULTILINE)
     assert commands
     assert [main(command.split()) for command in commands] == [0] * len(commands)
 
 
-def test_docstring_examples_give_what_they_show(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_first_page_for_the_shell_gives_its_prices():
+    lines = run_shell_examples(ROOT / "docs/start-shell.md").splitlines()
+    assert lines[1:3] == ['"apples" 1.0', '"pears" 2.0']
+
+
+def test_first_page_for_heat_draws_its_pictures():
+    run_shell_examples(ROOT / "docs/start-heat.md")
+    assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in ("early.png", "bar.png"))
+
+
+def test_reference_lists_every_public_name():
+    members = re.search(r"members: \[(.*?)\]", (ROOT / "docs/reference.md").read_text(), re.DOTALL)
+    assert sorted(re.findall(r"\w+", members[1])) == sorted(gausskit.__all__)
+
+
+def test_docstring_examples_give_what_they_show():
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     for module in (gausskit, gausskit.heat):
         names = {name: getattr(module, name) for name in module.__all__}
