@@ -66,6 +66,10 @@ def fitted(x, residuals):
 
 CALLS = {
     "solve": (lambda a, b: gk.solve(a, b), solved(lambda xp, a: a)),
+    "column": (
+        lambda a, b: gk.solve(a, b[0, :, :1]),
+        lambda xp, a, b: xp.linalg.inv(a) @ b[0, :, :1],
+    ),
     "vector": (
         lambda a, b: gk.solve_ex(a[0, 0], b[0, :, 0], transposed=True).value,
         lambda xp, a, b: xp.linalg.inv(a[0, 0].mT) @ b[0, :, 0],
@@ -116,9 +120,8 @@ CALLS = {
 }
 
 
-def troubled():
+def troubled(n=60):
     """Matrices that are OK, ill-conditioned, singular, not finite and unstable."""
-    n = 60
     a = np.stack([np.eye(n)] * 5)
     a[1, 0, 0], a[2, 0, 0], a[3, 0, 0] = 1e-20, 0, np.nan
     a[4] -= np.tril(np.ones((n, n)), -1)

@@ -32,7 +32,7 @@ def loss(f):
     return lambda *given: abs(jnp.sin(f(*given) + 0.5)).sum()
 
 
-@pytest.mark.parametrize("name", quick(CALLS, ["solve", "upper"]))
+@pytest.mark.parametrize("name", quick(CALLS, ["solve", "column", "upper"]))
 def test_mapped_and_compiled_gradients(name):
     a, b = operands("D")
     given = np.stack([a, a * 2], 1), b
@@ -54,6 +54,19 @@ def test_derivatives_match_differences(name, dtype):
 def test_larger_matrices_whose_factors_are_reused(name, n):
     given = operands("d", n, (2,), ())
     close(*(jax.jit(jax.grad(loss(f), (0, 1)))(*given) for f in pair(name)))
+
+
+@pytest.mark.parametrize("place", ["cpu"], indirect=True)
+def test_the_backward_kernel_is_mapped_and_transposed(device):
+    a, b = operands("D", 5, (2,), ())
+    b = b[:, :1]
+
+    def derivatives(solve):
+        x, back = jax.vjp(solve, a, b)
+        return jax.vmap(back)(jnp.stack([x, 1j * x])), jax.linear_transpose(back, x)((a, b))
+
+    solves = partial(gk.solve, device=device), jnp.linalg.solve
+    close(*(jax.jit(partial(derivatives, f))() for f in solves))
 
 
 @pytest.mark.slow

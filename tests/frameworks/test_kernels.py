@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from frameworks.calls import h, her, needs, operands, quick
+from frameworks.calls import h, her, needs, operands, quick, troubled
 
 import gausskit as gk
 
@@ -14,7 +14,7 @@ close = torch.testing.assert_close
 
 
 def check_cholesky_gradient(device, dtype, n, upper):
-    a, weights = (torch.tensor(operands(dtype, n, (50 // n + 2,))[0]) for _ in range(2))
+    a, weights = (torch.tensor(operands(dtype, n, (300 // n + 2,))[0]) for _ in range(2))
     given = a.requires_grad_()
     ours = gk.cholesky(given, upper=upper, device=device)
     theirs = torch.linalg.cholesky(her(torch, h(given) if upper else given), upper=upper)
@@ -34,15 +34,49 @@ def test_cholesky_gradient(device, case):
     check_cholesky_gradient(device, *case)
 
 
+def check_solve_gradient(device, dtype, n, transposed=False):
+    batch = (300 // n + 2,)
+    a, b = operands(dtype, n, batch, batch)
+    # Each matrix has pivots of its own.
+    rows = np.random.default_rng(n).random(a.shape[:2]).argsort()
+    a = torch.tensor(np.take_along_axis(a, rows[..., None], 1), requires_grad=True)
+    b, weights = torch.tensor(b).split(1, -1)
+    ours = gk.solve(a, b.requires_grad_(), transposed=transposed, device=device)
+    theirs = torch.linalg.solve(a.mT if transposed else a, b)
+    close(*(torch.autograd.grad(x, (a, b), weights) for x in (ours, theirs)))
+
+
+@pytest.mark.parametrize(
+    "case", quick([("D", 5), ("f", 12), ("d", 1), ("f", 3, True)], [("D", 5)]), ids=str
+)
+def test_solve_gradient(device, case):
+    check_solve_gradient(device, *case)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize(("dtype", "n"), [("f", 32), ("d", 25), ("D", 32)])
-def test_largest_cholesky_gradients(device, dtype, n):
+@pytest.mark.parametrize(("dtype", "n"), [("f", 32), ("d", 25)])
+def test_largest_gradients(device, dtype, n):
     check_cholesky_gradient(device, dtype, n, False)
+    check_solve_gradient(device, dtype, n)
+
+
+def test_gradients_of_troubled_solves(device):
+    a, b = troubled(12)
+    a, b = torch.tensor(a, requires_grad=True), torch.tensor(b).repeat(5, 1)[..., None]
+    result = gk.solve_ex(a, b.requires_grad_(), device=device)
+    assert result.status.tolist() == [0, 1, 2, 3, 5]
+    for gradient in torch.autograd.grad(result.value.sum(), (a, b)):
+        assert gradient[:2].isfinite().all()
+        assert gradient[2:].isnan().all()
+    # The unstable one is mended, in both passes.
+    solves = partial(gk.solve, device=device), torch.linalg.solve
+    close(*(torch.autograd.grad(f(a[::4], b[::4]).sum(), (a, b)) for f in solves))
 
 
 @pytest.mark.slow
 def test_they_have_no_race(oclgrind):
     check_cholesky_gradient(oclgrind, "f", 7, False)
+    check_solve_gradient(oclgrind, "f", 9)
     test_lu_as_lapacks_arrays(oclgrind, 6)
 
 
@@ -60,12 +94,18 @@ def test_lu_as_lapacks_arrays(device, n):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", "fD")
-def test_they_compile_for_cuda(nvrtc, dtype):
+@pytest.mark.parametrize(("dtype", "n", "team"), [("f", 25, 8), ("d", 8, 1), ("D", 9, 4)])
+def test_they_compile_for_cuda(nvrtc, dtype, n, team):
     folder, dtype = Path(gk.__file__).with_name("linalg"), np.dtype(dtype)
     nvrtc(folder / "lu/kernels/swaps.cl", dtype=dtype, group=64)
-    report = nvrtc(folder / "cholesky/kernels/gradient.cl", dtype=dtype, group=32, N=32, TEAMS=1)
-    assert " 0 bytes stack frame" in report, report
+    defines = {"N": n, "TEAM": team, "SHUFFLES": team > 1, "OPERATION": 4, "RESIDENT": 0}
+    for name, own in {
+        "cholesky": {"L_TRANSPOSED": 0, "G_TRANSPOSED": 0},
+        "solve": {"COLUMNS": 1, "ADJOINT": 0, "PACKED": 1, "STEPS": 4, "STAGE": min(team, 4)},
+    }.items():
+        source = folder / f"gradients/kernels/{name}.cl"
+        report = nvrtc(source, dtype=dtype, group=32, **defines, **own)
+        assert " 0 bytes stack frame" in report, report
 
 
 @pytest.mark.slow

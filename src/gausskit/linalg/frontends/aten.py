@@ -19,7 +19,8 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from gausskit.device.interop import Viewed
 from gausskit.device.interop.torch import is_captured, viewed
 from gausskit.errors import DeviceError
-from gausskit.linalg.cholesky import Cholesky, gradient
+from gausskit.linalg import gradients
+from gausskit.linalg.cholesky import Cholesky
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.keywords import substituting
 from gausskit.linalg.lu import LU
@@ -254,7 +255,7 @@ class SmallCholesky(torch.autograd.Function):  # type: ignore[misc]
             and a.dtype in TYPES[:2]
             and a.ndim > 1
             and a.numel()
-            and a.shape[-1] <= gradient.LARGEST_ORDER
+            and a.shape[-1] <= gradients.LARGEST_ORDER
             and is_plain_autograd(a)
         )
 
@@ -277,7 +278,7 @@ def _pulled_back(triangle: Any, given: Any, upper: bool, device: Any) -> Any:
     if not torch.is_grad_enabled() and is_plain_autograd(given):
         with suppress(DeviceError, ValueError):
             views = viewed(triangle), viewed(given)
-            return gradient.pull_back(*views, lower=not upper, device=device, mirrors=True)
+            return gradients.of_cholesky(*views, lower=not upper, device=device, mirrors=True)
     low, given = (triangle.mT, given.mT) if upper else (triangle, given)
     inside = (low.mT @ given.tril()).tril()
     inside = torch.linalg.solve_triangular(low.mT, inside + inside.tril(-1).mT, upper=True)

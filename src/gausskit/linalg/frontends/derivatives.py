@@ -15,7 +15,8 @@ from typing import Any, Literal
 import numpy as np
 
 from gausskit.device import selection
-from gausskit.linalg.cholesky import Cholesky, Triangular, gradient
+from gausskit.linalg import gradients
+from gausskit.linalg.cholesky import Cholesky, Triangular
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.keywords import substituting
 from gausskit.linalg.lu import LU
@@ -30,6 +31,7 @@ from gausskit.linalg.shapes import Shape, real_type, working_type
 _VALUES = {"solve": 1, "inv": 1, "det": 1, "slogdet": 2, "cholesky": 1, "factor": 0, "lstsq": 2}
 # Up to this order one kernel factors and solves in less time than factors take to store and read.
 _LARGEST_REFACTORED = 32
+_PLAIN_SOLVE = Operation("solve", LU)
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,10 @@ class StepRequest:
     kept: Reusable | None = None
     # Nobody will hear of an unstable matrix, so it gets NaN.
     masks: bool = False
-    # "arrays" adds the factors to the outputs. "push" and "pull" are the two derivatives of a
-    # Cholesky factor, and take it and a change.
+    # "arrays" adds the factors to the outputs. "push" and "pull" are the forward and reverse
+    # derivatives. They take pairs of a constant and a change, and are linear in the changes:
+    #   cholesky   push(factor, da) -> dfactor    pull(factor, g) -> of a
+    #   solve      push(a, db, x, da) -> dx       pull(a, g, x) -> of b, of a
     step: Literal["plain", "arrays", "push", "pull"] = "plain"
 
     @property
@@ -80,11 +84,24 @@ class StepRequest:
             and a.shape[-1] > _LARGEST_REFACTORED
         )
 
+    def has_one_kernel(self, a: Any, x: Any) -> bool:
+        """Whether a GPU has a "pull" for this call, which gave ``x``."""
+        if not 0 < x.shape[-2] <= gradients.LARGEST_ORDER:
+            return False
+        return self.operation.name == "cholesky" or (
+            self.operation == _PLAIN_SOLVE
+            and not self.kept
+            and x.shape[-1] == 1
+            and a.shape[:-1] == x.shape[:-1]
+        )
+
     def compute(self, a: Any, b: Any = None, *arrays: Any) -> list[Any]:
         """The outputs. The operands are ``Viewed``."""
         operation, options, kept, home = self.operation, self.options, self.kept, (b or a).home
+        if self.step == "pull" and operation.name == "solve":
+            return gradients.of_solve(a, b, arrays[0], device=options.device, masks=self.masks)
         if self.step == "pull":
-            return [gradient.pull_back(a, b, lower=operation.lower, device=options.device)]
+            return [gradients.of_cholesky(a, b, lower=operation.lower, device=options.device)]
         if self.step == "arrays":
             kept = Reusable.of(operation, a, options)
             return [kept.status, kept.rcond, *kept.as_arrays(home)]
@@ -107,6 +124,8 @@ class StepRequest:
         if self.step == "arrays":
             swaps = [(a[:-1], np.dtype("i4"))] * (self.operation.method is LU)
             return [*verdicts, value, *swaps]
+        if self.step == "pull" and name == "solve":
+            return [value, ((*batch, *a[-2:]), dtype)]
         if self.step != "plain":
             return [value]
         if "det" in name:
@@ -117,7 +136,7 @@ class StepRequest:
 
     def unstable(self, outputs: Sequence[Any]) -> Any:
         """Which systems are, or None if none can be."""
-        if self.operation.method is not LU or not self.values:
+        if self.operation.method is not LU or not self.values or self.step != "plain":
             return None
         return outputs[self.values] == int(Status.UNSTABLE)
 

@@ -20,8 +20,8 @@ from jax.interpreters import ad, batching, mlir
 
 from gausskit.device.interop import NUMPY
 from gausskit.device.interop.jax import answer_xla, refuse_narrowing
-from gausskit.linalg.cholesky.gradient import LARGEST_ORDER
-from gausskit.linalg.frontends.derivatives import Framework, StepRequest
+from gausskit.linalg.frontends.derivatives import Framework, StepRequest, adjoint
+from gausskit.linalg.gradients import gpu_for
 
 _step = Primitive("gausskit")
 _step.multiple_results = True
@@ -55,11 +55,19 @@ class Tracers(Framework):
         # On a GPU the default is TF32.
         return jnp.matmul(a, b, precision="highest")
 
-    def push(self, request: StepRequest, factor: Any, change: Any) -> Any:
-        """A step of its own, if its transpose can be the one kernel."""
-        if not 0 < factor.shape[-1] <= LARGEST_ORDER:
-            return super().push(request, factor, change)
-        return self.apply(replace(request, step="push", kept=None), factor, change)[0]
+    def tangents(
+        self, request: StepRequest, operands: Sequence[Any], values: Sequence[Any], da: Any, db: Any
+    ) -> list[Any]:
+        """As a step of their own, if its transpose can be the one kernel."""
+        (a, _, *arrays), x, name = operands, values[0], request.operation.name
+        may_have = name in ("solve", "cholesky") and da is not None and not arrays
+        if not (may_have and request.has_one_kernel(a, x)):
+            return super().tangents(request, operands, values, da, db)
+        request = replace(request, step="push", kept=None)
+        if name == "cholesky":
+            return [*self.apply(request, x, da)]
+        db = jnp.zeros_like(x) if db is None else jnp.broadcast_to(db, x.shape)
+        return [*self.apply(request, a, db, x, da)]
 
 
 FRAMEWORK = Tracers()
@@ -71,9 +79,14 @@ def _placed(given: Sequence[Any], has_a: bool) -> list[Any]:
     return operands + [None] * (len(operands) == 1)
 
 
-def _composed(request: StepRequest, factor: Any, change: Any) -> list[Any]:
-    rule = Framework.push if request.step == "push" else Framework.pull
-    return [rule(FRAMEWORK, request, factor, change)]
+def _composed(request: StepRequest, a: Any, change: Any, x: Any = None, da: Any = None) -> Any:
+    """A push or a pull, from plain steps."""
+    if request.operation.name == "cholesky":
+        return [(FRAMEWORK.push if request.step == "push" else FRAMEWORK.pull)(request, a, change)]
+    if request.step == "push":
+        return Framework.tangents(FRAMEWORK, request, (a, None), [x], da, change)
+    of_b = FRAMEWORK.solve(request.inner(), a, change, (), "C")[0]
+    return [of_b, -of_b * adjoint(x)]
 
 
 def _shapes(*given: Any, request: StepRequest, has_a: bool) -> list[Any]:
@@ -82,8 +95,9 @@ def _shapes(*given: Any, request: StepRequest, has_a: bool) -> list[Any]:
     return [jax.core.ShapedArray(*result) for result in results]
 
 
-def _launch(*given: Any, request: StepRequest, has_a: bool) -> list[Any]:
-    if request.step == "push":
+def _launch(*given: Any, request: StepRequest, has_a: bool, on_cpu: bool = False) -> Any:
+    needs_gpu = request.step == "pull" and request.operation.name == "solve"
+    if request.step == "push" or (needs_gpu and on_cpu and not gpu_for(request.options.device)):
         return _composed(request, *given)
     shapes = _shapes(*given, request=request, has_a=has_a)
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in shapes]
@@ -93,7 +107,12 @@ def _launch(*given: Any, request: StepRequest, has_a: bool) -> list[Any]:
 
 @lru_cache(maxsize=64)
 def _compiled(**parameters: Any) -> Any:
-    return jax.jit(partial(_launch, **parameters))
+    return jax.jit(partial(_step.bind, **parameters))
+
+
+def _evaluate(*given: Any, **parameters: Any) -> Any:
+    with jax.disable_jit(False):
+        return _compiled(**parameters)(*given)
 
 
 def _map(given: Any, axes: Any, *, request: StepRequest, has_a: bool) -> tuple[Any, list[int]]:
@@ -103,7 +122,11 @@ def _map(given: Any, axes: Any, *, request: StepRequest, has_a: bool) -> tuple[A
     is_mapped = [axis is not None for axis in axes]
     # A matrix and its factors are mapped together, or not at all.
     together = [0, *range(2, len(given))] * has_a
-    if any(is_mapped[index] for index in together):
+    # The first two operands of a push or a pull give its results their shape.
+    is_derivative = request.step in ("push", "pull")
+    if is_derivative:
+        together = [1] * any(is_mapped[2:])
+    if is_derivative or any(is_mapped[index] for index in together):
         for index in (index for index in together if not is_mapped[index]):
             moved[index], is_mapped[index] = jax.lax.broadcast(moved[index], (size,)), True
     outputs = _step.bind(*request.aligned(moved, is_mapped), request=request, has_a=has_a)
@@ -127,26 +150,32 @@ def _jvp(given: Any, changes: Any, *, request: StepRequest, has_a: bool) -> tupl
 
 
 def _transpose(cotangents: Any, *given: Any, request: StepRequest, has_a: bool) -> list[Any]:
-    """A step is linear in its second operand, and in no other."""
-    (a, b, *arrays), g, results = _placed(given, has_a), cotangents[0], [None] * len(given)
-    if ad.is_undefined_primal(a) or any(type(x) is not ad.Zero for x in cotangents[1:]):
+    """A plain step is linear in its second operand, and in no other."""
+    (a, _, *arrays), results = _placed(given, has_a), [None] * len(given)
+    is_zero = [type(x) is ad.Zero for x in cotangents]
+    if ad.is_undefined_primal(a) or (request.step == "plain" and not all(is_zero[1:])):
         raise TypeError("only a solution is linear, in its right-hand side. Use jax.vjp.")
-    if type(g) is ad.Zero:
+    if all(is_zero):
         return results
     if request.step == "plain":
-        g = FRAMEWORK.solve(request, a, g, arrays, "T")[0]
+        changes = [FRAMEWORK.solve(request, a, cotangents[0], arrays, "T")[0]]
     else:
         other = replace(request, step="pull" if request.step == "push" else "push")
-        g = FRAMEWORK.apply(other, a, g.conj())[0].conj()
-    shape = b.aval.shape
-    g = g.sum(tuple(range(g.ndim - len(shape))))
-    results[has_a] = g.sum([axis for axis, size in enumerate(shape) if size == 1], keepdims=True)
+        g, *rest = (ad.instantiate_zeros(x).conj() for x in cotangents)
+        changes = [x.conj() for x in FRAMEWORK.apply(other, a, g, *arrays[:1], *rest)]
+    for index, g in zip(range(has_a, len(given), 2), changes, strict=False):
+        if ad.is_undefined_primal(given[index]):
+            shape = given[index].aval.shape
+            total = g.sum(tuple(range(g.ndim - len(shape))))
+            axes = [axis for axis, size in enumerate(shape) if size == 1]
+            results[index] = total.sum(axes, keepdims=True)
     return results
 
 
-_step.def_impl(lambda *given, **parameters: _compiled(**parameters)(*given))
+_step.def_impl(_evaluate)
 _step.def_abstract_eval(_shapes)
 mlir.register_lowering(_step, mlir.lower_fun(_launch, multiple_results=True))
+mlir.register_lowering(_step, mlir.lower_fun(partial(_launch, on_cpu=True), True), platform="cpu")
 batching.primitive_batchers[_step] = _map
 ad.primitive_jvps[_step] = _jvp
 ad.primitive_transposes[_step] = _transpose

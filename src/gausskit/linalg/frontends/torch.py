@@ -5,6 +5,7 @@ One ``autograd.Function`` serves every transform. In a compiled graph it leaves 
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -22,9 +23,9 @@ from torch.utils import _pytree
 from gausskit.device.interop import NUMPY
 from gausskit.device.interop.torch import TORCH_TYPES, dtype_of, is_captured, is_traced, viewed
 from gausskit.linalg.cholesky import Cholesky, Triangular
-from gausskit.linalg.cholesky.gradient import LARGEST_ORDER
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.frontends.derivatives import Framework, StepRequest, adjoint, device_name
+from gausskit.linalg.gradients import gpu_for
 from gausskit.linalg.lu import LU
 from gausskit.linalg.qr import LeastSquares
 from gausskit.linalg.results import Result
@@ -77,7 +78,12 @@ class Tensors(Framework):
             # The usual route knows what to say of trouble, and how to mend it.
             elif not (request.options.strict and kept.status.any()):
                 request = replace(request, kept=kept)
-        return self.apply(request.quiet() if arrays else request, a, b, *arrays)
+        if arrays:
+            request = request.quiet()
+        elif request.options.strict:
+            options = request.options._replace(mended=[])
+            request = StepRequest(request.operation, options, request.kept, request.masks)
+        return self.apply(request, a, b, *arrays)
 
     def keep(self, request: StepRequest, a: Any, *, warned: bool = True) -> Reusable | None:
         while _functorch.is_gradtrackingtensor(a):
@@ -114,13 +120,19 @@ class Tensors(Framework):
         is_known = all(type(size) is int for shape in shapes for size in shape)
         super().check(request, shapes if is_known else [], dtype)
 
-    def pull(self, request: StepRequest, factor: Any, given: Any) -> Any:
-        # The one kernel has no derivatives.
+    def _one_kernel(self, request: StepRequest, a: Any, x: Any) -> StepRequest | None:
+        """The step that is a whole backward pass, if there is one. It has no derivatives."""
+        operation, options = request.operation, request.options
         is_last = not torch.is_grad_enabled() and forward_ad._current_level < 0
-        if is_last and 0 < factor.shape[-1] <= LARGEST_ORDER:
-            request = replace(request.quiet(), step="pull", kept=None)
-            return self.apply(request, factor, given)[0]
-        return super().pull(request, factor, given)
+        if not (is_last and request.has_one_kernel(a, x)):
+            return None
+        # It cannot mend an unstable matrix.
+        is_stable = options.mended == []
+        if operation.name == "solve" and not (
+            (is_stable or not options.strict) and (x.is_cuda or gpu_for(options.device))
+        ):
+            return None
+        return StepRequest(operation, Options(False, options.device), None, not is_stable, "pull")
 
     def gradients(
         self,
@@ -132,9 +144,14 @@ class Tensors(Framework):
     ) -> tuple[Any, Any]:
         """Of a and b, from those of the values. Autograd sums them over broadcast axes."""
         (a, b, *arrays), x, g, times = operands, values[0], given[0], self.matmul
-        operation, inner, gb = request.operation, request.inner(), None
+        operation, gb = request.operation, None
         if operation.name == "cholesky":
-            return self.pull(request, x, g), None
+            step = self._one_kernel(request, a, x)
+            return self.apply(step, x, g)[0] if step else self.pull(request, x, g), None
+        if operation.name == "solve" and of_a and (step := self._one_kernel(request, a, x)):
+            gb, ga = self.apply(step, a, g, x)
+            return ga, gb
+        inner = request.inner()
         if operation.name == "inv":
             ga = -times(times(x.mH, g), x.mH)
         elif "det" in operation.name:
@@ -249,6 +266,10 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         moved = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
         aligned = request.aligned(moved, [axis is not None for axis in axes[1:]])
         return tuple(FRAMEWORK.apply(request.quiet(), *aligned)), 0
+
+
+# PyTorch asks for this at every call, and it takes longer to find than a launch.
+_Differentiable.forward.__signature__ = inspect.signature(_Differentiable.forward)  # type: ignore[attr-defined]
 
 
 def _spelt(request: StepRequest) -> str:

@@ -42,10 +42,10 @@ def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Ma
     if limits.cpu_kernels:
         defines = {"OPERATION": variant.job, "ADJOINT": bool(variant.options & Option.ADJOINT)}
         return by_lanes(KERNELS / "interleaved.cl", limits, dtype, n, sizes["columns"], defines)
-    return _by_rows(limits, sizes, dtype, n, variant) or _by_grid(limits, sizes, dtype, n, variant)
+    return by_rows(limits, sizes, dtype, n, variant) or _by_grid(limits, sizes, dtype, n, variant)
 
 
-def _by_rows(
+def by_rows(
     limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
 ) -> Mapped | None:
     team = _team_size(sizes, dtype, n, variant)

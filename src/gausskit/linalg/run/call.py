@@ -37,6 +37,8 @@ class Options(NamedTuple):
     stabilises: bool = False
     # Where these matrices start in a Dask array.
     origin: Shape = ()
+    # Gets the numbers of the systems that were stabilised.
+    mended: list[int] | None = None
 
 
 # The work's outputs as the caller's kind of array (if strict, only its values), the plan that made
@@ -153,6 +155,8 @@ def _settle(
         rank.refit(holder, work, operands, outputs, np.flatnonzero(lost))
         return
     unstable = stabilise(holder, work, operands, outputs)
+    if options.mended is not None:
+        options.mended.extend(unstable.tolist())
     if options.strict:
         trouble = trouble_in(*map(holder.download, outputs[work.values :]))
         _announce(place, work, operands, trouble, options)

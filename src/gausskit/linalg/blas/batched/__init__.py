@@ -36,6 +36,7 @@ class Job(IntEnum):
     SOLVE = 1
     FACTOR = 2
     SUBSTITUTE = 3
+    GRADIENT = 4
 
 
 class Option:

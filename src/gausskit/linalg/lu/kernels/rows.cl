@@ -185,6 +185,7 @@ FUNCTION void store_factors(const Job *job, Problem problem, const Team *team,
     write_packed(job, tiles);
 }
 
+#if OPERATION != GRADIENT
 TEAM_KERNEL by_rows(JOB_PARAMETERS)
 {
     SHARED scalar tiles[TEAMS * TILE];
@@ -242,3 +243,4 @@ TEAM_KERNEL by_rows(JOB_PARAMETERS)
     if (OPERATION == FACTOR) store_factors(&job, problem, &team, &factors, tiles);
 #endif
 }
+#endif

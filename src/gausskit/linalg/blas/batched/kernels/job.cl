@@ -4,7 +4,7 @@
 // right-hand sides are dealt like cards. There is one share unless stored factors of few matrices
 // meet many right-hand sides.
 //
-// Defines: OPERATION, one of the four below.
+// Defines: OPERATION, one of the five below.
 
 #include "../../../kernels/status.cl"
 
@@ -12,6 +12,7 @@
 #define SOLVE 1
 #define FACTOR 2
 #define SUBSTITUTE 3  // solve with stored factors, which arrive as `a`, and report nothing
+#define GRADIENT 4    // the kernels of gradients/
 
 #define HAS_RIGHT_SIDES (OPERATION == SOLVE || OPERATION == SUBSTITUTE)
 
