@@ -154,23 +154,31 @@ def test_dated_rows_need_an_interval(bar):
     [
         (["45306", "45306.0417", "45306.0833", "45306.125", "45306.1667"], False),
         (["45306", "45307", "45309", "45310", "45311"], True),
+        (["20240130", "20240131", "20240201", "20240202", "20240203"], False),
         ([f"2024-01-15 0{hour}:00" for hour in (1, 2, 3, 4, 5)], False),
         ([f"2024-01-15T0{hour}:00Z" for hour in (5, 4, 3, 2, 1)], True),
     ],
 )
-def test_a_weather_table_as_it_is_saved(bar, dates, warns):
+@pytest.mark.parametrize("heading", ["Date", "Zeit"])
+def test_a_weather_table_as_it_is_saved(bar, heading, dates, warns):
     others = ["3.1,clear", ",fog", "n/a,", "2,rain", "4,rain"]
     rows = (f"{date},{other},2\n" for date, other in zip(dates, others, strict=True))
-    Path("q.csv").write_text("Date,Wind,Sky,Q\n" + "".join(rows))
+    Path("q.csv").write_text(f"{heading},Wind,Sky,Q\n" + "".join(rows))
     output, errors = bar("--json", problem=BAR.replace('"q" }', '"q", interval = 1 }'))
     assert json.loads(output)["heat"]["x_max"] == pytest.approx(8)
     assert ("are taken to be one interval apart" in errors) == warns
+
+
+def test_a_first_column_of_pressures_holds_no_dates(bar):
+    Path("q.csv").write_text("p,q\n" + "".join(f"{101300 + p},2\n" for p in (25, 31, 90, 12, 14)))
+    assert "apart" not in bar("", problem=BAR.replace('"q" }', '"q", interval = 1 }'))[1]
 
 
 @pytest.mark.parametrize(
     ("table", "message"),
     [
         ("q,t\n1,0\n2,4\n", "holds the values, not their times"),
+        ("date,q\n45306,1\n45310,2\n", "covers t = 45306 to 45310"),
         ("t,q,q\n0,1,2\n4,1,2\n", "has 2 columns 'q'"),
         ("t,q\n0,1\n4,nan\n", "value 2 is nan"),
         ("wind,q\n3.5,1\n2.5,1\n", "the column 'wind' of q.csv the times do not increase"),

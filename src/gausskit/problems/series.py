@@ -21,6 +21,8 @@ from gausskit.problems.section import Section, suggestion
 VARYING = ("temperature", "inflow", "ambient", "fluid", "source", "power")
 _KEYS = ("file", "column", "time", "times", "values", "interval", "time_scale", "scale", "held")
 _UNEVEN = 0.3
+# A spreadsheet's number for a day in 1927.
+_LEAST_SERIAL = 10_000
 
 
 def read_series(entry: Any, where: str, locate: Callable[[str], Path], hints: Hints) -> Series:
@@ -71,7 +73,6 @@ def _columns(table: Section, path: Path, hints: Hints) -> Callable[[str], HostAr
     except ValueError as error:
         remedy = "" if "interval" in table else ". If its times are dates, give interval"
         raise ValueError(f"{table.where}: {error}{remedy}") from None
-    _check_dates(rows or (), f"{table.where}: in {path}")
     headings = [str(name) for name in names or ()]
 
     def number_of(name: str) -> int:
@@ -85,14 +86,20 @@ def _columns(table: Section, path: Path, hints: Hints) -> Callable[[str], HostAr
             )
         return found[0]
 
+    wanted = number_of(given["column"])
+    values = values.reshape(-1, len(headings))
+    if "interval" in table and wanted and not rows:
+        rows = _serial_dates(values[:, 0])
+    _check_dates(rows or (), f"{table.where}: in {path}")
+
     def column(key: str) -> HostArray:
         number = number_of(given[key]) if key in given else 0
-        if key not in given and number_of(given["column"]) == 0:
+        if key not in given and wanted == 0:
             raise ValueError(
                 f"{table.where}: the first column of {path} holds the values, not their times; "
                 "name those with time, or give the interval between the rows"
             )
-        found = np.asarray(values.reshape(-1, len(headings))[:, number])
+        found = np.asarray(values[:, number])
         where = f"{table.where}: in the column {headings[number]!r} of {path}"
         if (bad := np.flatnonzero(~np.isfinite(found))).size:
             raise ValueError(f"{where}, value {bad[0] + 1} is {found[bad[0]]}; correct it")
@@ -106,9 +113,20 @@ def _columns(table: Section, path: Path, hints: Hints) -> Callable[[str], HostAr
     return column
 
 
+def _serial_dates(column: HostArray) -> tuple[str, ...]:
+    """Under any heading, large numbers that mostly lie evenly apart are taken for dates."""
+    gaps = np.diff(column.real)
+    if not (gaps.size and (column.real >= _LEAST_SERIAL).all()):
+        return ()
+    usual = np.median(gaps)
+    are_even = np.mean(np.abs(gaps - usual) < _UNEVEN * abs(usual)) > 0.5
+    return tuple(f"{date:.15g}" for date in column) if are_even else ()
+
+
 def _check_dates(labels: Sequence[str], where: str) -> None:
     """Warn of a gap, or of rows out of order, which an interval would pass over."""
-    for parse in (float, _seconds):
+    # 20240131 is a date before it is a number.
+    for parse in (_seconds, float):
         with suppress(ValueError):
             gaps = np.diff(list(map(parse, labels)))
             usual = abs(np.median(gaps)) if gaps.size else 0
