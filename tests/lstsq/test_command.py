@@ -48,6 +48,16 @@ def test_one_table(run, text):
     np.testing.assert_allclose(found["value"], [1.1, 1.1])
 
 
+@pytest.mark.parametrize("header", ["t,x,y\n", ""])
+def test_a_predictor_that_counts_is_not_dropped_as_an_index(run, header):
+    rows = "".join(f"{t},{t * t + 0.25},{3 * t + 2 * (t * t + 0.25)}\n" for t in range(20))
+    Path("all.csv").write_text(header + rows)
+    assert "--label-columns 0" in run("lstsq all.csv", 2).err
+    assert run("lstsq all.csv --label-columns 0 --json").json["value"] == pytest.approx([3, 2])
+    Path("all.csv").write_text(",x,y\n" + rows)
+    assert run("lstsq all.csv --json").json["rows"] == ["x"]
+
+
 def test_one_column_and_one_row(run):
     Path("row.txt").write_text("3 4\n")
     Path("five.txt").write_text("5\n")

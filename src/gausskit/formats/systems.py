@@ -107,7 +107,7 @@ def _read_square(source: Source, hints: Hints) -> Contents:
 
 
 def _read_rectangle(source: Source, hints: Hints) -> Contents:
-    contents = read_source(source, replace(hints, mmap=True))
+    contents = read_source(source, replace(hints, mmap=True, doubt_counts=True))
     shape = contents.values.shape
     if contents.from_matlab and len(shape) > 2:
         raise _matlab_stack(shape)

@@ -77,6 +77,8 @@ def has_counting_labels(layout: TableLayout, shape: tuple[int, ...], hints: Hint
         return True  # as R writes them
     elif len(first) > 1 and counts_from(first, 0):
         verdict = edge.are_labels(shape[0])
+        if verdict and hints.doubt_counts:
+            verdict = None
     if verdict is None:
         doubt = f"from line {layout.rows[0].line} {doubt} or values"
         raise ask(doubt, "label_columns", depth + 1, depth)
