@@ -41,6 +41,19 @@ def test_a_shared_matrix_can_lose_rank(place):
     np.testing.assert_allclose(x, np.linalg.pinv(a) @ b)
 
 
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_lost_rank_follows_broadcasting(place, is_wide):
+    a = noise((3, 1, 20, 5))
+    a[1, 0, :, 2] = a[1, 0, :, 1]
+    a = a.swapaxes(-1, -2) if is_wide else a
+    b = noise((4, a.shape[-2], 1), seed=1)
+    with pytest.warns(LinAlgWarning, match=r"4 matrices of 12 \(\[1, 0\]"):
+        x, residuals, rank = gk.lstsq(a, b, device=place)
+    assert rank.tolist() == [[5] * 4, [4] * 4, [5] * 4]
+    np.testing.assert_allclose(x, np.linalg.pinv(a) @ b, atol=1e-12)
+    np.testing.assert_allclose(residuals, ((b - a @ x) ** 2).sum(axis=-2), atol=1e-12)
+
+
 def test_lost_rank_hides_no_overflow(place):
     a, b = noise((2, 20, 5)) * [[[0]], [[1e-200]]], noise(20) * 1e200
     with pytest.warns(LinAlgWarning) as caught:
