@@ -12,6 +12,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from linalg.support import TYPES, assert_close, noise, regular
+from linalg.test_stress import heated_wall, slow
 
 import gausskit as gk
 from gausskit.device import selection
@@ -153,17 +154,40 @@ def cost(job):
     return np.array([sum(entry.callcount for entry in profile.getstats()), peak])
 
 
-@pytest.mark.parametrize(
-    "job",
-    [
-        lambda k, on: gk.inv(np.broadcast_to(regular((4, 4)), (20_000 * k, 4, 4)), device=on),
-        lambda k, on: gk.solve(regular((130, 130)), noise((130, 200 * k)), device=on),
-        lambda k, on: gk.heat.evolve(noise((100 * k, 100)), steps=50, device=on),
-        lambda k, on: gk.heat.evolve(noise((100, 100)), steps=50 * k, device=on),
-    ],
-    ids=["matrices", "right-hand sides", "cells", "steps"],
-)
+def copies(matrix, count):
+    return np.broadcast_to(matrix, (count, *matrix.shape))
+
+
+JOBS = {
+    "matrices": lambda k, on: gk.inv(copies(regular((4, 4)), 20_000 * k), device=on),
+    "right-hand sides": lambda k, on: gk.solve(
+        regular((130, 130)), noise((130, 200 * k)), device=on
+    ),
+    "cells": lambda k, on: gk.heat.evolve(noise((100 * k, 100)), steps=50, device=on),
+    "steps": lambda k, on: gk.heat.evolve(noise((100, 100)), steps=50 * k, device=on),
+}
+SLOW_JOBS = {
+    "factors": lambda k, on: gk.cholesky(copies(np.eye(4), 20_000 * k), device=on),
+    "substitutions": lambda k, on: gk.cho_solve(
+        (np.eye(130), True), noise((130, 200 * k)), device=on
+    ),
+    "triangles": lambda k, on: gk.solve_triangular(
+        copies(np.eye(4), 20_000 * k), noise(4), device=on
+    ),
+    "fits": lambda k, on: gk.lstsq(noise((2000 * k, 20, 5)), noise(20), device=on),
+    "rows": lambda k, on: gk.lstsq(noise((50_000 * k, 5)), noise(50_000 * k), device=on),
+    "slabs": lambda k, on: gk.lstsq(noise((5000 * k, 130)), noise(5000 * k), device=on),
+    "span": lambda k, on: gk.heat.evolve(noise((100, 100)), time=1e4 * k, accuracy=0.01, device=on),
+    "cells over a span": lambda k, on: gk.heat.evolve(
+        noise((100 * k, 100)), time=1e3, accuracy=0.01, device=on
+    ),
+    "cells at rest": lambda k, on: gk.heat.steady(**heated_wall((100, 100 * k)), device=on),
+}
+
+
+@pytest.mark.parametrize("name", [*JOBS, *slow(*SLOW_JOBS)])
 @pytest.mark.parametrize("place", [*BACKENDS, "host"])
-def test_ten_times_the_work_costs_at_most_ten_times_as_much(job, place):
+def test_ten_times_the_work_costs_at_most_ten_times_as_much(name, place):
+    job = (JOBS | SLOW_JOBS)[name]
     usual, tenfold = (cost(lambda k=k: job(k, place)) for k in (1, 10))
     assert (tenfold < 11 * usual).all(), tenfold / usual
