@@ -99,8 +99,8 @@ def cho_factor(
 ) -> CholeskyFactors:
     """Factor a positive definite matrix or a batch once, for any number of later solves.
 
-    As in SciPy, the upper triangle is read unless ``lower`` is set. The errors and warnings are
-    those of `cholesky`.
+    As in SciPy, the upper triangle is read unless ``lower`` is set. The other options, the
+    errors and the warnings are those of `cholesky`.
 
     Examples
     --------
@@ -146,7 +146,8 @@ def cho_solve(
 ) -> Any:
     """Solve ``a @ x = b`` from what `cho_factor` gave, or from a pair ``(factor, lower)``.
 
-    Kept factors solve where they are. For a pair, the errors are those of `solve_triangular`.
+    Kept factors solve where they are. Of a pair's factor, only the triangle that ``lower`` names is
+    read. Its shapes, options and errors are those of `solve_triangular`.
 
     Examples
     --------

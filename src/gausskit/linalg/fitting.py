@@ -53,7 +53,9 @@ def lstsq(
     Warns
     -----
     scipy.linalg.LinAlgWarning
-        If a matrix has lost rank. It gets the solution and rank of ``numpy.linalg.lstsq``.
+        If a matrix has lost rank. It gets the solution and rank of ``numpy.linalg.lstsq``,
+        whose cut-off is finer than the warning's and is double precision's for every type. So
+        columns that depend on each other only to within rounding may still count as full rank.
 
     Examples
     --------
