@@ -13,12 +13,7 @@ from gausskit.heat.problem.conditions import AXES
 from gausskit.heat.problem.grid import GridAxis
 from gausskit.host_memory import require_host_memory
 from gausskit.problems.boxes import box_corners
-from gausskit.problems.faces import (
-    Face,
-    Reader,
-    patch_corners,
-    read_faces,
-)
+from gausskit.problems.faces import Face, Reader, patch_corners, read_faces
 from gausskit.problems.grid import Grading
 from gausskit.problems.section import Section, is_whole
 

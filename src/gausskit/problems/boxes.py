@@ -138,14 +138,10 @@ def paint(
         section.at_most_one("source", "power")
         varying = [key for key in ("source", "power") if isinstance(section.get(key), dict)]
         for name in filter(section.__contains__, arrays):
-            count = len(arrays[name])
-            values = (
-                [0.0]
-                if name in varying
-                else section.numbers(name, count)
-                if count > 1
-                else [section.number(name)]
-            )
+            if (count := len(arrays[name])) > 1:
+                values = section.numbers(name, count)
+            else:
+                values = (0.0 if name in varying else section.number(name),)
             for array, value in zip(arrays[name], values, strict=True):
                 check(section.where, name, value, array.dtype)
                 box.fill(array, grid.own, value)

@@ -188,9 +188,8 @@ def _kind(kind: object, where: str) -> tuple[Any, tuple[str, ...], tuple[str, ..
 
 def _face(entry: object, where: str, read: Reader) -> Face:
     entry = {"kind": entry} if isinstance(entry, str) else entry
-    every_key = {"kind": None} | {
-        k: None for _, *both in _KINDS.values() for ks in both for k in ks
-    }
+    keys = (key for _, needed, optional in _KINDS.values() for key in (*needed, *optional))
+    every_key = dict.fromkeys(["kind", *keys])
     make, needed, optional = _kind(Section(entry, where, every_key).text("kind"), where)
     table = Section(entry, where, ["kind", *needed, *optional])
     if isinstance(make, str):

@@ -35,13 +35,7 @@ from gausskit.problems.boxes import (
     regions_in,
 )
 from gausskit.problems.case import Case
-from gausskit.problems.faces import (
-    Face,
-    Reader,
-    add_patches,
-    check_offsets,
-    read_exchange,
-)
+from gausskit.problems.faces import Face, Reader, add_patches, check_offsets, read_exchange
 from gausskit.problems.grid import Grid
 from gausskit.problems.legend import read_legend
 from gausskit.problems.section import Section, is_whole

@@ -12,15 +12,6 @@ FUNCTION uint lane_bits(uint value, int source)
     return result;
 }
 
-FUNCTION uint lane_ballot(bool vote)
-{
-    uint result;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }"
-                 : "=r"(result)
-                 : "r"((uint)vote));
-    return result;
-}
-
 // A barrier for the warp and its use of local memory.
 FUNCTION void lane_barrier(void) { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 

@@ -219,7 +219,6 @@ def parse_boundary(boundary: Boundary, shape: tuple[int, ...]) -> Faces:
 
 def parse_condition(condition: object, where: str, shape: tuple[int, ...]) -> Condition:
     """Check a condition, whose arrays must have `shape`."""
-
     if isinstance(condition, str) and condition in NAMES:
         return cast("Condition", condition)
 

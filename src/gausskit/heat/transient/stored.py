@@ -150,16 +150,7 @@ class StoredStepper(DeviceStepper):
     ) -> None:
         network: list[Argument] = [self._cells, *self._materials]
         first, end, run = rows.start * self._row, rows.stop * self._row, self._kernels.run
-        sweep: list[Argument] = [
-            *network,
-            *fields,
-            self._marks,
-            mark,
-            *self._numbers,
-            first,
-            end,
-            plan,
-        ]
+        sweep = (*network, *fields, self._marks, mark, *self._numbers, first, end, plan)
         inputs = (*self._tables, *signals, *self._tallies)
         if self.depth > 1:
             self._kernel((1,), *sweep, *inputs, self._scratch, np.int32(steps))

@@ -84,22 +84,11 @@ def on_device(
     flags = device.empty((count,), np.uint32) if report else target
     if report:
         device.zero(flags)
-    extras = (_SCALES_ROWS + _SCALES_COLUMNS * (not rows_only) if scales else 0) + _INSPECTS * bool(
-        report
-    )
+    scaling = _SCALES_ROWS + _SCALES_COLUMNS * (not rows_only) if scales else 0
+    extras = scales or target, flags, scaling + _INSPECTS * bool(report)
     shape: tuple[Argument, ...] = *stack(target)[::2], target.strides[1], *target.shape
     given = *form.arguments(origin), *origin.shape[1:]
-    _launch(
-        device,
-        "transform",
-        target.dtype,
-        target.size,
-        *shape,
-        *given,
-        scales or target,
-        flags,
-        extras,
-    )
+    _launch(device, "transform", target.dtype, target.size, *shape, *given, *extras)
     if report:
         _launch(device, "grade", target.dtype, count, flags, *report.arguments, count)
 
@@ -118,19 +107,8 @@ def scales_on_device(device: Device, a: Array) -> Array:
     (count, n, _), (step, down, across) = a.shape, a.strides
     scales = device.empty((count, 2, n), np.int32)
     for of_columns, strides in enumerate([(down, across), (across, down)]):
-        _launch(
-            device,
-            "find_scales",
-            a.dtype,
-            count * n,
-            scales,
-            a,
-            step,
-            *strides,
-            count,
-            n,
-            of_columns,
-        )
+        given = a, step, *strides
+        _launch(device, "find_scales", a.dtype, count * n, scales, *given, count, n, of_columns)
     return scales
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.linalg.report import Report
 from gausskit.linalg.results import Status, has_answer
 
 Stack = NDArray[Any]
@@ -86,6 +87,16 @@ def grade(status: Stack, rcond: Stack) -> None:
         rcond[~has_answer(status) | ~np.isfinite(rcond)] = 0
         rcond[status == Status.NOT_FINITE] = np.nan
     np.minimum(rcond, 1, out=rcond)
+
+
+def invert(factors: Any, out: Stack, report: Report) -> None:
+    """Factors with a ``norm``, whose ``invert`` gives the inverse's, need no estimate of rcond."""
+    status, rcond = report.status.reshape(-1), report.rcond.reshape(-1)
+    with np.errstate(all="ignore"):
+        rcond[:] = 1 / factors.norm / factors.invert(out)
+    status[:] = factors.status
+    out[~has_answer(status)] = np.nan
+    grade(status, rcond)
 
 
 def exponents_of(values: Stack) -> NDArray[np.int32]:

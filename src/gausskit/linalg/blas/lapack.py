@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 # Smaller matrices take a few hundredths of a second to factor.
 _LONG_FROM_ORDER = 1024
+_LONG = {"getrf", "getri", "getrs", "geqrf", "ormqr", "trtrs", "potrf", "potri"}
 # On Windows a signal does not end a wait.
 _POLL_SECONDS = 0.1
 
@@ -31,16 +32,7 @@ def routines(like: NDArray[Any], *names: str) -> list[Any]:
     if gets_signals and like.shape[-1] >= _LONG_FROM_ORDER:
         if "getri" in found:
             found["getri"] = partial(_unlocked_getri, found["getri"].typecode)
-        for name in found.keys() & {
-            "getrf",
-            "getri",
-            "getrs",
-            "geqrf",
-            "ormqr",
-            "trtrs",
-            "potrf",
-            "potri",
-        }:
+        for name in found.keys() & _LONG:
             found[name] = partial(_aside, found[name])
     return list(found.values())
 

@@ -24,6 +24,11 @@ def round_up(count: int, step: int = UNIT) -> int:
     return groups_for(count, step) * step
 
 
+def pitch_for(columns: int) -> int:
+    """Rows a power of two apart would all compete for the same cache sets."""
+    return columns + UNIT * (columns % 256 == 0)
+
+
 def power_of_two_within(limit: int) -> int:
     return 1 << (limit.bit_length() - 1)
 

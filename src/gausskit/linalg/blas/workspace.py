@@ -16,7 +16,7 @@ from gausskit.device.rehearsal import build_ahead
 from gausskit.linalg import judge
 from gausskit.linalg.blas import copies
 from gausskit.linalg.blas.blocks import BlockSteps, tensor_room
-from gausskit.linalg.blas.launching import UNIT, power_of_two_within, round_up
+from gausskit.linalg.blas.launching import UNIT, pitch_for, power_of_two_within, round_up
 from gausskit.linalg.blas.recording import Recording
 from gausskit.linalg.factorisation import Goal
 from gausskit.linalg.report import Report
@@ -49,8 +49,7 @@ class Extent:
 
     @cached_property
     def stored_shape(self) -> tuple[int, int, int]:
-        # Rows a power of two apart would all compete for the same cache sets.
-        return self.count, self.size, self.columns + UNIT * (self.columns % 256 == 0)
+        return self.count, self.size, pitch_for(self.columns)
 
     @cached_property
     def nbytes(self) -> int:

@@ -1,5 +1,6 @@
 """Cholesky's factorisation, and solves with the caller's triangles, which share its kernels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,20 +20,15 @@ class Cholesky(Method):
     flops = 1 / 3
     reads_triangle = True
     failure = Status.NOT_POSITIVE_DEFINITE
-    _forms: Any = HostCholesky, BatchedCholesky, BlockedCholesky
+    _forms: Sequence[type[Factorisation]] = HostCholesky, BatchedCholesky, BlockedCholesky
 
     @classmethod
     def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
         on_host, on_chip, blocked = cls._forms
-        form = (
-            on_host
-            if not place.device
-            else on_chip
-            if fits_on_chip(place.device, dtype, n)
-            else blocked
-        )
-        engine: Factorisation = form(place, dtype, n, operation)
-        return engine
+        if place.device is None:
+            return on_host(place, dtype, n, operation)
+        form = on_chip if fits_on_chip(place.device, dtype, n) else blocked
+        return form(place, dtype, n, operation)
 
 
 class Triangular(Cholesky):

@@ -39,17 +39,8 @@ class HostCholesky(Factorisation):
         return goal == "invert"
 
     def solve(self, goal: Goal, operands: Sequence[Stack], out: Stack, report: Report) -> None:
-        factors, inverse = (
-            self.factor(operands[0], None, estimate=False),
-            out.reshape(operands[0].shape),
-        )
-        status, rcond = report.status.reshape(-1), report.rcond.reshape(-1)
-        with np.errstate(all="ignore"):
-            factors.invert(inverse)
-            rcond[:] = 1 / factors.norm / _scaled_norms(np.tril(inverse), factors.roots)
-        status[:] = factors.status
-        inverse[~has_answer(status)] = np.nan
-        host.grade(status, rcond)
+        (a,) = operands
+        host.invert(self.factor(a, None, estimate=False), out.reshape(a.shape), report)
 
 
 class _HostTriangles(Factors):
@@ -63,19 +54,13 @@ class _HostTriangles(Factors):
         (count, n, _), dtype = a.shape, host.inner_type(a.dtype, a.shape[-1])
         self._is_interleaved, self._was_lower = host.interleaves(count, n), operation.lower
         axes = (2, 0, 1) if self._is_interleaved else (0, 2, 1)
-        self.lower = lower = np.zeros(
-            (n, n, count) if self._is_interleaved else a.shape, dtype
-        ).transpose(axes)
-        given, width = (
-            a if operation.lower else a.swapaxes(1, 2),
-            1 if self._is_interleaved else _STRIP,
-        )
+        shape, width = ((n, n, count), 1) if self._is_interleaved else (a.shape, _STRIP)
+        self.lower = lower = np.zeros(shape, dtype).transpose(axes)
+        given = a if operation.lower else a.swapaxes(1, 2)
         for top in range(0, n, width):
             rows = slice(top, top + width)
-            lower[:, rows, :top], lower[:, rows, rows] = (
-                given[:, rows, :top],
-                np.tril(given[:, rows, rows]),
-            )
+            lower[:, rows, :top] = given[:, rows, :top]
+            lower[:, rows, rows] = np.tril(given[:, rows, rows])
         if operation.lower == (operation.trans == "C"):
             np.conjugate(lower, out=lower)
         self.diagonal = np.einsum("bii->bi", lower)
@@ -97,15 +82,12 @@ class _HostTriangles(Factors):
 
     def _divide(self, b: Stack) -> Stack:
         if self._is_interleaved:
-            x, lower = (
-                np.array(b.transpose(1, 2, 0), self.lower.dtype, order="C"),
-                self.lower.transpose(1, 2, 0),
-            )
+            x = np.array(b.transpose(1, 2, 0), self.lower.dtype, order="C")
+            lower = self.lower.transpose(1, 2, 0)
             for is_adjoint in self._adjoints:
                 if is_adjoint:
-                    host.substitute(
-                        lower.swapaxes(0, 1), np.conjugate(x, out=x), lower=False, unit=False
-                    )
+                    np.conjugate(x, out=x)
+                    host.substitute(lower.swapaxes(0, 1), x, lower=False, unit=False)
                     np.conjugate(x, out=x)
                 else:
                     host.substitute(lower, x, lower=True, unit=False)
@@ -148,8 +130,8 @@ class _HostRoots(_HostTriangles):
             np.conjugate(self.lower.swapaxes(1, 2), out=out, casting="same_kind")
         out[~has_answer(self.status)] = np.nan
 
-    def invert(self, out: Stack) -> None:
-        """May use up the factors."""
+    def invert(self, out: Stack) -> Stack:
+        """May use up the factors. Returns the norms of the scaled matrices' inverses."""
         inverse = self.lower
         if self._is_interleaved:
             inverse = self._divide(np.broadcast_to(np.eye(out.shape[-1]), out.shape))
@@ -159,6 +141,7 @@ class _HostRoots(_HostTriangles):
                 potri(inverse[index], lower=True, overwrite_c=True)
         forms.on_host(out, inverse, forms.triangle(True, forms.MIRRORED | forms.HERMITIAN))
         out += 0  # potri leaves negative zeros.
+        return _scaled_norms(np.tril(out), self.roots)
 
     def _find_bad_input(self) -> None:
         self.diagonal[...] = self.diagonal.real

@@ -43,21 +43,12 @@ class _BatchedFactors(Factors):
         self.lu = place.device.empty(a.shape, a.dtype)
         self.order = place.device.empty(a.shape[:2], "int32")
         self._report = Report.of_each(self.status, self.rcond)
-        arrays = a, a, self.lu, self.order
-        batched.launch(
-            place.device, choose, Job.FACTOR, arrays, self._report, Option.ESTIMATES * estimate
-        )
+        arrays, options = (a, a, self.lu, self.order), Option.ESTIMATES * estimate
+        batched.launch(place.device, choose, Job.FACTOR, arrays, self._report, options)
 
     def solve(self, b: Array, out: Array, *, adjoint: bool = False) -> None:
-        arrays = self.lu, b, out, self.order
-        batched.launch(
-            self.place.device,
-            choose,
-            Job.SUBSTITUTE,
-            arrays,
-            self._report,
-            Option.ADJOINT * adjoint,
-        )
+        arrays, options = (self.lu, b, out, self.order), Option.ADJOINT * adjoint
+        batched.launch(self.place.device, choose, Job.SUBSTITUTE, arrays, self._report, options)
 
     def pivots(self) -> Pivots:
         return Pivots(stacks.diagonals(self.lu), (Swaps.ORDER, self.order))

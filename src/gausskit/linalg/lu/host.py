@@ -37,13 +37,7 @@ class HostLU(Factorisation):
 
     def solve(self, goal: Goal, operands: Sequence[Stack], out: Stack, report: Report) -> None:
         (a,) = operands
-        factors, inverse = self.factor(a, None, estimate=False), out.reshape(a.shape)
-        status, rcond = report.status.reshape(-1), report.rcond.reshape(-1)
-        with np.errstate(all="ignore"):
-            rcond[:] = 1 / factors.norm / factors.invert(inverse)
-        status[:] = factors.status
-        inverse[~has_answer(status)] = np.nan
-        host.grade(status, rcond)
+        host.invert(self.factor(a, None, estimate=False), out.reshape(a.shape), report)
 
 
 class _HostFactors(Factors):

@@ -19,6 +19,7 @@ from gausskit.linalg.blas.launching import (
     UNIT,
     cpu_vector_reals,
     groups_for,
+    pitch_for,
     power_of_two_within,
     round_up,
     stack,
@@ -58,8 +59,7 @@ class Blocking(NamedTuple):
 
     @property
     def stored_shape(self) -> tuple[int, int, int]:
-        # Rows a power of two apart would all compete for the same cache sets.
-        return self.matrices, self.rows, self.columns + UNIT * (self.columns % 256 == 0)
+        return self.matrices, self.rows, pitch_for(self.columns)
 
     @property
     def terms(self) -> int:

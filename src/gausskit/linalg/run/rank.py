@@ -22,9 +22,8 @@ def refit(
     for start in range(0, len(lost), step):
         systems = lost[start : start + step]
         matrices, sides = (numbers_in(operand.shape, work, systems) for operand in operands)
-        a = fetch(place, operands[0], matrices[:1] if work.matrices == 1 else matrices).astype(
-            dtype
-        )
+        matrices = matrices[:1] if work.matrices == 1 else matrices
+        a = fetch(place, operands[0], matrices).astype(dtype)
         b = fetch(place, operands[1], sides).astype(dtype)
         fits = [np.linalg.lstsq(*pair) for pair in zip(a, as_columns_of(len(a), b), strict=True)]
         x = as_systems(np.array([fit[0] for fit in fits]), len(b), k)
