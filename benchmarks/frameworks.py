@@ -4,6 +4,7 @@
 
 torch, jax   forward and backward through a batch, and small calls one after another
 programs     whole steps of unchanged packages, with and without the switch
+profile      each kernel of those passes and of a GPyTorch step, at the last size
 crossover    each operation with the switch forced on, which its rule is drawn from
 
 A ratio is the framework's time over ours. Each pair of results is compared before it is timed.
@@ -75,26 +76,35 @@ class Torch:
         return (a + a.mH) / (8 * n**0.5) + 2 * self.torch.eye(n, device=self.place)
 
 
-def gradients_in_torch(options):
-    own = Torch(options)
-    torch = own.torch
+def passes(own, elements, n, dtype):
+    """Forward and backward, by operation: PyTorch's and ours."""
+    torch, count = own.torch, (1 << elements) // n**2
 
     def step(function, given, *operands):
         return torch.autograd.grad(function(*operands), operands, given)[0]
+
+    a, b = own.definite(count, n, dtype), own.random(count, n, 1, dtype=dtype)
+    given = b.clone(), own.random(count, n, n, dtype=dtype)
+    a.requires_grad_(), b.requires_grad_()
+    return {
+        name: [partial(step, getattr(x, name), *operands) for x in (torch.linalg, gk)]
+        for name, operands in (("solve", (given[0], a, b)), ("cholesky", (given[1], a)))
+    }
+
+
+def gradients_in_torch(options):
+    own = Torch(options)
+    torch = own.torch
 
     def symmetric(ours, theirs):
         return own.distance(ours + ours.mT, theirs + theirs.mT)
 
     for dtype in options.types:
         for n in options.sizes:
-            count = (1 << options.elements) // n**2
-            a, b = own.definite(count, n, dtype), own.random(count, n, 1, dtype=dtype)
-            a.requires_grad_(), b.requires_grad_()
-            pair = (partial(step, f, b.detach(), a, b) for f in (torch.linalg.solve, gk.solve))
-            own.compare(f"torch/solve+backward/{n}/{dtype}", *pair, target=3)
-            given = own.random(count, n, n, dtype=dtype)
-            pair = (partial(step, f, given, a) for f in (torch.linalg.cholesky, gk.cholesky))
-            own.compare(f"torch/cholesky+backward/{n}/{dtype}", *pair, target=3, distance=symmetric)
+            for name, pair in passes(own, options.elements, n, dtype).items():
+                distance = symmetric if name == "cholesky" else own.distance
+                row = f"torch/{name}+backward/{n}/{dtype}"
+                own.compare(row, *pair, target=3, distance=distance)
 
     def hundred(solve):
         for _ in range(100):
@@ -226,6 +236,28 @@ def programs(options):
             own.compare(f"{package}/{count}x{n}", step, step, under=gk.torch.enable)
 
 
+def profile(options):
+    own, n = Torch(options), options.sizes[-1]
+    profiler, on_card = own.torch.profiler, options.device == "cuda"
+    steps = {k: pair[1] for k, pair in passes(own, options.elements, n, "float32").items()}
+    if find_spec("gpytorch"):
+        steps["gpytorch"] = gpytorch_step(own, (1 << options.elements) // n**2, n)
+    activity = profiler.ProfilerActivity.CUDA if on_card else profiler.ProfilerActivity.CPU
+    for name, step in steps.items():
+        with gk.torch.enable() if name == "gpytorch" else nullcontext():
+            own.wait(step())
+            with profiler.profile(activities=[activity]) as events:
+                own.wait(step())
+        times = [
+            (x.self_device_time_total if on_card else x.self_cpu_time_total, x.count, x.key)
+            for x in events.key_averages()
+        ]
+        print(f"{name}/{n}: {sum(row[0] for row in times) / 1e3:.3f} ms in kernels")
+        for microseconds, count, kernel in sorted(times, reverse=True)[:12]:
+            if microseconds:
+                print(f"  {microseconds / 1e3:7.3f} ms {count:3} x {kernel[:130]}", flush=True)
+
+
 def operations(own, count, n, dtype):
     torch, linalg = own.torch, own.torch.linalg
     a, b = own.definite(count, n, dtype), own.random(count, n, 1, dtype=dtype)
@@ -259,6 +291,7 @@ PARTS = {
     "torch": gradients_in_torch,
     "jax": gradients_in_jax,
     "programs": programs,
+    "profile": profile,
     "crossover": crossover,
 }
 

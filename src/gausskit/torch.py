@@ -47,6 +47,11 @@ _NAMES = {
 # Those whose matrix comes second, and those that have nothing else.
 _SIDES_FIRST = "cholesky_solve", "triangular_solve"
 _ONE_OPERAND = "inv", "lu_factor", "lu", "det", "slogdet", "cholesky"
+# Where PyTorch's own derivative would lose much of the gain.
+_BACKWARD_PASSES: dict[str, Any] = {
+    "linalg_cholesky_ex": aten.SmallCholesky,
+    "linalg_solve_triangular": aten.SmallSubstitution,
+}
 
 # The last decides. The kernels stay registered while there is any.
 _switches: list[Switch] = []
@@ -150,7 +155,10 @@ def _register() -> Any:
     overrides: list[tuple[str, str, Call]] = []
     for backend in ["CPU", "CUDA"][: 1 + torch.backends.cuda.is_built()]:
         overrides += [(operator, backend, partial(_kernel, operator)) for operator in _NAMES]
-        overrides.append(("linalg_cholesky_ex", f"Autograd{backend}", _cholesky_with_gradient))
+        overrides += [
+            (operator, f"Autograd{backend}", partial(_with_gradient, operator))
+            for operator in _BACKWARD_PASSES
+        ]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for operator, key, ours in overrides:
@@ -163,8 +171,9 @@ def _register() -> Any:
 
 def _kernel(operator: str, theirs: Call, keys: Any, *given: Any, **options: Any) -> Any:
     name = _NAMES[operator]
+    a = given[name in _SIDES_FIRST]
     for switch in _switches[-1:]:
-        if switch._wants(name, given[name in _SIDES_FIRST]):
+        if switch._wants(name, a):
             outputs = switch._attempt(operator, partial(theirs, keys), given, options)
             if outputs is not None:
                 switch.taken[name] += 1
@@ -173,12 +182,14 @@ def _kernel(operator: str, theirs: Call, keys: Any, *given: Any, **options: Any)
     return theirs(keys, *given, **options)
 
 
-def _cholesky_with_gradient(theirs: Call, keys: Any, a: Any, **options: Any) -> Any:
-    for switch in _switches[-1:]:
-        if aten.SmallCholesky.suits(a) and switch._wants("cholesky", a):
-            factor, upper = partial(theirs, keys, **options), options.get("upper", False)
-            return aten.SmallCholesky.apply(a, factor, upper, switch._operators.device)
-    return theirs(keys, a, **options)
+def _with_gradient(operator: str, theirs: Call, keys: Any, *given: Any, **options: Any) -> Any:
+    a = given[0]
+    for switch in _switches[-1:] if a.requires_grad else ():
+        function, name = _BACKWARD_PASSES[operator], f"{_NAMES[operator]} backward"
+        if switch._wants(name, a) and function.suits(*given, **options):
+            device = switch._operators.device
+            return function.apply(partial(theirs, keys), options, device, *given)
+    return theirs(keys, *given, **options)
 
 
 def _main() -> None:

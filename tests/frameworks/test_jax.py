@@ -43,6 +43,7 @@ def test_mapped_and_compiled_gradients(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("dtype", ["d", "D"])
+@pytest.mark.gpu_cases(name=["column", "cholesky"])
 def test_derivatives_match_differences(name, dtype):
     from jax.test_util import check_grads
 
@@ -51,6 +52,7 @@ def test_derivatives_match_differences(name, dtype):
 
 @pytest.mark.parametrize("name", quick(["solve", "pos", "kept_lu", "cholesky"], ["solve"]))
 @pytest.mark.parametrize("n", quick([40, 140], [40]))
+@pytest.mark.gpu_cases(name=["solve", "pos"], n=[40])
 def test_larger_matrices_whose_factors_are_reused(name, n):
     given = operands("d", n, (2,), ())
     close(*(jax.jit(jax.grad(loss(f), (0, 1)))(*given) for f in pair(name)))

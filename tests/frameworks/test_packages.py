@@ -103,9 +103,15 @@ OPERATORS += ["cholesky_solve", "cholesky_inverse", "triangular_solve", "logdet"
 
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
-@pytest.mark.parametrize("name", OPERATORS)
-def test_pytorchs_own_samples(put, name, dtype):
+@pytest.mark.gpu_cases(dtype=[torch.float64])
+def test_pytorchs_own_samples(put, dtype):
+    """In one test, as each worker would take seconds to import them."""
     package("expecttest")
+    for name in OPERATORS:
+        check_samples(put, name, dtype)
+
+
+def check_samples(put, name, dtype):
     from torch.testing._internal.common_methods_invocations import op_db
     from torch.utils._pytree import tree_leaves
 
@@ -127,6 +133,6 @@ def test_pytorchs_own_samples(put, name, dtype):
         theirs = run(operator, sample)
         with gk.torch.enable("auto") as switch:
             ours = run(operator, sample)
-        torch.testing.assert_close(ours, theirs, equal_nan=True)
+        torch.testing.assert_close(ours, theirs, equal_nan=True, msg=f"{name}: {{}}".format)
         taken += switch.taken.total()
-    assert taken
+    assert taken, name

@@ -40,6 +40,8 @@ CALLS = {
     "cholesky_inverse": lambda a, b: [torch.cholesky_inverse(linalg.cholesky(a @ a.mH))],
     "solve_triangular": lambda a, b: (
         linalg.solve_triangular(a.mH, b, upper=True),
+        linalg.solve_triangular(a, b[..., :1], upper=False),
+        linalg.solve_triangular(a, b[..., 1:], upper=True, unitriangular=True),
         linalg.solve_triangular(a, b.mT, upper=False, left=False, unitriangular=True),
     ),
     "triangular_solve": lambda a, b: torch.triangular_solve(b, a, transpose=True),
@@ -58,6 +60,7 @@ def strides(x):
 @pytest.mark.parametrize(
     "case", quick([("d", 3), ("D", 3), ("d", 140)], [("d", 3), ("D", 3)]), ids=str
 )
+@pytest.mark.gpu_cases(case=[("d", 3), ("D", 3)])
 def test_values_layouts_and_gradients(put, name, case):
     a, b = operands(*case, (4,), (4,))
     given = put(a[:, ::-1].copy(), True), put(b, True)
@@ -198,6 +201,7 @@ def test_a_script_runs_under_it(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.gpu_cases(put=[])
 def test_under_inductor(put):
     torch.compiler.reset()
     a, b = map(put, operands("d", 3, (4,), (4,)))
@@ -212,9 +216,10 @@ def test_under_inductor(put):
 
 
 @pytest.mark.parametrize("upper", [False, True])
-def test_choleskys_other_derivatives(put, upper):
+def test_other_derivatives_of_its_own_backward_passes(put, upper):
     def f(a):
-        return linalg.cholesky(a @ a.mT, upper=upper)
+        factor = linalg.cholesky(a @ a.mT, upper=upper)
+        return factor + linalg.solve_triangular(factor, a[..., :1], upper=upper)
 
     a = put(operands("d")[0], True)
     theirs = torch.autograd.functional.jacobian(f, a)

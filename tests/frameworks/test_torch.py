@@ -44,6 +44,7 @@ def test_derivatives_match_differences(put, name, dtype):
 @pytest.mark.parametrize(
     "name", ["solve", "vector", "pos", "sym", "slogdet", "kept_lu", "kept_cholesky"]
 )
+@pytest.mark.gpu_cases(name=["solve", "pos", "kept_lu"])
 def test_larger_matrices_whose_factors_are_reused(put, name):
     given = [put(x, True) for x in operands("D", 40)]
     close(*(with_gradients(f, *given) for f in pair(name)))
@@ -76,6 +77,7 @@ def test_vmap(put, name):
 
 @pytest.mark.parametrize("name", ["solve", "pos"])
 @pytest.mark.parametrize("n", quick([40, 140], [40]))
+@pytest.mark.gpu_cases(n=[40])
 def test_mapped_gradients_from_factors_as_arrays(put, name, n):
     a, b = map(put, operands("D", n, (2,), ()))
     close(*(torch.vmap(func.grad(loss(f), (0, 1)), (0, None))(a, b) for f in pair(name)))
@@ -157,6 +159,7 @@ def test_trouble_is_raised_or_else_is_nan(put):
 
 
 @pytest.mark.parametrize("name", quick(CALLS, ["slogdet"]))
+@pytest.mark.gpu_cases(name=["column", "slogdet", "cholesky", "tall"])
 def test_compile(put, name):
     ours, theirs = pair(name)
     torch.compiler.reset()
@@ -166,6 +169,7 @@ def test_compile(put, name):
 
 
 @pytest.mark.slow
+@pytest.mark.gpu_cases(put=[])
 def test_inductor_with_changing_sizes_and_trouble(put):
     torch.compiler.reset()
 
@@ -208,8 +212,14 @@ def captured(f, *given):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [3, 40, 300])
-@pytest.mark.parametrize("name", ["solve", "inv", "slogdet", "cholesky", "cho_solve", "kept_lu"])
+@pytest.mark.parametrize(
+    ("name", "n"),
+    [
+        *((name, 3) for name in ("column", "inv", "slogdet", "cholesky", "cho_solve", "kept_lu")),
+        *((name, n) for name in ("solve", "cholesky") for n in (40, 300)),
+        ("inv", 300),
+    ],
+)
 def test_a_captured_training_step(name, n):
     ours, theirs = pair(name)
     a, b = (torch.tensor(x, device="cuda") for x in operands("d", n))

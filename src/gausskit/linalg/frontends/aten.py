@@ -244,34 +244,60 @@ def is_plain_autograd(tensor: Any) -> bool:
     )
 
 
+def _is_small_and_real(a: Any) -> bool:
+    return bool(
+        torch.is_grad_enabled()
+        and a.dtype in TYPES[:2]
+        and a.numel()
+        and a.shape[-1] <= gradients.LARGEST_ORDER
+        and is_plain_autograd(a)
+    )
+
+
 class SmallCholesky(torch.autograd.Function):  # type: ignore[misc]
     """Real factors whose backward pass is one kernel, where PyTorch's has a dozen."""
 
     @staticmethod
-    def suits(a: Any) -> bool:
-        return bool(
-            a.requires_grad
-            and torch.is_grad_enabled()
-            and a.dtype in TYPES[:2]
-            and a.ndim > 1
-            and a.numel()
-            and a.shape[-1] <= gradients.LARGEST_ORDER
-            and is_plain_autograd(a)
-        )
+    def suits(a: Any, **_: Any) -> bool:
+        return _is_small_and_real(a)
 
     @staticmethod
-    def forward(
-        context: Any, a: Any, factor: Callable[[Any], Any], upper: bool, device: Any
-    ) -> Any:
-        triangle, info = factor(a)
+    def forward(context: Any, run: Callable[..., Any], options: Any, device: Any, a: Any) -> Any:
+        triangle, info = run(a, **options)
         context.save_for_backward(triangle)
-        context.upper, context.device = upper, device
+        context.upper, context.device = options.get("upper", False), device
+        context.set_materialize_grads(False)
         return triangle, info
 
     @staticmethod
     def backward(context: Any, given: Any, _: Any) -> tuple[Any, ...]:
         (triangle,) = context.saved_tensors
-        return _pulled_back(triangle, given, context.upper, context.device), None, None, None
+        if given is not None:
+            given = _pulled_back(triangle, given, context.upper, context.device)
+        return None, None, None, given
+
+
+class SmallSubstitution(torch.autograd.Function):  # type: ignore[misc]
+    """Real triangles with one column each. PyTorch gives their outer products to cuBLAS."""
+
+    @staticmethod
+    def suits(a: Any, b: Any, *, left: bool = True, **_: Any) -> bool:
+        is_column = left and b.shape == (*a.shape[:-1], 1)
+        return is_column and _is_small_and_real(a) and is_plain_autograd(b)
+
+    @staticmethod
+    def forward(context: Any, run: Callable[..., Any], options: Any, _: Any, a: Any, b: Any) -> Any:
+        x = run(a, b, **options)
+        context.save_for_backward(a, x)
+        context.upper, context.unit = options["upper"], options.get("unitriangular", False)
+        return x
+
+    @staticmethod
+    def backward(context: Any, given: Any) -> tuple[Any, ...]:
+        (a, x), upper, unit = context.saved_tensors, context.upper, context.unit
+        of_b = torch.linalg.solve_triangular(a.mT, given, upper=not upper, unitriangular=unit)
+        of_a = -of_b * x.mT
+        return None, None, None, of_a.triu(int(unit)) if upper else of_a.tril(-unit), of_b
 
 
 def _pulled_back(triangle: Any, given: Any, upper: bool, device: Any) -> Any:

@@ -13,17 +13,23 @@ from gausskit.linalg.qr import LeastSquares
 from gausskit.linalg.run import cost
 from gausskit.linalg.run.work import work_with
 
-# For each operation: (largest order, fewest elements in all the matrices), by rising order.
+# For each operation: (largest order, fewest elements in all the matrices), by rising order. A call
+# that is taken costs up to 0.5 ms of Python and waiting, so its kernels must save more than that.
+# PyTorch's layout for LU adds passes that only the smallest orders and the largest can afford.
+_LU = [(4, 2**23), (8, 2**25), (2047, math.inf), (2**31, 0)]
 _ON_CUDA: dict[str, list[tuple[int, float]]] = {
-    "solve": [(128, 2**21), (1023, math.inf), (2**31, 0)],
-    "lu_factor": [(128, 2**21), (1023, math.inf), (2**31, 0)],
-    "lu_solve": [(16, 2**22)],
-    "det": [(128, 2**21), (1023, math.inf), (2**31, 0)],
-    "inv": [(128, 2**20), (2**31, 0)],
-    "cholesky": [(128, 2**20)],
-    "cholesky_solve": [(128, 2**20)],
-    "solve_triangular": [(32, 2**21)],
-    "lstsq": [(32, 2**18)],
+    "solve": _LU,
+    "lu_factor": _LU,
+    "lu_solve": [],
+    "det": _LU,
+    "inv": [(4, 2**23), (128, 2**24), (1023, math.inf), (2**31, 0)],
+    "cholesky": [(4, 2**22), (8, 2**23), (32, 2**24)],
+    "cholesky_solve": [(32, 2**24)],
+    "solve_triangular": [(4, 2**25), (8, 2**26)],
+    "lstsq": [(32, 2**23)],
+    # These wait for nothing, and gain whoever did the forward pass.
+    "cholesky backward": [(32, 2**22)],
+    "solve_triangular backward": [(32, 2**24)],
 }
 _LIKE = {
     "lu": "lu_factor",

@@ -175,7 +175,9 @@ def _transpose(cotangents: Any, *given: Any, request: StepRequest, has_a: bool) 
 _step.def_impl(_evaluate)
 _step.def_abstract_eval(_shapes)
 mlir.register_lowering(_step, mlir.lower_fun(_launch, multiple_results=True))
-mlir.register_lowering(_step, mlir.lower_fun(partial(_launch, on_cpu=True), True), platform="cpu")
+mlir.register_lowering(
+    _step, mlir.lower_fun(partial(_launch, on_cpu=True), multiple_results=True), platform="cpu"
+)
 batching.primitive_batchers[_step] = _map
 ad.primitive_jvps[_step] = _jvp
 ad.primitive_transposes[_step] = _transpose

@@ -5,7 +5,6 @@ One ``autograd.Function`` serves every transform. In a compiled graph it leaves 
 
 from __future__ import annotations
 
-import inspect
 import json
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -17,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch._C import _functorch
+from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
@@ -59,7 +59,12 @@ class Tensors(Framework):
         operands = a, b, *arrays
         if not (torch.is_grad_enabled() or _is_transforming()):
             return _forward(request, *operands)
-        outputs: Sequence[Any] = _Differentiable.apply(request, *operands)
+        is_plain = not torch._C._are_functorch_transforms_active()
+        outputs: Sequence[Any] = (
+            _apply_at_once(request, *unwrap_dead_wrappers(operands))
+            if is_plain
+            else _Differentiable.apply(request, *operands)
+        )
         return outputs
 
     def start(self, request: StepRequest, a: Any, b: Any, *arrays: Any) -> Sequence[Any]:
@@ -268,8 +273,8 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         return tuple(FRAMEWORK.apply(request.quiet(), *aligned)), 0
 
 
-# PyTorch asks for this at every call, and it takes longer to find than a launch.
-_Differentiable.forward.__signature__ = inspect.signature(_Differentiable.forward)  # type: ignore[attr-defined]
+# Function.apply first binds its arguments to a signature, which takes longer than a launch.
+_apply_at_once = super(torch.autograd.Function, _Differentiable).apply
 
 
 def _spelt(request: StepRequest) -> str:
