@@ -37,6 +37,7 @@ plugins:
             docstring_options: { warn_missing_types: false }
             docstring_section_style: list
             filters: ["!^_"]
+            group_by_category: false
             inherited_members: true
             separate_signature: true
             show_bases: false
