@@ -26,9 +26,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def seconds_of(call, wait, repeats):
-    """The median. Slow calls get fewer repeats."""
+    """The median. A repeat stands for 10 ms, so quick calls get more and slow ones fewer."""
     times = []
-    while len(times) < repeats and (len(times) < 2 or sum(times) < 0.01 * repeats):
+    while len(times) < 2 or sum(times) < 0.01 * repeats:
         start = time.perf_counter()
         wait(call())
         times.append(time.perf_counter() - start)

@@ -74,6 +74,7 @@ class Switch:
         self.passed: Counter[str] = Counter()
         wanted = selection.requested(device)
         self._takes_all = device is not None
+        self._fewest = 0 if self._takes_all else crossover.FEWEST_ELEMENTS
         if self._takes_all and wanted not in ("auto", "host"):
             wanted = selection.open_device(wanted)
         self._operators = aten.Operators(wanted, _transposers())
@@ -96,12 +97,10 @@ class Switch:
         return f"<Switch: taken {dict(self.taken)}, passed {dict(self.passed)}>"
 
     def _wants(self, name: str, a: Any) -> bool:
-        if not self._takes_all and not (
-            a.numel() >= crossover.FEWEST_ELEMENTS and a.ndim > 1 and crossover.is_faster(name, a)
-        ):
+        if a.ndim < 2 or not (self._takes_all or crossover.is_faster(name, a)):
             return False
         # The verdicts must be read back.
-        return a.ndim > 1 and not is_captured(a) and not torch.version.hip
+        return not is_captured(a) and not torch.version.hip
 
     def _attempt(self, operator: str, original: Call, given: Any, options: Any) -> Any:
         """The operator's outputs, or None if PyTorch is to make them."""
@@ -154,42 +153,46 @@ def _register() -> Any:
     library = torch.library.Library("aten", "IMPL")
     overrides: list[tuple[str, str, Call]] = []
     for backend in ["CPU", "CUDA"][: 1 + torch.backends.cuda.is_built()]:
-        overrides += [(operator, backend, partial(_kernel, operator)) for operator in _NAMES]
-        overrides += [
-            (operator, f"Autograd{backend}", partial(_with_gradient, operator))
-            for operator in _BACKWARD_PASSES
-        ]
+        overrides += [(operator, backend, _kernel) for operator in _NAMES]
+        overrides += [(x, f"Autograd{backend}", _with_gradient) for x in _BACKWARD_PASSES]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for operator, key, ours in overrides:
-            theirs = torch.library.get_kernel(f"aten::{operator}", key).call_boxed
-            library.impl(
-                operator, partial(ours, theirs), key, with_keyset=True, allow_override=True
-            )
+        for operator, key, make in overrides:
+            ours = make(operator, torch.library.get_kernel(f"aten::{operator}", key).call_boxed)
+            library.impl(operator, ours, key, with_keyset=True, allow_override=True)
     return library
 
 
-def _kernel(operator: str, theirs: Call, keys: Any, *given: Any, **options: Any) -> Any:
+def _kernel(operator: str, theirs: Call) -> Call:
     name = _NAMES[operator]
-    a = given[name in _SIDES_FIRST]
-    for switch in _switches[-1:]:
-        if switch._wants(name, a):
-            outputs = switch._attempt(operator, partial(theirs, keys), given, options)
-            if outputs is not None:
-                switch.taken[name] += 1
-                return outputs if outputs[1:] else outputs[0]
-        switch.passed[name] += 1
-    return theirs(keys, *given, **options)
+    place = name in _SIDES_FIRST
+
+    def kernel(keys: Any, *given: Any, **options: Any) -> Any:
+        for switch in _switches[-1:]:
+            if given[place].numel() >= switch._fewest and switch._wants(name, given[place]):
+                outputs = switch._attempt(operator, partial(theirs, keys), given, options)
+                if outputs is not None:
+                    switch.taken[name] += 1
+                    return outputs if outputs[1:] else outputs[0]
+            switch.passed[name] += 1
+        return theirs(keys, *given, **options)
+
+    return kernel
 
 
-def _with_gradient(operator: str, theirs: Call, keys: Any, *given: Any, **options: Any) -> Any:
-    a = given[0]
-    for switch in _switches[-1:] if a.requires_grad else ():
-        function, name = _BACKWARD_PASSES[operator], f"{_NAMES[operator]} backward"
-        if switch._wants(name, a) and function.suits(*given, **options):
-            device = switch._operators.device
-            return function.apply(partial(theirs, keys), options, device, *given)
-    return theirs(keys, *given, **options)
+def _with_gradient(operator: str, theirs: Call) -> Call:
+    function, name = _BACKWARD_PASSES[operator], f"{_NAMES[operator]} backward"
+
+    def kernel(keys: Any, *given: Any, **options: Any) -> Any:
+        a = given[0]
+        for switch in _switches[-1:]:
+            is_wanted = a.numel() >= switch._fewest and a.requires_grad and switch._wants(name, a)
+            if is_wanted and function.suits(*given, **options):
+                device = switch._operators.device
+                return function.apply(partial(theirs, keys), options, device, *given)
+        return theirs(keys, *given, **options)
+
+    return kernel
 
 
 def _main() -> None:

@@ -66,8 +66,13 @@ def test_gradients_of_troubled_solves(device):
     result = gk.solve_ex(a, b.requires_grad_(), device=device)
     assert result.status.tolist() == [0, 1, 2, 3, 5]
     for gradient in torch.autograd.grad(result.value.sum(), (a, b)):
-        assert gradient[:2].isfinite().all()
-        assert gradient[2:].isnan().all()
+        assert gradient[[0, 1, 4]].isfinite().all()
+        assert gradient[2:4].isnan().all()
+    x = torch.vmap(partial(gk.solve, device=device))(a, b)
+    of_a, of_b = torch.autograd.grad(x.sum(), (a, b))
+    assert of_a.isnan().all((1, 2)).tolist() == [False, False, True, True, True]
+    # A CPU factors the transpose, which is stable.
+    assert of_b[4].isnan().all() != device.limits.cpu_kernels
     # The unstable one is mended, in both passes.
     solves = partial(gk.solve, device=device), torch.linalg.solve
     close(*(torch.autograd.grad(f(a[::4], b[::4]).sum(), (a, b)) for f in solves))
@@ -78,6 +83,26 @@ def test_they_have_no_race(oclgrind):
     check_cholesky_gradient(oclgrind, "f", 7, False)
     check_solve_gradient(oclgrind, "f", 9)
     test_lu_as_lapacks_arrays(oclgrind, 6)
+
+
+@pytest.mark.slow
+def test_the_solves_kernel_is_compiled_and_mapped(oclgrind):
+    a, b = operands("f", 3, (2,), (2,))
+    given = [torch.tensor(x, requires_grad=True) for x in (a, b[..., :1])]
+    weights = torch.tensor(b).movedim(-1, 0)[..., None]
+
+    def solve(a, b):
+        return gk.solve(a, b, device="opencl:oclgrind")
+
+    def mapped(f):
+        back = torch.func.vjp(f, *given)[1]
+        with torch.no_grad():
+            return torch.vmap(back)(weights)
+
+    close(mapped(solve), mapped(torch.linalg.solve))
+    torch.compiler.reset()
+    solves = torch.compile(solve, backend="aot_eager", fullgraph=True), torch.linalg.solve
+    close(*(torch.autograd.grad(f(*given), given, weights[0]) for f in solves))
 
 
 @pytest.mark.parametrize("n", quick([6, 40, 140], [6]))

@@ -132,12 +132,11 @@ class Tensors(Framework):
         if not (is_last and request.has_one_kernel(a, x)):
             return None
         # It cannot mend an unstable matrix.
-        is_stable = options.mended == []
-        if operation.name == "solve" and not (
-            (is_stable or not options.strict) and (x.is_cuda or gpu_for(options.device))
+        if operation.name == "solve" and (
+            options.mended or not (x.is_cuda or gpu_for(options.device))
         ):
             return None
-        return StepRequest(operation, Options(False, options.device), None, not is_stable, "pull")
+        return StepRequest(operation, Options(False, options.device), None, request.masks, "pull")
 
     def gradients(
         self,

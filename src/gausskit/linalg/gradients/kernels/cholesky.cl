@@ -9,7 +9,7 @@
 //
 // L is the job's `a` and G its `b`. Both are packed, and an upper factor is given transposed.
 //
-// Defines: those of team.cl; L_TRANSPOSED and G_TRANSPOSED for those that are column-major.
+// Defines: those of team.cl, with N and TEAM; L_TRANSPOSED and G_TRANSPOSED if column-major.
 
 #define TRIANGLE 0
 #define LONGEST_MESSAGE 1

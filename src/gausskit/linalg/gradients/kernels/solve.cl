@@ -9,7 +9,7 @@
 // A is the job's `a`, g its `b` and of_a its `out`. x and of_b are packed. A matrix with no answer
 // gets NaN, as does an unstable one under the option MASKS.
 //
-// Defines: those of rows.cl, with one column.
+// Defines: those of rows.cl, with N, TEAM, PACKED and one column.
 
 #include "../../lu/kernels/rows.cl"
 
