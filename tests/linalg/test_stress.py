@@ -287,7 +287,9 @@ def test_ctrl_c_at_any_stage_spoils_nothing(place, name):
         """Python takes a signal as a function starts. This counts our own."""
 
         def trace(frame, *_):
-            if frame.f_globals.get("__name__", "").startswith("gausskit.") and next(calls) == last:
+            is_ours = frame.f_globals.get("__name__", "").startswith("gausskit.")
+            # No context manager that is written in Python survives one as its exit starts.
+            if is_ours and frame.f_code.co_name != "__exit__" and next(calls) == last:
                 raise KeyboardInterrupt
 
         calls, before = itertools.count(), sys.gettrace()
