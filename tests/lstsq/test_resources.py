@@ -8,6 +8,7 @@ from device.notebook import Notebook, nvidia
 from lapack import TYPES
 from linalg.support import noise
 from lstsq.harness import SLABS, check, tuned
+from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
 from gausskit.errors import DeviceMemoryError
@@ -72,10 +73,43 @@ def test_a_batch_needs_no_workspace(monkeypatch, shape):
 
 
 @pytest.mark.parametrize(
-    "shape", [(8192, 2048), (3001, 3001), (2**17, 64), (2**17, 130), (130, 2**17)]
+    "shape",
+    [
+        (8192, 2048),
+        (3001, 3001),
+        (2**17, 64),
+        (2**17, 130),
+        (130, 2**17),
+        (32768, 129),
+        (32768, 400),
+    ],
 )
 def test_a_large_problem_needs_little_memory(monkeypatch, shape):
     assert 0 < allocated(nvidia(90), shape, monkeypatch) <= 1.3
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [((4000, 300, 200), (4000,)), ((30000, 20, 600), (30000,)), ((3000, 1, 64, 16), (100,))],
+    ids=str,
+)
+def test_other_batches_go_in_pieces(monkeypatch, a, b):
+    card, sizes, a, b = nvidia(90), [], zeros(a), zeros((*b, a[-2], 1))
+    monkeypatch.setattr(card, "_allocate", lambda size: sizes.append(size) or object())
+    monkeypatch.setattr("gausskit.linalg.run.streaming.is_needed", lambda *_: False)
+    gk.lstsq_ex(a, b, device=card)
+    assert 2**24 < max(size for size in sizes if size != a.nbytes) <= 2**27
+
+
+@pytest.mark.parametrize("systems", [2, 7, 25])
+def test_pieces_of_a_broadcast_batch(any_device, monkeypatch, systems):
+    monkeypatch.setattr("gausskit.linalg.run.plan.FIT_WORKSPACE", systems * 16 * 5 * 8)
+    a, b = noise((3, 1, 4, 16, 4), F64), noise((5, 1, 16, 1), F64, 1)
+    a[2, 0, 1, :, 3] = a[2, 0, 1, :, 0]
+    with pytest.warns(LinAlgWarning, match=r"2, 0, 1"):
+        fit = gk.lstsq(a, b, device=any_device)
+    np.testing.assert_allclose(fit.solution, np.linalg.pinv(a) @ b, atol=1e-12)
+    np.testing.assert_array_equal(fit.rank, np.linalg.matrix_rank(a).repeat(5, 1))
 
 
 def test_too_little_memory_is_explained():

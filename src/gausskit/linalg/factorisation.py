@@ -25,6 +25,8 @@ from gausskit.linalg.shapes import Shape, real_type
 Goal = Literal["solve", "invert", "triangle", "factor"]
 Structure = Literal["general", "diagonal", "tridiagonal", "triangular", "symmetric", "hermitian"]
 Precision = Literal["mixed", "tensor"] | None
+# The most bytes that a batch of fits takes for each of its two needs: blocking and broadcasting.
+FIT_WORKSPACE = 1 << 27
 
 
 class Factors:

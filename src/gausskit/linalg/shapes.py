@@ -1,5 +1,6 @@
 """NumPy 2's rules for types, shapes and broadcasting."""
 
+from collections.abc import Iterator
 from functools import cache
 from math import prod
 from typing import Any
@@ -82,3 +83,17 @@ class Systems:
         self.transposed = tuple(self.shape[axis] for axis in self.order)
         self.restoring_order = tuple(self.order.index(axis) for axis in range(axes + 2))
         self.folded = (prod(self.matrices), a[-1], k * prod(self.batch[axis] for axis in shared))
+
+
+def runs_of(batch: Shape, size: int, start: int = 0) -> Iterator[tuple[int, int, list[slice]]]:
+    """Consecutive systems, ``size`` at most, that one index takes: start, stop and that index."""
+    while start < prod(batch):
+        for axis in range(len(batch)):
+            inner = prod(batch[axis + 1 :])
+            if inner <= size and start % inner == 0:
+                break
+        *outer, first = map(int, np.unravel_index(start, batch)[: axis + 1])
+        steps = min(size // inner, batch[axis] - first)
+        ranges = [*(slice(place, place + 1) for place in outer), slice(first, first + steps)]
+        yield start, start + steps * inner, ranges
+        start += steps * inner

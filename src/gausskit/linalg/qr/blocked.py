@@ -18,6 +18,7 @@ from gausskit.linalg.blas import copies, forms, stacks
 from gausskit.linalg.blas.launching import UNIT, groups_for, power_of_two_within, round_up, stack
 from gausskit.linalg.blas.recording import Recording
 from gausskit.linalg.blas.trsm import UPPER
+from gausskit.linalg.factorisation import FIT_WORKSPACE
 from gausskit.linalg.qr import verdicts
 from gausskit.linalg.qr.layout import KERNELS
 from gausskit.linalg.qr.reflections import COPIES, Blocking, Reflections
@@ -29,6 +30,7 @@ _PROBES = 2  # as in conclude.cl
 _TRIANGLES_IN_SLAB = 8
 # A matrix of this many entries fills a device by itself.
 _LARGE = 1 << 21
+_THRIFTY_BYTES = 1 << 24
 _SIDES_IN_SWEEP = 1024
 _ROWS_FOR_A_PEAK = 128
 
@@ -48,12 +50,22 @@ class Slabs(NamedTuple):
     def of(device: Device, dtype: np.dtype[Any], shape: Shape, k: int) -> "Slabs":
         count, m, n = shape
         length, order = max(m, n), min(m, n)
-        most = max(device.tuning("qr", dtype)["slab"], _TRIANGLES_IN_SLAB * round_up(order))
-        top = round_up(order) * (length > most)
-        rows = top + groups_for(length, groups_for(length, most - top))
-        return Slabs(
-            Blocking.of(device, dtype, count, rows, order, k), length, order, k, m < n, top
-        )
+        most, least = device.tuning("qr", dtype)["slab"], _TRIANGLES_IN_SLAB * round_up(order)
+        given = m * n * dtype.itemsize
+        # With few columns, padding and scratch weigh so much that a slab must be shorter.
+        while True:
+            most = max(most, least)
+            top = round_up(order) * (length > most)
+            rows = top + groups_for(length, groups_for(length, most - top))
+            blocking = Blocking.of(device, dtype, count, rows, order, k)
+            slabs = Slabs(blocking, length, order, k, m < n, top)
+            if (
+                most == least
+                or given < _THRIFTY_BYTES
+                or slabs.nbytes(dtype) <= 1.3 * count * given
+            ):
+                return slabs
+            most //= 2
 
     @property
     def starts(self) -> range:
@@ -70,7 +82,7 @@ def at_once(device: Device, a: Array, k: int) -> int:
     if not a.strides[0]:
         return stacks.at_once(device, 2 * (m + n) * k * a.dtype.itemsize)
     each = Slabs.of(device, a.dtype, (1, m, n), k).nbytes(a.dtype)
-    return 1 if m * n >= _LARGE else stacks.at_once(device, each)
+    return 1 if m * n >= _LARGE else min(stacks.at_once(device, each), FIT_WORKSPACE // each or 1)
 
 
 def fit(device: Device, a: Array, b: Array, out: Sequence[Array], report: Report) -> None:

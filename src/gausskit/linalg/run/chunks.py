@@ -3,16 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import Any
-
-import numpy as np
 
 from gausskit.linalg.blas.host import Stack
 from gausskit.linalg.places import Place
 from gausskit.linalg.report import Progress, Report
 from gausskit.linalg.run.plan import plan_for
 from gausskit.linalg.run.work import Work, work_of
+from gausskit.linalg.shapes import runs_of
 
 
 @dataclass(slots=True)
@@ -75,18 +73,10 @@ def chunks_of(work: Work, operands: Sequence[Stack], size: int, start: int = 0) 
     wholes = [operand[(None,) * (len(batch) + 2 - operand.ndim)] for operand in operands]
     keys: list[object] = [None] * len(wholes)
     views = list(wholes)
-    while start < work.count:
-        for axis in range(len(batch)):
-            inner = prod(batch[axis + 1 :])
-            if inner <= size and start % inner == 0:
-                break
-        *outer, first = map(int, np.unravel_index(start, batch)[: axis + 1])
-        steps = min(size // inner, batch[axis] - first)
-        ranges = [*(slice(place, place + 1) for place in outer), slice(first, first + steps)]
+    for first, stop, ranges in runs_of(batch, size, start):
         for number, whole in enumerate(wholes):
             parts = zip(ranges, whole.shape, strict=False)
             key = tuple(slice(None) if extent == 1 else part for part, extent in parts)
             if key != keys[number]:
                 keys[number], views[number] = key, whole[key]
-        yield Chunk(start, start + steps * inner, list(views))
-        start += steps * inner
+        yield Chunk(first, stop, list(views))

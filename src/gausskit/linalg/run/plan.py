@@ -11,12 +11,12 @@ import numpy as np
 
 from gausskit.linalg import refine
 from gausskit.linalg.blas import forms, host, stacks
-from gausskit.linalg.factorisation import Factorisation, Factors
+from gausskit.linalg.factorisation import FIT_WORKSPACE, Factorisation, Factors
 from gausskit.linalg.places import Place
 from gausskit.linalg.preprocess import Equilibrated, Filled
 from gausskit.linalg.report import Progress, Report, Summaries, summaries_of
 from gausskit.linalg.run.work import Work
-from gausskit.linalg.shapes import single_type
+from gausskit.linalg.shapes import runs_of, single_type
 
 _LIGHT_BYTES = 1 << 30
 
@@ -92,10 +92,10 @@ class Plan:
         place, work, a = self.place, self.work, operands[0]
         dtype, shape = work.dtype, work.systems.shape
         if work.is_fit:
-            if not self._takes_stacks:
-                pairs = zip(operands, ((*shape[:-1], work.n), shape), strict=True)
-                operands = [place.stack(place.broadcast(*pair), dtype) for pair in pairs]
-            self._engine.solve(work.goal, operands, values, report)
+            if self._takes_stacks:
+                self._engine.solve(work.goal, operands, values, report)
+            else:
+                self._fit(operands, values, report)
             return None
         if self._is_fused and not isinstance(a, Factors):
             if not self._takes_stacks:
@@ -117,6 +117,20 @@ class Plan:
             b = operands[1] if operands[1:] else stacks.identity(place.device, work.n, dtype)
             self._substitute(factors, place.broadcast(b, shape), values[0], report)
         return factors
+
+    def _fit(self, operands: Sequence[Any], values: Sequence[Any], report: Report) -> None:
+        place, work, shape = self.place, self.work, self.work.systems.shape
+        a, b = map(place.broadcast, operands, ((*shape[:-1], work.n), shape))
+        size = count = work.count
+        # A stack has one batch axis, so what is broadcast along only some is copied, in pieces.
+        if any(1 < prod(given[:-2]) < count for given, _ in work.operands):
+            each = work.m * (work.n * (work.matrices > 1) + shape[-1]) * work.dtype.itemsize
+            size = max(FIT_WORKSPACE // max(each, 1), 1)
+        for start, stop, index in runs_of(work.batch or (1,), size):
+            parts = [x[tuple(index)] if size < count else x for x in (a, b)]
+            out = [x.reshape(count, x.size // count)[start:stop] for x in values]
+            parts = [place.stack(x, work.dtype) for x in parts]
+            self._engine.solve(work.goal, parts, out, report.part(start, stop, count))
 
     def _substitute(self, factors: Factors, b: Any, out: Any, report: Report) -> None:
         place, systems, dtype = self.place, self.work.systems, self.work.dtype
