@@ -1,8 +1,9 @@
 """Learn which kernels some work needs without doing it, so that they can be built side by side."""
 
 import os
+import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from functools import partial
 from typing import Any
 
@@ -13,12 +14,14 @@ _MOST_THREADS = 8
 
 def build_ahead(device: Device, work: Callable[[Device], None]) -> None:
     """``work`` gets a stand-in for the device, and may only allocate and launch on it."""
-    if not device.info.is_gpu or isinstance(device, _StandIn):
+    # Once the main thread has ended, executors can be neither imported nor used.
+    has_threads = threading.main_thread().is_alive()
+    if not (device.info.is_gpu and has_threads) or isinstance(device, _StandIn):
         return
     stand_in = _StandIn(device)  # type: ignore[abstract]
     work(stand_in)
     device._end_phase()
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    pool = futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
         list(pool.map(lambda build: build(), stand_in.builds.values()))
     finally:

@@ -204,8 +204,9 @@ KERNEL count_neighbours(GRAPH, STARS, ARRAY(const index_t, bounds), ARRAY(int, s
     }
 }
 
-KERNEL merge_links(GRAPH, STARS, ARRAY(const index_t, bounds), ARRAY(int, slots),
-                   ARRAY(const index_t, rows), ARRAY(int, neighbours), ARRAY(real, merged))
+RESIDENT_KERNEL(2)
+merge_links(GRAPH, STARS, ARRAY(const index_t, bounds), ARRAY(int, slots),
+            ARRAY(const index_t, rows), ARRAY(int, neighbours), ARRAY(real, merged))
 {
     OPEN_GRAPH, OPEN_STARS, OPEN(bounds), OPEN(slots), OPEN(rows), OPEN(neighbours), OPEN(merged);
     FOR_RUN(star, stars) {

@@ -36,9 +36,9 @@ KERNEL magnitudes(const Cells cells, ARRAY(const real, values), ARRAY(real, out)
 
 // Takes the net source out of each heated island. That stays in `net` if it is more than rounding,
 // and `gross` becomes 1 in such islands and 0 elsewhere.
-KERNEL cancel_sources(const Cells cells, ARRAY(real, source), ARRAY(const real, ground),
-                      ARRAY(real, net), ARRAY(real, gross), real rounding,
-                      ARRAY(unsigned char, kinds))
+RESIDENT_KERNEL(2)
+cancel_sources(const Cells cells, ARRAY(real, source), ARRAY(const real, ground), ARRAY(real, net),
+               ARRAY(real, gross), real rounding, ARRAY(unsigned char, kinds))
 {
     OPEN(source), OPEN(ground), OPEN(net), OPEN(gross), OPEN(kinds);
     FOR_RUN(cell, cells.count) {
