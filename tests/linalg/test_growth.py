@@ -20,7 +20,9 @@ F32, F64, C64, C128 = lapack.TYPES
 
 def check_family(device, n, dtype, seed=0, step=1):
     rng = np.random.default_rng([n, seed])
-    a = family(n, dtype, rng)[::step]
+    # A GPU may break ties between pivots in another order, and Wilkinson's matrix then stays small.
+    untied = (wilkinson(n) + np.tri(n, k=-1) / 200).astype(dtype)
+    a = np.concatenate([family(n, dtype, rng)[::step], [untied]])
     x = lapack.random(rng, (len(a), n, 2), dtype)
     # An answer that is nearly all in the column that grows feels the growth most.
     x[:, :-1, 1] /= 1000
@@ -38,7 +40,7 @@ def check_family(device, n, dtype, seed=0, step=1):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", LinAlgWarning)
         solved, inverted = gk.solve_ex(a, b, device=device), gk.inv_ex(a, device=device)
-        assert solved.status[0] == inverted.status[0] == UNSTABLE
+        assert solved.status[-1] == inverted.status[-1] == UNSTABLE
         assert solve_is_right(solved.value)[solved.status == OK].all()
         assert inverse_is_right(inverted.value)[inverted.status == OK].all()
         assert solve_is_right(gk.solve(a, b, device=device)).all()
@@ -55,6 +57,17 @@ def test_no_ok_answer_is_wrong(place, n, dtype):
 @pytest.mark.parametrize(("dtype", "n"), [(F32, 12), (C64, 36), (F64, 150)], ids=str)
 def test_the_portable_kernels_see_growth(device, dtype, n):
     check_family(device, n, dtype, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n", "exponent"), [(F32, 12, 119), (C64, 36, 105), (F64, 12, 1008)], ids=str
+)
+def test_growth_that_leaves_the_range_is_still_growth(any_device, dtype, n, exponent):
+    turns = np.exp(1j * np.arange(n)) if dtype == C64 else (-1.0) ** np.arange(n)
+    a, x = (wilkinson(n) * turns * 2.0**exponent).astype(dtype), np.ones((n, 1), dtype)
+    assert gk.solve_ex(a, a @ x, device=any_device).status == UNSTABLE
+    assert gk.inv_ex(a, device=any_device).status == UNSTABLE
+    np.testing.assert_allclose(gk.solve(a, a @ x, device=any_device), x, rtol=1e-4)
 
 
 @pytest.mark.slow

@@ -23,21 +23,19 @@ FUNCTION uint solve_adjoint(const Job *job, Problem problem, Team *team, Factors
     int rows[SLOTS];
     scalar inverses[SLOTS];
     uint flags = isfinite(norm) ? 0 : BAD_INPUT, ranges = 0;
-    float peak = 0;
     EACH_SLOT(slot) {
         const int i = rows[slot] = nearest_entry(team, slot);
         const scalar pivot = factors->tile[row_start(factors, i) + i];
         factors->source[slot] = factors->order[i];
-        flags |= pivot_flags(pivot);
-        peak = peak_with(peak, pivot);
+        flags |= pivot_flags(pivot) | pivot_growth(pivot, norm, N);
         inverses[slot] = inverse_of(pivot);
     }
     flags |= load_sides(job, problem, rows, 0, y, &ranges);
     conjugate_if(true, y);
-    peak = fmax(peak, sweep(team, factors, inverses, y, 0, UPPER, true));
+    const float peak = sweep(team, factors, inverses, y, 0, UPPER, true);
     sweep(team, factors, inverses, y, 0, UNIT_LOWER, true);
     conjugate_if(true, y);
-    return team_union(team, flags | growth_flags(peak, norm, N));
+    return with_overflow(team_union(team, flags | growth_flags(peak, norm, N)));
 }
 
 FUNCTION void write_products(const Job *job, const LOCAL scalar *lefts, const LOCAL scalar *rights)

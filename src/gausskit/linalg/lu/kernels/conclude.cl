@@ -69,10 +69,10 @@ FUNCTION void conclude(const Job *job, Problem problem, Team *team, Factors *fac
         const real share = 1.0f / (N - entry_number(team, slot));
         largest = LARGER(largest, plus_weight(0, x[slot][COLUMNS]));
         largest = fmax(largest, plus_weight(0, inverses[slot]) * (size * share));
-        peak = peak_with(peak, factors->diagonal[slot]);
+        flags |= pivot_growth(factors->diagonal[slot], norm, N);
     }
     const real weights = estimates(job) ? size * team_largest(team, largest) : WEIGHT * WEIGHT;
-    flags = team_union(team, flags | growth_flags(peak, norm, N));
+    flags = with_overflow(team_union(team, flags | growth_flags(peak, norm, N)));
     if (problem.wanted && team->lane == 0) report(job, problem.number, flags, weights);
     if (OPERATION == SOLVE && flags & NO_ANSWER && problem.wanted) spoil_answer(job, problem, team);
 #endif

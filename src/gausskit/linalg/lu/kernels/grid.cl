@@ -259,7 +259,7 @@ FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factor
     }
     uint flags = isfinite(norm) ? 0 : BAD_INPUT;
     EACH_SLOT(slot) flags |= jordan_flags(board->pivots[nearest_entry(team, slot)], norm);
-    flags = team_union(team, flags);
+    flags = with_overflow(team_union(team, flags));
     const real inverse_norm = tile_norm(team, own);
     if (local_id(0) == 0) report(job, problem.number, flags, norm * inverse_norm);
 

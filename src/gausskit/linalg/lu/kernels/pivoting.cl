@@ -65,5 +65,5 @@ FUNCTION scalar divided(scalar value, Divisor divisor)
 // them by is bounded by the condition number, which already tells how far to trust an inverse.
 FUNCTION uint jordan_flags(scalar pivot, real norm)
 {
-    return pivot_flags(pivot) | growth_flags(peak_with(0, pivot), norm, N);
+    return pivot_flags(pivot) | pivot_growth(pivot, norm, N);
 }

@@ -215,7 +215,8 @@ TEAM_KERNEL by_rows(JOB_PARAMETERS)
 #endif
 
 #if OPERATION == INVERT
-    const uint flags = team_union(&team, invert(&team, &rows, tile, orders[team_number], norm));
+    const uint flags =
+        with_overflow(team_union(&team, invert(&team, &rows, tile, orders[team_number], norm)));
     TEAM_BARRIER();
     const real inverse_norm = team_largest(&team, column_norm(&team, tile));
     if (problem.wanted && team.lane == 0) report(&job, problem.number, flags, norm * inverse_norm);
