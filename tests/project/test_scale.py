@@ -33,11 +33,13 @@ def product_launches(driven, monkeypatch):
     """The multiply-adds of each matrix product, with launches held to `LONGEST`."""
     sizes = []
     monkeypatch.setattr(gemm, "_LONGEST_PER_UNIT", LONGEST // driven.limits.compute_units)
-    for name in ("_on_cuda", "_on_gpu", "_on_cpu"):
+    for name in ("_on_cuda", "_on_matrix_units", "_on_gpu", "_on_cpu"):
         real = getattr(gemm.Products, name)
 
         def spy(products, c, a, *rest, real=real):
-            sizes.append(c.size * a.shape[2])
+            # Not those of the rehearsal, which only finds the kernels to build.
+            if products._device is driven:
+                sizes.append(c.size * a.shape[2])
             real(products, c, a, *rest)
 
         monkeypatch.setattr(gemm.Products, name, spy)
