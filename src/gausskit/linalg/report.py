@@ -118,8 +118,10 @@ class Summaries:
             return None
         if words[_UNSTABLE]:
             return Trouble(Status.UNSTABLE, 0, [], 0.0)
-        status = next(s for s in (3, 2, 1) if words[_TALLIES + (s - 1) * (1 + _NAMED)])
-        matrices, *keys = words[_TALLIES + (status - 1) * (1 + _NAMED) :][: 1 + _NAMED]
+        status, tally = 3, _WORDS - (1 + _NAMED)
+        while not words[tally]:
+            status, tally = status - 1, tally - (1 + _NAMED)
+        matrices, *keys = words[tally : tally + 1 + _NAMED]
         bits = (words[_RCOND] ^ _ALL_BITS).to_bytes(4, "big")
         lowest = struct.unpack_from(">d" if dtype.char in "dD" else ">f", bits + bytes(4))[0]
         return Trouble(status, matrices, [key ^ _ALL_BITS for key in keys[:matrices]], lowest)

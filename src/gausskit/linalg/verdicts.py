@@ -1,10 +1,12 @@
 """Turn verdicts into errors and warnings."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable
 from functools import cache
 from math import prod
+from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -15,6 +17,8 @@ from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.report import Trouble, trouble_in
 from gausskit.linalg.results import Status
 from gausskit.linalg.shapes import Shape, real_type
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class Remedies(NamedTuple):
@@ -74,33 +78,38 @@ def announce(
 
     The remedies are Python's unless others are given.
     """
-    worst, method = subject.trouble.status, operation.method
-    is_fit = operation.name == "lstsq"
+    worst, is_fit = subject.trouble.status, operation.name == "lstsq"
     if is_fit and worst == Status.SINGULAR:
         _warn(
             f"{subject} {subject.verb} rank-deficient to the precision of {real_type(dtype)}, so "
             "the data do not determine the solution. It is the one of least norm, with the rank, "
             "from numpy.linalg.lstsq. Look for columns or rows that are zero or depend on others.",
-            _ill_conditioned(real_type(dtype))[0],
+            _linalg_warning(),
         )
         return
     if worst != Status.ILL_CONDITIONED:
         raise _error(subject, operation, breakdown, remedies)
-    lowest, real = subject.trouble.lowest_rcond, real_type(dtype)
-    category, epsilon = _ill_conditioned(real)
-    if lowest == 0:
+    lowest = subject.trouble.lowest_rcond
+    category, rest = _conditioning(dtype, operation, remedies, lowest == 0)
+    figure = f"{'the lowest ' * subject.many}rcond = {lowest:.3g} " if lowest else ""
+    _warn(f"{subject} {subject.verb} ill-conditioned: {figure}{rest}", category)
+
+
+@cache
+def _conditioning(
+    dtype: np.dtype[Any], operation: Operation, remedies: Remedies | None, is_out_of_range: bool
+) -> tuple[type[Warning], str]:
+    """Cached because millions of random matrices always warn, in a call of microseconds."""
+    real = real_type(dtype)
+    cause = f"is under {real}'s epsilon of {np.finfo(real).eps:.3g}"
+    if is_out_of_range:
         cause = f"{real} overflowed or underflowed in the answer or the condition number"
-    else:
-        cause = f"{'the lowest ' * subject.many}rcond = {lowest:.3g} is under {epsilon}"
     remedy = "Use double precision, or rescale" if real.itemsize == 4 else "Rescale or regularise"
-    is_scaled = operation.equilibrate or method.reads_triangle or lowest == 0
+    is_scaled = operation.equilibrate or operation.method.reads_triangle or is_out_of_range
     scaling = "" if is_scaled else remedies.equilibrate if remedies else "equilibrate=True"
     units = f" If its rows or columns are in different units, try {scaling}." * bool(scaling)
-    _warn(
-        f"{subject} {subject.verb} ill-conditioned: {cause}, so the result may have no correct "
-        f"digit. {remedy} the problem.{units}",
-        category,
-    )
+    rest = f"{cause}, so the result may have no correct digit. {remedy} the problem.{units}"
+    return _linalg_warning(), rest
 
 
 def _error(
@@ -148,7 +157,7 @@ def warn_of_growth(numbers: NDArray[np.intp], batch: Shape) -> None:
     _warn(
         f"elimination is unstable for {subject}: the LU factors grew too much to be trusted. Each "
         "use of them falls back on QR on the host, which is right but slow.",
-        _ill_conditioned(np.dtype(float))[0],
+        _linalg_warning(),
     )
 
 
@@ -163,12 +172,11 @@ def announce_determinants(subject: Subject) -> None:
     )
 
 
-@cache
-def _ill_conditioned(real: np.dtype[Any]) -> tuple[type[Warning], str]:
-    """Cached because millions of random matrices always warn, in a call of microseconds."""
+def _linalg_warning() -> type[Warning]:
     from scipy.linalg import LinAlgWarning
 
-    return LinAlgWarning, f"{real}'s epsilon of {np.finfo(real).eps:.3g}"
+    category: type[Warning] = LinAlgWarning
+    return category
 
 
 def _unravel(places: list[int], shape: Shape) -> list[list[int]]:
@@ -179,8 +187,8 @@ def _unravel(places: list[int], shape: Shape) -> list[list[int]]:
 
 def _warn(message: str, category: type[Warning]) -> None:
     """Point at the caller's line, however deep in this package the verdict was reached."""
-    level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("gausskit."):
+    level = 3
+    frame: FrameType | None = sys._getframe(level - 1)
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

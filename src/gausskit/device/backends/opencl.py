@@ -58,14 +58,18 @@ class OpenCLKernel(Kernel):
         handle._set_arg_multi(buffers)
         handle._set_arg_buf_multi(values)
         extent = _extent(groups, self._group)
+        # Positions and values in turn. Copies are filled, so that no buffer is kept alive.
+        spare: list[Any] = [x for place in places for x in (place, None)]
+        zeros: list[Any] = [x for place in places for x in (place + 1, _NO_OFFSET)]
 
         def launch_with(*arrays: Array) -> None:
-            buffers: tuple[Any, ...] = ()
-            offsets: tuple[Any, ...] = ()
-            for place, array in zip(places, arrays, strict=True):
-                buffers += (place, array.buffer)
-                offsets += (place + 1, _pack_index(array.offset) if array.offset else _NO_OFFSET)
-            self._device._submit(self._enqueue, handle, buffers, offsets, *extent)
+            buffers, offsets, at = spare[:], zeros[:], 1
+            for array in arrays:
+                buffers[at] = array.buffer
+                if array.offset:
+                    offsets[at] = _pack_index(array.offset)
+                at += 2
+            self._device._submit(self._enqueue, handle, tuple(buffers), tuple(offsets), *extent)
 
         return launch_with
 

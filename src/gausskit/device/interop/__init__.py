@@ -60,9 +60,9 @@ def _finder(kind: Any) -> Callable[[Any], Home] | None:
 
         return OpenCLHome
     if is_a("cupy", "ndarray"):
-        from gausskit.device.interop.cupy import CuPyHome
+        from gausskit.device.interop.cupy import cupy_home
 
-        return CuPyHome
+        return cupy_home
     if is_a("torch", "Tensor"):
         from gausskit.device.interop.torch import torch_home
 

@@ -1,5 +1,6 @@
 """CuPy's arrays."""
 
+from functools import cache
 from typing import Any
 
 import cupy
@@ -14,8 +15,8 @@ class CuPyHome(Home):
 
     kind = "CuPy"
 
-    def __init__(self, array: Any) -> None:
-        self.device = selection.open_device(f"cuda:{array.data.device_id}")
+    def __init__(self, ordinal: int) -> None:
+        self.device = selection.open_device(f"cuda:{ordinal}")
 
     def view(self, value: Any) -> Operand:
         if not isinstance(value, cupy.ndarray):
@@ -28,6 +29,13 @@ class CuPyHome(Home):
 
     def _wrap(self, result: Any, device: Any) -> Any:
         return to_cupy(result)
+
+
+_home_on = cache(CuPyHome)
+
+
+def cupy_home(array: Any) -> Home:
+    return _home_on(array.data.device_id)
 
 
 def to_cupy(array: Array) -> Any:

@@ -71,7 +71,7 @@ class JaxCudaHome(FrameworkHome):
             return np.empty(value.shape, value.dtype)
         import cupy
 
-        from gausskit.device.interop.cupy import CuPyHome
+        from gausskit.device.interop.cupy import cupy_home
 
         assert self.device is not None
         # Not in the session, which a callback that makes this array would wait for.
@@ -79,7 +79,7 @@ class JaxCudaHome(FrameworkHome):
         # JAX orders its pending work before CuPy's current stream, which is the session's.
         with self.device.session():
             shared = cupy.from_dlpack(value)
-        return CuPyHome(shared).view(shared)
+        return cupy_home(shared).view(shared)
 
     def _wrap(self, result: Any, device: Any) -> Any:
         # Once the caller has this, JAX may read it, and reuse the inputs, on a stream of its own.
