@@ -24,7 +24,7 @@ def fits_a_graph(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return (
         all(x is None or isinstance(x, (torch.Tensor, str, int)) for x in given)
         and any(isinstance(x, torch.Tensor) for x in given)
-        and not torch.compiler.is_exporting()
+        and not _is_exporting()
     )
 
 
@@ -53,5 +53,11 @@ def _device_name(device: str | None) -> str:
     return device_name(Options(False, device))
 
 
+def _is_exporting() -> bool:
+    """Asked outside the trace, within which PyTorch 2.11 always says yes."""
+    return bool(torch.compiler.is_exporting())
+
+
 torch.compiler.allow_in_graph(_node)
 torch.compiler.assume_constant_result(_device_name)
+torch.compiler.assume_constant_result(_is_exporting)
