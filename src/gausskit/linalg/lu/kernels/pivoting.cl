@@ -61,6 +61,31 @@ FUNCTION scalar divided(scalar value, Divisor divisor)
     return multiply(OPERATION == FACTOR ? scale(value, divisor.lift) : value, divisor.inverse);
 }
 
+// Two more flags, which a team joins and with_overflow() takes out again.
+#define TINY_PIVOT 32u
+#define OVERFLOWN_PIVOT 64u
+
+// A pivot's own growth, compared in full: a peak passes over NaN and the very largest doubles.
+FUNCTION uint pivot_growth(scalar pivot, real norm, const int n)
+{
+    if (n <= ALWAYS_STABLE_ORDER) return 0;
+    const real highest = fmax(norm * (GROWTH_LIMIT / WEIGHT), (real)REAL_TINY);
+#if IS_COMPLEX
+    const real size = fmax(fabs(pivot.x), fabs(pivot.y));
+#else
+    const real size = fabs(pivot);
+#endif
+    if (size < REAL_TINY) return TINY_PIVOT;
+    return size > highest ? GROWN : !is_finite(pivot) && isfinite(highest) ? OVERFLOWN_PIVOT : 0;
+}
+
+// Growth that overflows leaves only NaN behind. So does a pivot that is too small to divide by.
+FUNCTION uint with_overflow(uint flags)
+{
+    const uint both = TINY_PIVOT | OVERFLOWN_PIVOT;
+    return (flags & ~both) | ((flags & both) == OVERFLOWN_PIVOT ? GROWN : 0);
+}
+
 // Gauss-Jordan elimination never holds U, so its growth is read off the pivots. Growth that passes
 // them by is bounded by the condition number, which already tells how far to trust an inverse.
 FUNCTION uint jordan_flags(scalar pivot, real norm)

@@ -119,31 +119,6 @@ FUNCTION uint growth_flags(float peak, real norm, const int n)
     return n > ALWAYS_STABLE_ORDER && peak > highest_peak(norm / WEIGHT) ? GROWN : 0;
 }
 
-// Two more flags, which a team joins and with_overflow() takes out again.
-#define TINY_PIVOT 32u
-#define OVERFLOWN_PIVOT 64u
-
-// A pivot's own growth, compared in full: a peak passes over NaN and the very largest doubles.
-FUNCTION uint pivot_growth(scalar pivot, real norm, const int n)
-{
-    if (n <= ALWAYS_STABLE_ORDER) return 0;
-    const real highest = fmax(norm * (GROWTH_LIMIT / WEIGHT), (real)REAL_TINY);
-#if IS_COMPLEX
-    const real size = fmax(fabs(pivot.x), fabs(pivot.y));
-#else
-    const real size = fabs(pivot);
-#endif
-    if (size < REAL_TINY) return TINY_PIVOT;
-    return size > highest ? GROWN : !is_finite(pivot) && isfinite(highest) ? OVERFLOWN_PIVOT : 0;
-}
-
-// Growth that overflows leaves only NaN behind. So does a pivot that is too small to divide by.
-FUNCTION uint with_overflow(uint flags)
-{
-    const uint both = TINY_PIVOT | OVERFLOWN_PIVOT;
-    return (flags & ~both) | ((flags & both) == OVERFLOWN_PIVOT ? GROWN : 0);
-}
-
 // `weights` is the product of the norms of the matrix and its inverse, both in weights.
 FUNCTION void report(const Job *job, index_t problem, uint flags, real weights)
 {
