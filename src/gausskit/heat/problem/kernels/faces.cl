@@ -50,12 +50,28 @@ typedef struct {
     OPEN(labels), OPEN(conditions), OPEN(numbers);               \
     const Arrays arrays = {{k0, k1, k2, c, q}, field, labels, conditions, numbers}
 
+// An index that is not known when compiling would move the arguments out of registers, and crashes
+// Mesa's compiler. So an entry is selected from all of them.
+FUNCTION index_t one_of(const index_t first, const index_t second, const index_t third, const int i)
+{
+    return i == 0 ? first : i == 1 ? second : third;
+}
+#define OF_AXIS(values, axis) one_of((values)[0], (values)[1], (values)[2], axis)
+#define OF_FACE(values, face) \
+    one_of(OF_AXIS(values, face), OF_AXIS((values) + 3, (face) - 3), 0, (face) / 3)
+
 FUNCTION real value_of(const Constants *p, const Arrays arrays, const int which, const index_t cell)
 {
-    // An index that is not known when compiling would move `arrays` out of registers.
     Stored values = arrays.of[0];
-    FOR_UNROLLED(int i = 1; i < COEFFICIENTS; i++) values = i == which ? arrays.of[i] : values;
-    return p->per_cell[which] ? (real)values[cell] : p->uniform[which];
+    bool is_per_cell = false;
+    real uniform = 0;
+    FOR_UNROLLED(int i = 0; i < COEFFICIENTS; i++) {
+        const real own = p->uniform[i];
+        values = i == which ? arrays.of[i] : values;
+        uniform = i == which ? own : uniform;
+        is_per_cell |= (i == which) & (p->per_cell[i] != 0);
+    }
+    return is_per_cell ? (real)values[cell] : uniform;
 }
 
 // The number of the cell's region, or 0 if it is solid.
@@ -67,13 +83,14 @@ FUNCTION int label_of(const Constants *p, const Arrays arrays, const index_t cel
 
 FUNCTION real whole_width(const Constants *p, const Arrays arrays, const int axis, const index_t i)
 {
-    return arrays.numbers[p->first_width[axis] + i * p->width_step[axis]];
+    return arrays.numbers[OF_AXIS(p->first_width, axis) + i * OF_AXIS(p->width_step, axis)];
 }
 
 // Zero in a fixed face.
 FUNCTION real width_at(const Constants *p, const Arrays arrays, const int axis, const index_t i)
 {
-    return i >= p->first_free[axis] && i < p->end_free[axis] ? whole_width(p, arrays, axis, i) : 0;
+    const bool is_free = i >= OF_AXIS(p->first_free, axis) && i < OF_AXIS(p->end_free, axis);
+    return is_free ? whole_width(p, arrays, axis, i) : 0;
 }
 
 FUNCTION real conductivity(const Constants *p, const Arrays arrays, const index_t cell,
@@ -119,13 +136,13 @@ FUNCTION bool may_have_surface(const Constants *p, const Arrays arrays, const in
 FUNCTION Face face_at(const Constants *p, const Arrays arrays, const index_t cell, const int number)
 {
     const int axis = number / 2, side = number % 2;
-    const index_t size = p->cells.size[axis], stride = p->cells.stride[axis];
+    const index_t size = OF_AXIS(p->cells.size, axis), stride = OF_AXIS(p->cells.stride, axis);
     const index_t i = cell / stride % size;
     const index_t next = i + 2 * side - 1, j = next < 0 ? size - 1 : next == size ? 0 : next;
     const index_t other = cell + (j - i) * stride;
     const int region = j == next || p->cells.periodic >> axis & 1 ? label_of(p, arrays, other) : 0;
     Face face = {ABSENT, p->region_row + region - 1, other, 1, 0, 0, 0, 0};
-    if (!region && i != p->layer[number]) return face;
+    if (!region && i != OF_FACE(p->layer, number)) return face;
     face.depth = resistance(p, arrays, cell, axis, i) / 2;
     FOR_AXES(across) {
         if (across != axis)
@@ -133,7 +150,7 @@ FUNCTION Face face_at(const Constants *p, const Arrays arrays, const index_t cel
     }
     if (!(face.depth < INFINITY && face.area > 0)) return face;
     if (!region) {
-        face.row = p->face_row[number];
+        face.row = OF_FACE(p->face_row, number);
         face.place = cell / (size * stride) * stride + cell % stride;
         face.row += (int)entry_of(arrays, face, PATCH);
     }
