@@ -42,12 +42,12 @@ cancel_sources(const Cells cells, ARRAY(real, source), ARRAY(const real, ground)
 {
     OPEN(source), OPEN(ground), OPEN(net), OPEN(gross), OPEN(kinds);
     FOR_RUN(cell, cells.count) {
-        const bool is_island = ground[cell] == 0 && gross[cell] > 0;
-        if (is_island) {
-            kinds[cell] = PINNED;
-            source[cell] -= net[cell] / gross[cell] * fabs(source[cell]);
-        }
-        if (!is_island || fabs(net[cell]) <= rounding * gross[cell]) net[cell] = 0;
+        // Read outside the branches: PoCL cannot compile the magnitude of a masked load.
+        const real own = source[cell], size = fabs(own), sum = net[cell], sizes = gross[cell];
+        const bool is_island = (ground[cell] == 0) & (sizes > 0);
+        if (is_island) kinds[cell] = PINNED;
+        source[cell] = is_island ? own - sum / sizes * size : own;
+        net[cell] = !is_island || fabs(sum) <= rounding * sizes ? 0 : sum;
         gross[cell] = is_island;
     }
 }
