@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from gausskit import heat
 from gausskit.device.contract import Device
+from gausskit.device.interop.native import native
+from gausskit.heat.problem.fields import on_host, view
 from gausskit.linalg import api, definite, fitting
 from gausskit.linalg.results import Status
 
@@ -162,6 +164,35 @@ def _steady(device: Device, dtype: np.dtype[Any]) -> Pairs:
     yield ours, right
 
 
+def _part(shape: tuple[int, ...], dtype: np.dtype[Any]) -> dict[str, Any]:
+    """On a graded grid, with air in a notch, and a void that cuts off a sealed corner."""
+    given, labels = _materials(shape, dtype), np.zeros(shape, np.uint8)
+    labels[4:8, 3:6, 2:5], labels[9:12, 7:10, 5:8] = 1, 2
+    labels[10, 8, 6], given["source"][10, 8, 6] = 0, 0
+    regions = {
+        "air": (labels == 1, heat.Convective(h=3, ambient=1)),
+        "void": (labels == 2, "insulated"),
+    }
+    return given | {"dx": [np.geomspace(1, 3, n) for n in shape], "regions": regions}
+
+
+def _sent(device: Device, u: NDArray[Any]) -> Any:
+    """As the device's own kind of array, whose flows are summed there."""
+    with device.session():
+        return native(device, device.to_device(u))
+
+
+def _in_a_part(
+    solve: Callable[..., Any], shape: tuple[int, ...], device: Device, dtype: np.dtype[Any]
+) -> Pairs:
+    given = _part(shape, dtype)
+    right = solve(**given, device="host")
+    ours = solve(**given | {"u": _sent(device, given["u"])}, device=device)
+    yield on_host(view(ours.u)), right.u
+    yield np.array([*ours.flows.values()]), np.array([*right.flows.values()])
+
+
+_LONG_SPAN = partial(heat.evolve, time=1e5, accuracy=2e-4)
 _TABLE: list[tuple[str, Callable[..., Pairs], tuple[str, ...]]] = [
     ("LU, 1000 of order 3", partial(_lu, 1000, 3), _ALL),
     ("LU, 100 of order 20", partial(_lu, 100, 20), ("float32", "complex128")),
@@ -187,6 +218,13 @@ _TABLE: list[tuple[str, Callable[..., Pairs], tuple[str, ...]]] = [
     ("evolve, 3-D", partial(_decay, (41, 49, 73)), _REAL),
     ("evolve, small", partial(_mixture, (20, 30)), _REAL),
     ("evolve, materials", partial(_mixture, (41, 50, 67)), _REAL),
+    ("evolve, a part", partial(_in_a_part, partial(heat.evolve, steps=37), (41, 50, 67)), _REAL),
+    ("evolve, a long span", partial(_in_a_part, _LONG_SPAN, (14, 12, 10)), ("float32",)),
     ("steady", _steady, _REAL),
+    (
+        "steady, a part",
+        partial(_in_a_part, partial(heat.steady, tol=5e-5), (14, 12, 10)),
+        ("float32",),
+    ),
 ]
 CHECKS = [Check(name, pairs, np.dtype(kind)) for name, pairs, types in _TABLE for kind in types]

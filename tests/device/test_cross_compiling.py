@@ -20,6 +20,11 @@ MOST_SPILLED_BYTES = 256
 ROCM_LIBRARIES = Path("/usr/lib/x86_64-linux-gnu/amdgcn/bitcode")
 
 
+@pytest.fixture(autouse=True)
+def arrays_stay_numpys(monkeypatch):
+    monkeypatch.setattr(selfcheck, "_sent", lambda device, u: u)
+
+
 def programs_of(device):
     failures = [selfcheck.judge(check, device)[1] or "" for check in selfcheck.CHECKS]
     assert not [f for f in failures if f.startswith(("AttributeError", "TypeError", "DeviceError"))]

@@ -105,11 +105,11 @@ def _check(name: str | None, *, json: bool) -> None:
     for key, value in setting.items():
         parts = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else [value]
         show(textwrap.fill(f"{key}: {', '.join(map(str, parts))}", 100, subsequent_indent="  "))
-    show(f"\n{'check':22}{'type':11}{'seconds':>8}{'error':>10}")
+    show(f"\n{'check':32}{'type':11}{'seconds':>8}{'error':>10}")
     rows = []
     for check in selfcheck.checks_for(device):
         # Named first, so that a driver which hangs or crashes leaves a report that shows where.
-        show(f"{check.name:22}{check.dtype.name:11}", end="")
+        show(f"{check.name:32}{check.dtype.name:11}", end="")
         start = time.perf_counter()
         error, failure = selfcheck.judge(check, device)
         seconds = time.perf_counter() - start
