@@ -97,6 +97,16 @@ FUNCTION real eliminate(Team *team, scalar rows[SLOTS][N], LOCAL scalar *tile, c
     return root.value;
 }
 
+// AMD's compiler would put off all arithmetic until the whole tile is loaded, and spill a large one.
+FUNCTION void end_step(scalar rows[SLOTS][N], const int k)
+{
+#ifdef __AMDGCN__
+    if (N * sizeof(scalar) <= 64) return;
+    EACH_SLOT(slot)
+        EACH_BETWEEN(j, 0, k + 1, REACH(slot)) __asm__ volatile("" : "+v"(rows[slot][j]));
+#endif
+}
+
 // From L in the tile to the negative of the matrix's inverse in `rows`.
 FUNCTION void invert(const Team *team, scalar rows[SLOTS][N], LOCAL scalar *tile)
 {
@@ -110,6 +120,7 @@ FUNCTION void invert(const Team *team, scalar rows[SLOTS][N], LOCAL scalar *tile
             EACH_BETWEEN(slot, k / TEAM, SLOTS, SLOTS)
                 rows[slot][j] = minus_product(rows[slot][j], rows[slot][k], entry);
         }
+        end_step(rows, k);
     }
     TEAM_BARRIER();
     EACH_SLOT(slot)
@@ -127,6 +138,7 @@ FUNCTION void invert(const Team *team, scalar rows[SLOTS][N], LOCAL scalar *tile
             EACH_BETWEEN(slot, j / TEAM, k / TEAM + 1, SLOTS)
                 rows[slot][j] = minus_product(rows[slot][j], column[slot], entry);
         }
+        end_step(rows, k);
     }
 }
 
