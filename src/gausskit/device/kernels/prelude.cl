@@ -66,7 +66,11 @@ typedef unsigned int uint;
 typedef long index_t;
 typedef ulong u64;
 
-#ifdef GROUP_X
+#if GROUP_X * GROUP_Y * GROUP_Z == 1
+// The hint spares Intel's CPU compiler a version for several work-items, and half of its time.
+#define KERNEL __kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float4))) void
+#define RESIDENT_KERNEL(n) KERNEL
+#elif defined(GROUP_X)
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, GROUP_Z))) void
 #define RESIDENT_KERNEL(n) KERNEL
 #else
