@@ -22,6 +22,8 @@ import pytest
 _scratch = tempfile.TemporaryDirectory(prefix="gausskit-tests-")
 OCLGRIND_LOG = Path(_scratch.name, "oclgrind.log")
 os.environ.pop("GAUSSKIT_DEVICE", None)
+# Intel's compiler spends over half of its time on vectorising the portable kernels.
+os.environ.setdefault("CL_CONFIG_CPU_VECTORIZER_MODE", "1")
 os.environ.update(
     GAUSSKIT_TUNING_DIR=str(Path(_scratch.name, "tuning")),
     OCLGRIND_LOG=str(OCLGRIND_LOG),
