@@ -67,7 +67,7 @@ typedef long index_t;
 typedef ulong u64;
 
 #if GROUP_X * GROUP_Y * GROUP_Z == 1
-// The hint spares Intel's CPU compiler a version for several work-items, and half of its time.
+// The hint says that it is vectorised already. Some compilers would try across work-items, at length.
 #define KERNEL __kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float4))) void
 #define RESIDENT_KERNEL(n) KERNEL
 #elif defined(GROUP_X)

@@ -158,7 +158,7 @@ FUNCTION void keep_one_triangle(Block *block)
         }
 }
 
-LANES_KERNEL by_lanes(LANES_PARAMETERS)
+KERNEL by_lanes(LANES_PARAMETERS)
 {
     Job job = JOB_ARGUMENTS;
     if (TRANSPOSED) job.a_down = n, job.a_across = 1;

@@ -183,7 +183,7 @@ FUNCTION reals estimate(const Block *block, reals norm)
     return size * largest;
 }
 
-LANES_KERNEL by_lanes(LANES_PARAMETERS)
+KERNEL by_lanes(LANES_PARAMETERS)
 {
     const Job job = JOB_ARGUMENTS;
     const index_t sides_each = (sides + shares - 1) / shares;

@@ -230,8 +230,6 @@ FUNCTION void deliver_verdicts(const Job *job, const Block *block, reals weights
 }
 
 #define LANES_PARAMETERS ARRAY(Number, workspace), JOB_PARAMETERS, index_t n, index_t run
-// The hint says that the kernel is vectorised already, or some compilers try across work-items.
-#define LANES_KERNEL __attribute__((vec_type_hint(reals))) KERNEL
 
 FUNCTION void open_workspace(Block *block, GLOBAL Number *workspace, index_t n)
 {
