@@ -33,7 +33,8 @@ def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Ma
         "WRITES_UPPER": writes and bool(variant.options & Option.CONJUGATED),
     }
     if limits.cpu_kernels:
-        return by_lanes(KERNELS / "interleaved.cl", limits, dtype, n, sizes["columns"], defines)
+        source, columns = KERNELS / "interleaved.cl", sizes["columns"]
+        return by_lanes(source, limits, dtype, n, columns, defines, sizes["lanes"])
     columns = sizes["columns"] if variant.several_sides else int(job in (Job.SOLVE, Job.SUBSTITUTE))
     defines |= {"N": n, "COLUMNS": columns, "STEPS": sizes["steps"], "RESIDENT": 0}
     team = _team(sizes, dtype, n) if n <= sizes["rows_order"] else 0

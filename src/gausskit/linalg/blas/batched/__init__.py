@@ -109,9 +109,11 @@ def by_lanes(
     n: int,
     columns: int,
     defines: dict[str, int],
+    fewest_lanes: int = 2,
 ) -> Mapped:
     """A CPU's kernel, on the blocks of interleaving.cl."""
-    width = min(max(limits.vector_bytes // np.finfo(dtype).dtype.itemsize, 2), _WIDEST_VECTOR)
+    native = limits.vector_bytes // np.finfo(dtype).dtype.itemsize
+    width = min(max(native, fewest_lanes), _WIDEST_VECTOR)
     defines = {**defines, "WIDTH": width, "COLUMNS": columns}
     return Mapped(source, "by_lanes", 1, width, defines, n * (2 * n + 4 + columns) * width)
 
