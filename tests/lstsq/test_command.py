@@ -114,3 +114,12 @@ def test_stacks(run):
 )
 def test_refusals(run, line, message):
     assert message in run(line, 2).err
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
+def test_the_residual_has_the_range_of_the_data(run, unit):
+    np.save("a.npy", [[1.0, 0], [1, 1], [1, 2], [1, 3]])
+    np.save("b.npy", np.array([1, 3, 2, 5]) * unit)
+    found = run("lstsq a.npy b.npy --json").json
+    np.testing.assert_allclose(np.ravel(found["residual_norm"]), 2.7**0.5 * unit)
+    assert found["trusted_digits"] > 12

@@ -91,8 +91,8 @@ def fit(a_path: str, b_path: str | None, request: Request) -> None:
     def compute(**options: Any) -> Result:
         outputs, device = dispatch(FITTING, (a, b), Options(False, stabilises=True, **options))
         x, squares, rank, status, rcond = outputs
-        norms = np.sqrt(squares)
-        return reports.Fitted(x, status, rcond, device, norms, rank, residuals.tangents(b, norms))
+        norms, tangents = residuals.of_fit(a, b, x, squares)
+        return reports.Fitted(x, status, rcond, device, norms, rank, tangents)
 
     pairs = Systems(a.shape, b.shape, square=False)
     (short, long), shape = sorted(a.shape[-2:]), pairs.answer_shape

@@ -77,16 +77,23 @@ def of_round_trip(a: NDArray[Any], x: NDArray[Any], answered: NDArray[np.bool_])
     return Residual(float(worst), "|X - A| / |A|", sampled, is_error=True)
 
 
-def tangents(b: NDArray[Any], norms: NDArray[Any]) -> NDArray[np.float64]:
-    """Of the angle between b and its fit, from the residuals' norms: each system's largest."""
-    b = b[:, np.newaxis] if b.ndim == 1 else b
+def of_fit(
+    a: NDArray[Any], b: NDArray[Any], x: NDArray[Any], squares: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """The residuals' norms, and each system's largest tangent of the angle from b to its fit."""
+    if b.ndim == 1:
+        b, x = b[:, np.newaxis], x[..., np.newaxis]
+    limits, norms = np.finfo(b.dtype), np.sqrt(squares)
     with np.errstate(all="ignore"):
-        squares = sum(
-            np.einsum("...ik,...ik->...k", part, part, dtype=float)
-            for part in ((b.real, b.imag) if b.dtype.kind == "c" else (b,))
-        )
-        ratios = norms / np.sqrt(np.maximum(squares - norms.astype(float) ** 2, 0))
-    return np.asarray(np.max(ratios, axis=-1, where=norms > 0, initial=0.0))
+        parts = (b.real, b.imag) if b.dtype.kind == "c" else (b,)
+        lengths = np.sqrt(sum(np.einsum("...ik,...ik->...k", p, p, dtype=float) for p in parts))
+        is_short = (lengths < np.sqrt(limits.tiny) / limits.eps) & b.any(axis=-2)
+        # Here the squares leave the range, although the norms do not.
+        if is_short.any() or (lengths > np.sqrt(limits.max)).any():
+            norms, lengths = (np.hypot.reduce(np.abs(v), axis=-2) for v in (b - a @ x, b))
+        sines = np.minimum(norms / lengths, 1)
+        tangents = sines / np.sqrt(1 - sines**2)
+    return norms, np.asarray(np.max(tangents, axis=-1, where=norms > 0, initial=0.0))
 
 
 def _sample_columns(n: int, k: int) -> slice:
