@@ -4,8 +4,8 @@
 // conductance of each cell's high faces, and carries it on to the neighbours whose low faces those
 // are: in a vector along X, in a line along Y, and as a band of fluxes along Z.
 //
-// Lines are padded to whole vectors, and have MOST_CELLS at most. grid.cl describes the other defines;
-// here the conductivity is given per cell, and no axis is periodic.
+// Lines are padded to whole vectors, and have MOST_CELLS at most. grid.cl describes HAS_SOURCE,
+// PER_CELL_C and PER_CELL_S; here the conductivity is given per cell, and no axis is periodic.
 
 #include "cpu_vectors.cl"
 #include "grid.cl"
