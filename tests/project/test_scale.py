@@ -70,6 +70,34 @@ def test_ctrl_c_stops_a_large_inverse_part_way(driven, product_launches):
     assert_close(gk.inv(a, device=driven), np.linalg.inv(a))
 
 
+INTERRUPTED_OFTEN = """
+import signal, sys, threading, numpy as np, gausskit as gk
+
+def solve():
+    return gk.solve(2 * np.eye(4), np.ones(4), device=sys.argv[1]).sum()
+
+solve(), solve()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for delay in np.random.default_rng(0).uniform(1e-5, 5e-4, 2000):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        while signal.getitimer(signal.ITIMER_REAL)[0]:
+            solve()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        pass
+other = threading.Thread(target=lambda: print(solve()), daemon=True)
+other.start()
+other.join(20)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs interval timers")
+def test_ctrl_c_at_any_instant_leaves_the_device_free(driven):
+    command = [sys.executable, "-c", INTERRUPTED_OFTEN, driven.info.id]
+    assert subprocess.check_output(command, text=True) == "2.0\n"
+
+
 @pytest.mark.parametrize("dtype", TYPES)
 def test_long_lapack_calls_give_the_same_answers_aside(monkeypatch, dtype):
     a, b = regular((2, 50, 50), dtype), noise((2, 50, 3), dtype)

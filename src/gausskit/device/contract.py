@@ -14,10 +14,11 @@ from __future__ import annotations
 
 import os
 import threading
+import traceback
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from math import prod
 from pathlib import Path
@@ -86,16 +87,18 @@ class DeviceSession:
         # Checked before the lock, which a fork may have copied while it was held.
         if _forks:
             refuse_forked_child(device._process)
-        device._lock.acquire()
         try:
+            # Ctrl-C may come while this waits, or just as it returns.
+            device._lock.acquire()
             if not device._depth:
                 device._begin(self._queue)
         except BaseException:
-            device._lock.release()
+            with suppress(RuntimeError):
+                device._lock.release()
             raise
         device._depth += 1
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         device = self._device
         try:
             device._depth -= 1
@@ -109,6 +112,19 @@ class DeviceSession:
             device._lock.release()
         if error is not None and isinstance(error, device._driver_errors):
             raise device._explain(error) from error
+
+
+def end_interrupted_session(interrupt: KeyboardInterrupt) -> None:
+    """Python may raise Ctrl-C before the first line of ``__exit__``, which leaves the device held.
+
+    In a loop of short calls that is one Ctrl-C in a hundred.
+    """
+    code = DeviceSession.__exit__.__code__
+    for frame, line in traceback.walk_tb(interrupt.__traceback__):
+        if frame.f_code is code and line == code.co_firstlineno:
+            # A call that encloses this one sees the same traceback.
+            interrupt.__traceback__ = None
+            frame.f_locals["self"].__exit__(None, None, None)
 
 
 def refuse_forked_child(driver_process: int) -> None:

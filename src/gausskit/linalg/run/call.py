@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.device.contract import end_interrupted_session
 from gausskit.device.interop import NUMPY, Home, home_of
 from gausskit.device.selection import DeviceChoice
 from gausskit.errors import DeviceMemoryError
@@ -79,18 +80,22 @@ def run_plan(plan: Plan, home: Home, operands: list[Any], options: Options) -> A
     _, _, out, progress, checkpoint = options[:5]
     if work.has_vector:
         operands[1] = as_columns(operands[1])
-    with place.session(home.queue):
-        if work.is_empty:
-            # A 0 x 0 matrix is OK, with a determinant and an rcond of 1.
-            pairs = zip(work.outputs, work.results, strict=True)
-            arrays = [np.full(shape, name in ("value", "rcond"), to) for name, (shape, to) in pairs]
-            outputs = _give(home, place, arrays, work, options)
-        elif home.device is None and streaming.is_needed(work, operands, out, checkpoint):
-            arrays = streaming.compute(place, work, operands, out, progress, checkpoint)
-            _settle(place, HOST, work, operands, arrays, options)
-            outputs = _give(home, HOST, arrays, work, options)
-        else:
-            outputs, factors = _run_whole(plan, home, operands, options)
+    try:
+        with place.session(home.queue):
+            if work.is_empty:
+                # A 0 x 0 matrix is OK, with a determinant and an rcond of 1.
+                pairs = zip(work.outputs, work.results, strict=True)
+                arrays = [np.full(x[0], name in ("value", "rcond"), x[1]) for name, x in pairs]
+                outputs = _give(home, place, arrays, work, options)
+            elif home.device is None and streaming.is_needed(work, operands, out, checkpoint):
+                arrays = streaming.compute(place, work, operands, out, progress, checkpoint)
+                _settle(place, HOST, work, operands, arrays, options)
+                outputs = _give(home, HOST, arrays, work, options)
+            else:
+                outputs, factors = _run_whole(plan, home, operands, options)
+    except KeyboardInterrupt as interrupt:
+        end_interrupted_session(interrupt)
+        raise
     if out is not None:
         outputs[0] = out
     if progress:
