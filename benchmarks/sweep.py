@@ -19,7 +19,7 @@ from gausskit.bench import contestants, peers, problems, rows, runner
 from gausskit.formats.figures import new_figure, save_figure
 
 TASKS = (
-    *("solve", "solve/sides", "solve/transposed", "inv", "inv/transposed"),
+    *("solve", "solve/sides", "solve/transposed", "inv", "inv/transposed", "slogdet", "lstsq"),
     *("cholesky", "pos-solve", "pos-solve/sides", "pos-inv", "tri-solve", "tri-solve/sides"),
 )
 TYPES = ("float32", "float64", "complex64", "complex128")
@@ -29,11 +29,16 @@ PEERS = [peer.name.lower() for peer in peers.PEERS]
 
 
 def cell(task, dtype, order, batch, gpu):
-    """A full batch is the benchmark's, and a middling one has the square root of its count."""
+    """A full batch is the benchmark's, and a middling one has the square root of its count.
+
+    A fit has four times as many rows as columns.
+    """
     operation, _, variant = task.partition("/")
-    row = rows.parse(f"batch-{operation}/{order}/{dtype}/{variant}".rstrip("/"), gpu=gpu)
+    size = f"{4 * order}x{order}" if operation == "lstsq" else order
+    prefix = "" if batch == BATCHES[0] else "batch-"
+    row = rows.parse(f"{prefix}{operation}/{size}/{dtype}/{variant}".rstrip("/"), gpu=gpu)
     count = round(row.shape[0] ** (BATCHES.index(batch) / 2))
-    return replace(row, name=f"{task} {dtype} {order} {batch}", shape=(count, order, order))
+    return replace(row, name=f"{task} {dtype} {order} {batch}", shape=(count, *row.shape[1:]))
 
 
 def build_kernels(device, cells):

@@ -164,6 +164,8 @@ def test_a_peers_trouble_costs_only_its_own_entry(bench, known_ceilings, monkeyp
         "heat/300x301/float32",
         "heat/9x8x7/float64/materials",
         "batch-solve/5/float32",
+        "batch-slogdet/32/float32",
+        "slogdet/30/complex128",
         "cholesky/30/complex64",
         "pos-solve/30/float64",
         "pos-inv/30/float32",

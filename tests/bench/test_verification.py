@@ -75,6 +75,17 @@ def test_fits(device, shape):
         assert not error_of(problem, wrong) <= 1
 
 
+@pytest.mark.parametrize("shape", [(1, 150, 150), (30_000, 6, 6)])
+def test_determinants(device, shape):
+    problem, (a,) = make(device, "slogdet/6/float32", shape=shape)
+    right = np.atleast_1d(np.linalg.slogdet(a)[1])
+    assert 0 < error_of(problem, right) < 0.5
+    for change in (0.1, np.nan, -np.inf):
+        wrong = right.copy()
+        wrong[-1] += change
+        assert not error_of(problem, wrong) <= 1
+
+
 def test_a_square_root_that_is_no_triangle_does_not_pass(device):
     problem, (a,) = make(device, "cholesky/20/float32")
     assert error_of(problem, np.linalg.cholesky(a)[:, ::-1].copy()) > 1

@@ -20,6 +20,14 @@ from gausskit.device.interop.native import native
 Routine = Callable[..., Any]
 
 
+def plain_call(module: Any, row: Row) -> Routine:
+    """The function that has the name of the row's operation. A determinant's sign is left out."""
+    function: Routine = getattr(module, row.operation)
+    if row.operation == "slogdet":
+        return lambda a, **options: function(a, **options)[1]
+    return function
+
+
 def scipy_style_call(module: Any, row: Row) -> Routine:
     """The function for a row of matrices, from a module that has SciPy's names and keywords."""
     if row.operation == "lstsq":
@@ -28,7 +36,7 @@ def scipy_style_call(module: Any, row: Row) -> Routine:
         return partial(module.solve_triangular, lower=True)
     if row.operation == "cholesky":
         return partial(module.cholesky, lower=True)
-    return partial(getattr(module, row.operation), **({"assume_a": "pos"} if row.structure else {}))
+    return partial(plain_call(module, row), **({"assume_a": "pos"} if row.structure else {}))
 
 
 class Contestant(ABC):
@@ -93,7 +101,7 @@ class Contestant(ABC):
 
         seconds, result = clock.wall_time(call, budget, warm_ups=self.warm_ups)
         viewed = self.view(result)
-        if (viewed.shape, viewed.dtype) != (problem.result_shape, np.dtype(row.dtype)):
+        if (viewed.shape, viewed.dtype) != (problem.result_shape, problem.result_dtype):
             raise ValueError(f"the result is {viewed.dtype} of shape {viewed.shape}")
         with device.session():
             array = viewed if isinstance(viewed, Array) else device.to_device(viewed)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gausskit.bench import slicing
-from gausskit.bench.contestants import Contestant, Routine, scipy_style_call
+from gausskit.bench.contestants import Contestant, Routine, plain_call, scipy_style_call
 from gausskit.bench.problems import HEAT_TOLERANCE, time_step
 from gausskit.bench.rows import Row
 from gausskit.device import interop
@@ -66,14 +66,15 @@ class NumPy(HostPeer):
             # Its lstsq takes no batch, and is slower.
             triangle_of = partial(np.linalg.qr, mode="r")
             return partial(fit_by_triangle, np.concatenate, triangle_of, np.linalg.solve)
-        return partial(getattr(np.linalg, row.operation))
+        return plain_call(np.linalg, row)
 
 
 class SciPy(HostPeer):
     name, package = "SciPy", "scipy"
 
     def routine(self, row: Row) -> Routine | None:
-        if not self.enters(row) or row.task == "heat":
+        # Its det overflows, and it has no slogdet.
+        if not self.enters(row) or row.operation in ("heat", "slogdet"):
             return None
         # Before 1.17 SciPy has no batches, or loops over them in Python, as for fits it still does.
         if row.shape[0] > 1 and np.lib.NumpyVersion(self.version) < "1.17.0":
@@ -120,7 +121,7 @@ class DevicePeer(Peer):
         return row.steps if from_host else super().steps(row)
 
     def routine(self, row: Row) -> Routine | None:
-        work = self.heat(row) if row.task == "heat" else getattr(self.linalg, row.operation)
+        work = self.heat(row) if row.task == "heat" else plain_call(self.linalg, row)
         return self._with_transfers(row, work)
 
     def structured(self) -> dict[str, dict[str, Routine]]:
@@ -133,7 +134,7 @@ class DevicePeer(Peer):
         by_task = self.structured()
         ways = by_task.get(row.task, by_task[row.task.removeprefix("batch-")])
         if "pos-" in row.task:
-            ways["LU"] = getattr(self.linalg, row.operation)
+            ways["LU"] = plain_call(self.linalg, row)
         return {name: self._with_transfers(row, work) for name, work in ways.items()}
 
     def _with_transfers(self, row: Row, work: Routine) -> Routine:

@@ -25,6 +25,7 @@ HEAT_TOLERANCE = 1e-30
 _PARTIAL_MAXIMA = 1 << 18
 _CELLS_PER_CPU_ITEM = 4096
 _ROWS_IN_SUM = 1024
+_SAMPLED_ELEMENTS = 1 << 18
 
 
 def time_step(row: Row) -> float:
@@ -38,7 +39,7 @@ class Workload(ABC):
     def __init__(self, device: Device, row: Row, seed: int) -> None:
         self.device = device
         self.row = row
-        self._dtype = np.dtype(row.dtype)
+        self._dtype = self.result_dtype = np.dtype(row.dtype)
         self._real = np.dtype(row.real_dtype)
         self._seeds = count(seed << 8)
 
@@ -136,6 +137,32 @@ class MatrixWorkload(Workload):
         return self.device.to_host(residuals)
 
 
+class DeterminantWorkload(Workload):
+    """Entries are uniform in [-1, 1). The result is the logarithm of the determinant's size."""
+
+    def __init__(self, device: Device, row: Row, seed: int) -> None:
+        super().__init__(device, row, seed)
+        self._a, self.result_dtype = self._uniform(row.shape), self._real
+        self.inputs = [self._a if row.shape[0] > 1 else self._a[0]]
+
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        return self.inputs[0].shape[:-2]
+
+    def error(self, result: Array, steps: int) -> float:
+        """A determinant has no residual, so a sample is held to LAPACK in double precision."""
+        matrices, n, _ = self.row.shape
+        # Odd, so as to meet every place in a work-group, and ending on the last matrix.
+        stride = self._a.size // _SAMPLED_ELEMENTS | 1
+        sample = slice((matrices - 1) % stride, None, stride)
+        a = self.device.to_host(copying.packed(self.device, self._a[sample]))
+        a = a.astype(np.result_type(a, float))
+        wanted, got = np.linalg.slogdet(a)[1], self.device.to_host(result).ravel()[sample]
+        # An error of ε in each entry moves it by about ε times the condition number.
+        allowed = 30 * np.finfo(self._dtype).eps / 2 * (np.linalg.cond(a, "fro") + abs(wanted) + n)
+        return float((abs(np.expm1(got - wanted)) / allowed).max())
+
+
 class FitWorkload(Workload):
     """Entries are uniform in [-1, 1), so most of b is residual."""
 
@@ -223,4 +250,6 @@ def make_problem(device: Device, row: Row, seed: int, *, pivoting: bool = True) 
         return HeatWorkload(device, row, seed)
     if row.operation == "lstsq":
         return FitWorkload(device, row, seed)
+    if row.operation == "slogdet":
+        return DeterminantWorkload(device, row, seed)
     return MatrixWorkload(device, row, seed, pivoting=pivoting)

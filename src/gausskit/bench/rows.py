@@ -9,7 +9,7 @@ from math import ceil, pi, prod
 import numpy as np
 
 _NAME = re.compile(
-    r"(?P<task>(batch-)?((pos-)?(inv|solve)|cholesky|tri-solve|lstsq)|heat)"
+    r"(?P<task>(batch-)?((pos-)?(inv|solve)|slogdet|cholesky|tri-solve|lstsq)|heat)"
     r"/(?P<size>[1-9]\d*(x[1-9]\d*){0,2})/(?P<type>float32|float64|complex64|complex128)"
     r"(/(?P<variant>numpy|tensor|mixed|materials|sides|transposed))?"
 )
@@ -83,6 +83,8 @@ class Row:
         # With a structure, only a triangle has to be read.
         share = (n + 1) / (2 * n) if self.structure else 1
         factoring = {None: 2 * n**3 / 3, "pos": n**3 / 3, "tri": 0}[self.structure]
+        if self.operation == "slogdet":
+            return weight * factoring, self.nbytes
         if self.operation == "solve":
             sweeps = 1 if self.structure == "tri" else 2
             k = n if self.variant == "sides" else 1
