@@ -338,3 +338,18 @@ def test_labels_are_printed_whatever_the_code_page(run, monkeypatch):
     monkeypatch.setattr(sys, "stdout", output)
     run("solve -", stdin="日,b\n2,4")
     assert '"日" 2.0' in output.buffer.getvalue().decode()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "solve m.mat:K m.mat:f -o m.mat:x",
+        "solve a.csv m.mat:f -o ./m.mat",
+        "inv m.mat -o m.mat:inverse",
+        "inv a.csv -o new.mat:K --checkpoint new.mat",
+    ],
+)
+def test_one_array_never_replaces_a_file_of_inputs(run, line):
+    scipy.io.savemat("m.mat", {"K": A, "f": [10.0, 6]})
+    assert re.search("another file|file of their own", run(line, 2).err)
+    assert gk.load("m.mat:K").tolist() == A.tolist()

@@ -171,6 +171,11 @@ def mapped_output(
             gc.collect()
 
 
+def file_of(path: str) -> str:
+    """The file that an output ``FILE`` or ``FILE:NAME`` replaces."""
+    return _parse(path)[0]
+
+
 def is_plain_npy(path: str | os.PathLike[str]) -> bool:
     """Whether this output can be filled through a memory map."""
     return _parse(path)[2:] == (".npy", False)

@@ -181,10 +181,18 @@ def check_request(request: Request, *inputs: str | None) -> None:
     selection.requested(request.device)
     if request.checkpoint_every is not None and request.checkpoint is None:
         raise ValueError("--checkpoint-every needs --checkpoint FILE")
+    files = [(Path(file).resolve(), name) for file, name in map(split_name, filter(None, inputs))]
     if request.file is not None:
         writing.check_output(request.file)
-    others = (Path(split_name(path)[0]).resolve() for path in (*inputs, request.file) if path)
-    if request.checkpoint and request.checkpoint.resolve() in others:
+        output = writing.file_of(request.file)
+        target = Path(output).resolve()
+        if any(file == target and (name or output != request.file) for file, name in files):
+            raise ValueError(
+                f"{output} is an input, and writing one array would replace all that it holds; "
+                "give -o another file"
+            )
+        files.append((target, None))
+    if request.checkpoint and request.checkpoint.resolve() in dict(files):
         raise ValueError("the inputs, the output and the checkpoint each need a file of their own")
 
 
