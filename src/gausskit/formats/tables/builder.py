@@ -210,7 +210,11 @@ class TableBuilder:
         if re.fullmatch(r"\(.*\d\)|.*\d-", cell):
             remedies.append("a negative number needs its minus sign in front")
         follows_code = column == layout.start + 1 and row.line == layout.rows[0].line
-        if is_word and (column == layout.start or (follows_code and self.width > 2)):
+        has_no_number = not any(
+            is_number(c) for _, r in layout.rows for c in r[column : column + 1]
+        )
+        may_be_label = column == layout.start and (is_word or (cell and has_no_number))
+        if may_be_label or (is_word and follows_code and self.width > 2):
             labels = option("label_columns", column - layout.margin + 1)
             remedies.append(f"if this column holds labels, pass {labels}")
         # One bad cell among good ones is just that, unless it is in a first row that may be names.

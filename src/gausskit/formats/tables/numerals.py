@@ -33,7 +33,8 @@ def _style(point: str, group: str) -> tuple[re.Pattern[str], dict[int, int | Non
     """The grammar of numbers with these marks, and their translation to Python's spelling."""
     whole = rf"(?:[1-9]\d{{0,2}}(?:(?:[{group}]\d{{3}})++|(?:[{_SPACES}]\d{{3}})++)|\d++)"
     mantissa = rf"(?:{whole}(?:[{point}]\d*+)?|[{point}]\d++)"
-    real = rf"(?:{mantissa}(?:[edq][+-]?\d++)?|inf(?:inity)?|nan)"
+    # Fortran prints 2.0Q+01, whereas 2020Q1 and 1Q20 are quarters of a year.
+    real = rf"(?!\d++q\d)(?:{mantissa}(?:[edq][+-]?\d++)?|inf(?:inity)?|nan)"
     imag = rf"(?P<imag>(?:\+?-|\+)? *+{real}(?=\*?[ij])|[+-] *+(?=[ij]))\*?(?:im|[ij])"
     both = rf"(?:(?P<real>[+-]?{real}) *+(?=[+-]))?{imag}"
     # Fortran leaves the E out of an exponent of three digits.
