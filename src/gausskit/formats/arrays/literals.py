@@ -24,11 +24,15 @@ _JUDGED = 1 << 14
 _COMMENT_LINE = re.compile(r"(?m)^[ \t]*+(?://|```|[#%] ).*")
 _COMMENT = re.compile(rf"{_COMMENT_LINE.pattern}|(?<![^\s;,\]])(?!{SPREADSHEET_ERROR})[#%].*")
 # What may stand before an array, and after it: a name, and a call with its keywords.
-_BEFORE = r"\s*+(?:(?P<name>[A-Za-z_]\w*+) *+=\s*+)?(?:[\w.]++\(\s*+)?"
+_NAME = r"\s*+(?:(?P<name>[A-Za-z_]\w*+) *+=\s*+)?"
+# Any other call, such as transpose, may change the values.
+_CONSTRUCTOR = r"(?:(?:\w++\.)*+(?i:\w*array|\w*tensor|matrix|constant)\(\s*+)?"
 _AFTER = r"""(?:(?:,\s*+\w++ *+= *+(?:\([\d, ]*+\)|[\w.:'"<>]++))*+\s*+\))?[\s;,]*+"""
-_GAP = re.compile(_AFTER + _BEFORE)
+_GAP = re.compile(_AFTER + _NAME + _CONSTRUCTOR)
 # An interval such as [0, 10) is a label.
-_START = re.compile(_BEFORE + r"[\[{][\s\[{]*+(?![^\[\]{}()]*+\))(?:[-+−.\d(]|(?i:nan|inf|I\b))")
+_START = re.compile(
+    _NAME + r"(?:[\w.]++\(\s*+)?[\[{][\s\[{]*+(?![^\[\]{}()]*+\))(?:[-+−.\d(]|(?i:nan|inf|I\b))"
+)
 _BARE_NUMBER = re.compile(r'(?<![-+*/^=] )(?<![^\s,;"])[-+.]*+\d')
 # A sign between spaces, or between the padded parts that NumPy prints, is inside a number.
 _INNER_SIGN = re.compile(r"(?<=[\d.]) ++([-+]) ++|(?<=[\d.]) ++([-+])(?=\d++\.[-+\de]*+j)")
@@ -40,7 +44,7 @@ def read(source: Source, hints: Hints) -> Contents | None:
     """The array, or None if the text is not of this kind."""
     blocks = source.blocks(hints.first_line or 1, hints.last_line)
     first, text = next(blocks, (1, ""))
-    is_object = re.match(r'\s*+\{\s*+"', _COMMENT_LINE.sub("", text[:_JUDGED]))
+    is_object = re.match(r'[\s\[]*+\{\s*+"', _COMMENT_LINE.sub("", text[:_JUDGED]))
     if not (is_object or (hints.decimal != "," and _is_typed(text[:_JUDGED]))):
         return None
     for _, more in blocks:
@@ -91,14 +95,21 @@ def _read_object(text: str) -> dict[str, NDArray[Any]]:
     """The members that look like arrays of numbers. A spoilt one counts, lest another stand in."""
     try:
         members = json.loads(_COMMENT_LINE.sub("", text), parse_int=float)
-        lists = {key: np.array(item, object) for key, item in members.items() if type(item) is list}
+        items = members.items() if isinstance(members, dict) else ()
+        lists = {key: np.array(item, object) for key, item in items if type(item) is list}
     except (ValueError, RecursionError) as error:
         raise FormatError(f"it is not sound JSON ({error}); correct it") from None
-    return {
+    arrays = {
         key: cells
         for key, cells in lists.items()
         if cells.ndim > 1 or any(isinstance(cell, float | list) for cell in cells)
     }
+    if not arrays:
+        raise FormatError(
+            "it is JSON with no list of numbers; save the table as CSV, or as a list of rows "
+            'with pandas\' orient="values"'
+        )
+    return arrays
 
 
 def _read_typed(text: str, first: int) -> dict[str, NDArray[Any]]:
@@ -168,6 +179,11 @@ def _read_innermost(text: str, line: int, depth: int, is_named: bool) -> list[An
 def _read_row(text: str, line: int) -> list[float | complex]:
     text = _INNER_SIGN.sub(r"\1\2", text).strip().removesuffix(",").rstrip()
     text = re.sub(r"(?<=[\d.]) I\b", "I", text)  # Mathematica's 2 I
+    if re.search(r"\d,\d++\s++[-+]?\d++,\d", text):
+        raise FormatError(
+            f"line {line}: the commas in {quote(text)} may lie inside numbers or between them; "
+            "write decimal points, or put a space after each comma"
+        )
     values = []
     for cell in re.split(r"\s*+,\s*+|\s++", text) if text else ():
         if (value := parse_number("+I" if cell == "I" else cell)) is None:
