@@ -353,3 +353,13 @@ def test_one_array_never_replaces_a_file_of_inputs(run, line):
     scipy.io.savemat("m.mat", {"K": A, "f": [10.0, 6]})
     assert re.search("another file|file of their own", run(line, 2).err)
     assert gk.load("m.mat:K").tolist() == A.tolist()
+
+
+@pytest.mark.parametrize("count", [3, 9])
+def test_a_fit_asks_whether_its_first_row_is_an_observation(run, count):
+    piped = "0,1\n" + "0.5,1.5\n" * count
+    assert "--no-header" in run("lstsq -", 2, piped).err
+    for flag, norm in [("--header", 0), ("--no-header", 1)]:
+        found = json.loads(run(f"lstsq - {flag} --json", stdin=piped).out)
+        assert found["residual_norm"] == pytest.approx([norm])
+    assert "--header" in run("lstsq a.csv -", 2, "0\n10\n6\n").err

@@ -17,7 +17,7 @@ from gausskit.formats.tables import spreadsheet, text
 Reader = Callable[[Source, Hints], Contents]
 
 _FOR_COMMANDS: dict[str, Any] = dict.fromkeys(
-    ("output", "fits", "doubt_commas", "doubt_zero", "needs")
+    ("output", "fits", "doubt_commas", "doubt_zero", "doubt_counts", "needs")
 )
 _UNSUPPORTED = {
     b"Octave-1-": "in Octave's own binary format; save it with save -v7",

@@ -246,6 +246,8 @@ def _as_right_side(contents: Contents, a_shape: tuple[int, ...]) -> Contents:
         return Contents(b.values[..., np.newaxis])
     if shape[-2:][0] != n:
         advice = "transpose it" if shape[-1] == n else "check that they belong together"
+        if shape[0] == n + 1 and b.delimiter and not b.columns:
+            advice += f", or if its first row is a header, pass {option('header', True)}"
         raise FormatError(
             f"the right-hand side has {shape[-2:][0]} rows, but the matrix has {n}; {advice}"
         )

@@ -52,7 +52,7 @@ class Hints:
     doubt_commas: bool = False
     # Whether a 0 above one column may be pandas' header. For a field, both readings fit.
     doubt_zero: bool = False
-    # Whether a first column of 0, 1, 2 may be a predictor. For least squares, both readings fit.
+    # Whether a first row or column that counts may be data. For least squares, both readings fit.
     doubt_counts: bool = False
     # Whether a column of values is used, by its number and name. Bad cells in others become NaN.
     needs: Callable[[int, str], bool] | None = None

@@ -35,6 +35,8 @@ def has_counting_header(layout: TableLayout, shape: tuple[int, ...], hints: Hint
     numbered = shape[0] - 1 == shape[1] > 2 and edge.beside_fractions
     counts = counts_from(first, int(first[0]) if years else int(numbered and first[0] == "1"))
     verdict = edge.are_labels(shape[1]) if counts else edge.are_codes(layout.label_columns > 0)
+    if hints.doubt_counts and counts and (shape[1] == 2 or first[0] == "1"):
+        verdict = None  # Any number of observations fits, and a curve may well start at (0, 1).
     doubt = f"line {layout.rows[0].line}, which starts {edge}, may be a header or values"
     is_settled = verdict or (hints.fits and hints.fits(*shape))
     if hints.doubt_zero and first == ["0"] and ["0"] not in rest and not is_settled:
