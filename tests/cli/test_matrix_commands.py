@@ -363,3 +363,9 @@ def test_a_fit_asks_whether_its_first_row_is_an_observation(run, count):
         found = json.loads(run(f"lstsq - {flag} --json", stdin=piped).out)
         assert found["residual_norm"] == pytest.approx([norm])
     assert "--header" in run("lstsq a.csv -", 2, "0\n10\n6\n").err
+
+
+def test_a_misspelt_label_that_undoes_the_matching_is_a_warning(run):
+    for piped in ("second,6\nfrist,10", "Second,6\nFirst,10"):
+        assert "paired with A's 'first'" in run("solve labelled.csv - -q", stdin=piped).err
+    assert run("solve labelled.csv - -q", stdin="First,10\nother,6").err == ""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -76,7 +77,18 @@ def read_system(
 
 def _in_order(equations: Labels, b: Table) -> Table:
     order = row_order(equations, b.rows)
-    return Table(b.values[order], equations, b.columns) if order else b
+    if order:
+        return Table(b.values[order], equations, b.columns)
+    known = {label.casefold() for label in equations or ()}
+    for ours, theirs in zip(equations or (), b.rows or (), strict=False):
+        if theirs.casefold() in known and theirs.casefold() != ours.casefold():
+            warnings.warn(
+                f"B's row {quote(theirs)} is paired with A's {quote(ours)}, though A has that "
+                "label too. To pair rows by label, give both the same labels, each once.",
+                stacklevel=1,
+            )
+            break
+    return b
 
 
 def _announce(path: str, contents: Contents) -> Contents:
