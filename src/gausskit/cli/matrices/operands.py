@@ -61,11 +61,21 @@ def pieces(array: NDArray[Any]) -> list[slice]:
 def _convert(path: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     try:
         with np.errstate(over="raise"):
-            return np.ascontiguousarray(array, dtype)
+            converted = np.ascontiguousarray(array, dtype)
     except FloatingPointError:
-        raise ValueError(
-            f"{path}: it has values too large for {dtype}; use a wider --dtype, or rescale it"
-        ) from None
+        fault = "values too large"
+    else:
+        if np.can_cast(array.dtype, dtype) or not _loses_a_column(array, converted):
+            return converted
+        fault = "a column too small"
+    raise ValueError(f"{path}: it has {fault} for {dtype}; use a wider --dtype, or rescale it")
+
+
+def _loses_a_column(array: NDArray[Any], converted: NDArray[Any]) -> bool:
+    """A value may underflow beside larger ones, but not the largest of its column."""
+    axis = max(array.ndim - 2, 0)
+    is_tiny = np.abs(converted).max(axis, initial=0) < np.finfo(converted.dtype).tiny
+    return bool(is_tiny.any() and (is_tiny & array.any(axis)).any())
 
 
 def _refuse_non_finite(path: str, array: NDArray[Any]) -> None:
