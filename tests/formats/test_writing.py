@@ -98,13 +98,15 @@ def test_stacks(tmp_path, extension):
         ("a.csv", np.ones((0, 0)), {}, "empty shape"),
         ("a.xlsx", np.ones((1, 20_000)), {}, "cannot hold the shape"),
         ("a.npy", ["word"], {}, "only numbers"),
+        ("a.csv", np.ma.masked_less(A, 1), {}, "mask"),
+        ("folder/", A, {}, "names a folder"),
         ("a.mat:_x", A, {}, "cannot name an array"),
         ("a.csv", A, {"rows": ["one"]}, "1 row labels for 2 rows"),
     ],
 )
 def test_refusals_leave_nothing(tmp_path, name, array, options, message):
     with pytest.raises(ValueError, match=message):
-        gk.save(tmp_path / name, array, **options)
+        gk.save(f"{tmp_path}/{name}", array, **options)
     assert not list(tmp_path.iterdir())
 
 

@@ -72,9 +72,12 @@ def save(
         array, own_rows, own_columns = split_labels(array)
     except ValueError as error:
         raise FormatError(str(error)) from None
+    if np.ma.is_masked(array):
+        raise FormatError("a file cannot keep the array's mask; save array.filled(numpy.nan)")
     values = np.asarray(array)
     if values.dtype.kind not in NUMERIC_KINDS:
-        raise FormatError(f"only numbers can be saved, not an array of {values.dtype}")
+        what = f"an array of {values.dtype}" if values.ndim else f"a {type(array).__name__}"
+        raise FormatError(f"only numbers in a dense array can be saved, not {what}")
     height, width = (*values.shape, 1, 1)[:2]
     rows = _labels(rows, own_rows, height, "row")
     write(path, Table(values, rows, _labels(columns, own_columns, width, "column")))
@@ -98,6 +101,8 @@ def check_output(path: str | os.PathLike[str], ndim: int | None = None) -> None:
             f"{file}: the extension names no format that can be written; use one of "
             f"{' '.join(filter(None, _EXTENSIONS))}, with .gz after text, .mtx or .npy if wanted"
         )
+    if file.endswith(("/", os.sep)):
+        raise FormatError(f"{file} names a folder; name a file in it")
     if ndim is not None and ndim > 2 and extension in _TWO_DIMENSIONAL:
         raise FormatError(
             f"{file}: this format cannot hold an array of {ndim} dimensions; use .npy or .h5"
