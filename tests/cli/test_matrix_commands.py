@@ -280,6 +280,7 @@ def test_determinants(run):
     assert complex(run("det complex.txt").out) == pytest.approx(2j)
     assert run("det singular.txt").out == "0.0\n"
     assert re.fullmatch(r"-2\.0{9,}e\+400\n", run("det huge.txt").out)
+    assert re.fullmatch(r"1\.0{9,}e\+400\n", run("det -", stdin="1e200 0\n0 1e200").out)
     logarithm = np.log(2) + 400 * np.log(10)
     assert [*map(float, run("det huge.txt --log").out.split())] == pytest.approx([-1, logarithm])
     found = json.loads(run("det huge.txt --json").out)

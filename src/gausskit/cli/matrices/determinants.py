@@ -3,6 +3,7 @@
 import math
 import sys
 from dataclasses import replace
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from typing import Any
 
 import numpy as np
@@ -75,9 +76,9 @@ def _factor(
 
 def _spell_huge(sign: np.number[Any], logarithm: np.floating[Any]) -> str:
     """As many digits as the logarithm determines, and the power of ten."""
-    exponent, fraction = divmod(float(logarithm) / math.log(10), 1)
     digits = max(int(-math.log10(np.spacing(abs(logarithm)))) - 1, 1)
-    mantissa = sign.item() * 10**fraction
-    power = f"e{exponent:+.0f}"
+    size = Context(Emin=MIN_EMIN, Emax=MAX_EMAX).exp(Decimal(float(logarithm)))
+    leading, exponent = f"{size:.{digits}e}".split("e")
+    mantissa, power = sign.item() * float(leading), f"e{exponent}"
     imaginary = f"{mantissa.imag:+.{digits}f}{power}j" if isinstance(mantissa, complex) else ""
     return f"{mantissa.real:.{digits}f}{power}{imaginary}"
