@@ -40,8 +40,11 @@ def choose(path: str, name: str | None, arrays: Mapping[str, tuple[int, ...]]) -
         raise FormatError("it holds no array of numbers")
     listed = [f"{key} ({spell_shape(shape)})" for key, shape in arrays.items()]
     problem = "it holds several arrays" if name is None else f"it has no array of numbers {name!r}"
+    # The commands would take -:A for an option.
+    example = "FILE" if path == "-" else path
+    problem += "; save it as a file" * (path == "-")
     raise FormatError(
-        f"{problem}; pick one as in {path}:{next(iter(arrays))} from "
+        f"{problem}; pick one as in {example}:{next(iter(arrays))} from "
         + ", ".join(listed[:50] + ["..."] * (len(listed) > 50))
     )
 

@@ -130,6 +130,10 @@ def split_name(spec: str) -> tuple[str, str | None]:
     return spec, None
 
 
+def spell_path(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
 @contextmanager
 def open_source(spec: str | os.PathLike[str]) -> Iterator[Source]:
     """Open ``FILE``, ``FILE:NAME`` or ``-``, and put its name before any `FormatError`."""
@@ -148,5 +152,5 @@ def open_source(spec: str | os.PathLike[str]) -> Iterator[Source]:
         try:
             yield Source(stored, path, name, is_copy=stored != Path(path))
         except FormatError as error:
-            error.args = (f"{'standard input' if path == '-' else path}: {error}",)
+            error.args = (f"{spell_path(path)}: {error}",)
             raise

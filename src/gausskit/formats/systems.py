@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gausskit.formats.arrays import rodinia
 from gausskit.formats.messages import option, quote, spell_shape
 from gausskit.formats.reading import read_source
-from gausskit.formats.source import Source, open_source, split_name
+from gausskit.formats.source import Source, open_source, spell_path, split_name
 from gausskit.formats.table import Contents, FormatError, Hints, Labels, Table
 from gausskit.formats.tables.builder import is_total
 from gausskit.labels import row_order
@@ -70,7 +70,9 @@ def read_system(
         b_attempts = attempts if used is hints else [hints]
         b_used, b = _first_success(b_attempts, partial(_read_right_side, source, a))
     if used is not b_used:
-        _LOG.info("the reading options suit only %s", a_path if used is hints else b_path)
+        _LOG.info(
+            "the reading options suit only %s", spell_path(a_path if used is hints else b_path)
+        )
     table, right = _announce(a_path, a).table, _announce(b_path, b).table
     return Equations(table, _in_order(table.columns if transposed else table.rows, right))
 
@@ -99,8 +101,8 @@ def _announce(path: str, contents: Contents) -> Contents:
             shown = ", ".join([*map(quote, names[:3]), *["..."] * (len(names) > 3)])
             notes.append(f"{kind} label{'s' * (len(names) > 1)} {shown}")
     if notes:
-        shown, shape = "standard input" if path == "-" else path, contents.values.shape
-        _LOG.info("read %s as %s values: %s", shown, spell_shape(shape), "; ".join(notes))
+        shape = spell_shape(contents.values.shape)
+        _LOG.info("read %s as %s values: %s", spell_path(path), shape, "; ".join(notes))
     return contents
 
 
@@ -142,7 +144,7 @@ def _read_matrix(source: Source, hints: Hints) -> Contents:
         return replace(contents, values=contents.values.reshape(1, 1))
     is_column = len(shape) == 1 and contents.delimiter and not (contents.rows or contents.columns)
     if is_column and (system := rodinia.from_column(contents.values)):
-        _LOG.info("reading %s as the size, and then the matrix by rows", source.shown)
+        _LOG.info("reading %s as the size, and then the matrix by rows", spell_path(source.shown))
         return system
     return contents
 
@@ -174,10 +176,6 @@ def _read_single_file(source: Source, hints: Hints) -> Equations:
         return Equations(Table(values), right.table, contents.solution)
     if values.ndim < 2 or values.shape[-1] <= values.shape[-2]:
         _require_square(contents)
-        raise FormatError(
-            f"it is {spell_shape(values.shape)}, so it has no right-hand side; name the "
-            "file that holds b after it, or add b as a last column"
-        )
     return _split(source, contents, hints, values.shape[-2])
 
 
@@ -186,17 +184,17 @@ def _read_observations(source: Source, hints: Hints) -> Equations:
     shape = contents.values.shape
     if contents.right_side is not None:
         return Equations(contents.table, _as_right_side(Contents(contents.right_side), shape).table)
-    if shape[-1] < 2:
-        raise FormatError(
-            f"it is {spell_shape(shape)}, so it has no right-hand side; name the file that holds b "
-            "after it, or add b as a last column"
-        )
-    return _split(source, contents, hints, shape[-1] - 1)
+    return _split(source, contents, hints, max(shape[-1] - 1, 1))
 
 
 def _split(source: Source, contents: Contents, hints: Hints, n: int) -> Equations:
     """[A | B], where A has n columns."""
     values, names, k = contents.values, contents.columns, contents.values.shape[-1] - n
+    if k < 1:
+        raise FormatError(
+            f"it is {spell_shape(values.shape)}, so it has no right-hand side; name the file that "
+            "holds b after it, or add b as a last column"
+        )
     if names and contents.last_column and not hints.last_column and is_total(names[-1], values.T):
         raise FormatError(
             f"its last column, {quote(names[-1])}, adds up the others, so it may be no right-hand "
@@ -205,7 +203,7 @@ def _split(source: Source, contents: Contents, hints: Hints, n: int) -> Equation
         )
     _announce(source.shown, contents)
     last = f"{k} columns" if k > 1 else "column"
-    _LOG.info("reading %s as [A | b], with b in its last %s", source.shown, last)
+    _LOG.info("reading %s as [A | b], with b in its last %s", spell_path(source.shown), last)
     b = values[..., n] if values.ndim == 2 and k == 1 else values[..., n:]
     a = Table(values[..., :n], contents.rows, names and names[:n])
     return Equations(a, Table(b, None, names and names[n:]))

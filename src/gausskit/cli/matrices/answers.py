@@ -21,7 +21,7 @@ from gausskit.cli.console import progress_bar
 from gausskit.cli.matrices import Request, operands, reports, residuals, symmetry, verdicts
 from gausskit.device import selection
 from gausskit.formats import systems, writing
-from gausskit.formats.source import split_name
+from gausskit.formats.source import spell_path, split_name
 from gausskit.formats.table import Labels, Table
 from gausskit.linalg.api import stable_result
 from gausskit.linalg.factorisation import Operation
@@ -52,15 +52,9 @@ class _Computation:
 
 
 def solve(a_path: str, b_path: str | None, request: Request) -> None:
-    check_request(request, a_path, b_path)
     clock, operation = reports.Clock(), operation_of("solve", request)
-    with clock.phase("read"):
-        a_table, b_table, stated = systems.read_system(
-            a_path, b_path, request.hints, transposed=request.transpose
-        )
-        dtype = operands.choose_type(request.dtype, a_table.values, b_table.values)
-        a = _prepare_matrix(a_path, a_table.values, dtype, request)
-        b = operands.prepare(b_path or f"{a_path} (its right-hand side)", b_table.values, dtype)
+    a_table, b_table, stated = _read_system(a_path, b_path, request, clock, square=True)
+    a, b = a_table.values, b_table.values
     n, shape = a.shape[-1], Systems(a.shape, b.shape).answer_shape
     unknowns_per_matrix = math.prod(shape) / max(math.prod(a.shape[:-2]), 1)
     unknowns = a_table.rows if request.transpose else a_table.columns
@@ -80,13 +74,9 @@ def solve(a_path: str, b_path: str | None, request: Request) -> None:
 
 
 def fit(a_path: str, b_path: str | None, request: Request) -> None:
-    check_request(request, a_path, b_path)
     clock = reports.Clock()
-    with clock.phase("read"):
-        a_table, b_table, _ = systems.read_system(a_path, b_path, request.hints, square=False)
-        dtype = operands.choose_type(request.dtype, a_table.values, b_table.values)
-        a = operands.prepare(a_path, a_table.values, dtype)
-        b = operands.prepare(b_path or f"{a_path} (its last column)", b_table.values, dtype)
+    a_table, b_table, _ = _read_system(a_path, b_path, request, clock, square=False)
+    a, b = a_table.values, b_table.values
 
     def compute(**options: Any) -> Result:
         outputs, device = dispatch(FITTING, (a, b), Options(False, stabilises=True, **options))
@@ -160,23 +150,38 @@ def operation_of(name: str, request: Request) -> Operation:
 
 def read_matrix(path: str, request: Request, clock: reports.Clock) -> Table:
     """The one input of a command, ready to compute on."""
-    check_request(request, path)
+    _check_request(request, path)
     with clock.phase("read"):
         values, rows, columns = systems.read_square(path, request.hints)
         dtype = operands.choose_type(request.dtype, values)
         return Table(_prepare_matrix(path, values, dtype, request), rows, columns)
 
 
+def _read_system(
+    a_path: str, b_path: str | None, request: Request, clock: reports.Clock, *, square: bool
+) -> systems.Equations:
+    _check_request(request, a_path, b_path)
+    with clock.phase("read"):
+        a, b, stated = systems.read_system(
+            a_path, b_path, request.hints, transposed=request.transpose, square=square
+        )
+        dtype = operands.choose_type(request.dtype, a.values, b.values)
+        a = a._replace(values=_prepare_matrix(a_path, a.values, dtype, request))
+        b_name = spell_path(b_path or a_path) + " (its right-hand side)" * (b_path is None)
+        b = b._replace(values=operands.prepare(b_name, b.values, dtype))
+    return systems.Equations(a, b, stated)
+
+
 def _prepare_matrix(
     path: str, values: NDArray[Any], dtype: np.dtype[Any], request: Request
 ) -> NDArray[Any]:
-    a = operands.prepare(path, values, dtype)
+    a = operands.prepare(spell_path(path), values, dtype)
     if request.assume:
-        symmetry.require_hermitian(path, a, values.dtype, lower=not request.upper)
+        symmetry.require_hermitian(spell_path(path), a, values.dtype, lower=not request.upper)
     return a
 
 
-def check_request(request: Request, *inputs: str | None) -> None:
+def _check_request(request: Request, *inputs: str | None) -> None:
     """Refuse what is wrong with the options before a large file is read."""
     selection.requested(request.device)
     if request.checkpoint_every is not None and request.checkpoint is None:
