@@ -372,3 +372,10 @@ def test_a_misspelt_label_that_undoes_the_matching_is_a_warning(run):
     for piped in ("second,6\nfrist,10", "Second,6\nFirst,10"):
         assert "paired with A's 'first'" in run("solve labelled.csv - -q", stdin=piped).err
     assert run("solve labelled.csv - -q", stdin="First,10\nother,6").err == ""
+
+
+@pytest.mark.parametrize(("closed", "printed"), [("stderr", "-3.0\n2.0\n"), ("stdout", "")])
+def test_a_closed_stream_loses_only_its_own_text(run, monkeypatch, closed, printed):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, closed, None)
+        assert run("solve a.csv b.txt").out == printed

@@ -4,6 +4,7 @@ Each subcommand is a module of this package with a Typer ``app`` that parses, ca
 and prints. Only the module of the subcommand being run is imported.
 """
 
+import io
 import os
 import sys
 import threading
@@ -36,6 +37,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv` (by default the process's own) and return its exit status."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by 2>&-
+            setattr(sys, name, io.StringIO())
     status = _run(list(sys.argv[1:] if argv is None else argv))
     if argv is None and status == ExitStatus.INTERRUPTED:
         _leave_abandoned_work(status)
