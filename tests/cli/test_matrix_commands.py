@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -379,3 +380,25 @@ def test_a_closed_stream_loses_only_its_own_text(run, monkeypatch, closed, print
     with monkeypatch.context() as patch:
         patch.setattr(sys, closed, None)
         assert run("solve a.csv b.txt").out == printed
+
+
+TERMINATED_IN_LAPACK = """
+import os, signal, sys, time, scipy.linalg, gausskit.cli
+
+def endless(*arguments, **options):
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(100)
+
+find = scipy.linalg.get_lapack_funcs
+scipy.linalg.get_lapack_funcs = lambda names, **options: [
+    endless if name == "getrf" else find(name, **options) for name in names
+]
+sys.exit(gausskit.cli.main())
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGTERM")
+def test_sigterm_does_not_wait_for_lapack(run):
+    np.save("a.npy", np.eye(1024))
+    command = [sys.executable, "-c", TERMINATED_IN_LAPACK, "inv", "a.npy", "--device", "host"]
+    assert subprocess.run(command, capture_output=True, timeout=60).returncode == 143

@@ -41,13 +41,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if getattr(sys, name) is None:  # closed, as by 2>&-
             setattr(sys, name, io.StringIO())
     status = _run(list(sys.argv[1:] if argv is None else argv))
-    if argv is None and status == ExitStatus.INTERRUPTED:
+    if argv is None and status > 128:  # ended by a signal
         _leave_abandoned_work(status)
     return status
 
 
 def _leave_abandoned_work(status: int) -> None:
-    """Python would wait at exit for a LAPACK call that Ctrl-C left running in its thread."""
+    """Python would wait at exit for a LAPACK call that a signal left running in its thread."""
     if any(thread.name.startswith("lapack") for thread in threading.enumerate()):
         sys.stdout.flush()
         sys.stderr.flush()
