@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.formats.messages import import_extra
 from gausskit.formats.reading import read_source
 from gausskit.formats.source import open_source
 from gausskit.formats.table import FormatError, Hints
@@ -189,10 +190,7 @@ def is_tiff(path: Path) -> bool:
 
 def read_tiff_stack(path: Path) -> NDArray[Any]:
     """The pages, rows and columns of an image with one value to a pixel."""
-    try:
-        import tifffile
-    except ImportError as error:
-        raise ImportError("a TIFF file needs tifffile: pip install tifffile") from error
+    tifffile = import_extra("tifffile", "TIFF files")
     try:
         with tifffile.TiffFile(path) as file:
             series = file.series
