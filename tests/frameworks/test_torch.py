@@ -14,7 +14,7 @@ from frameworks.calls import CALLS, needs, operands, quick, troubled
 import gausskit as gk
 
 torch = needs("torch", "make test EXTRAS=opencl-cpu,torch")
-func, close = torch.func, torch.testing.assert_close
+func, forward_ad, close = torch.func, torch.autograd.forward_ad, torch.testing.assert_close
 VARIANTS = {"vector", "sym", "tridiagonal", "upper", "wide", "kept_cholesky"}
 
 
@@ -166,6 +166,44 @@ def test_compile(put, name):
     compiled = torch.compile(ours, backend="aot_eager", fullgraph="kept" not in name)
     given = [put(x, True) for x in operands("D")]
     close(with_gradients(compiled, *given), with_gradients(theirs, *given))
+
+
+@pytest.mark.gpu_cases(put=[])
+def test_forward_mode_under_compile(put):
+    a, b = map(put, operands("d"))
+    ours, theirs = pair("solve")
+
+    def tangent(f):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(f(forward_ad.make_dual(a, a.mT), b)).tangent
+
+    torch.compiler.reset()
+    with torch.no_grad():
+        close(torch.compile(tangent, backend="aot_eager", fullgraph=True)(ours), tangent(theirs))
+    with pytest.raises(TypeError, match="would lose its tangents"):
+        tangent(torch.compile(ours, backend="aot_eager"))
+
+
+@pytest.mark.slow
+@pytest.mark.gpu_cases(put=[])
+@pytest.mark.parametrize("name", ["solve", "slogdet", "cholesky"])
+def test_a_compiled_hessian(put, name):
+    given, (ours, theirs) = [*map(put, operands("d"))], map(loss, pair(name))
+    expected = func.jacrev(func.jacrev(theirs))(*given)
+    torch.compiler.reset()
+    compiled = torch.compile(func.hessian(ours), backend="aot_eager", fullgraph=True)
+    with torch.no_grad():
+        close(compiled(*given), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.gpu_cases(put=[])
+def test_a_compiled_step_may_call_backward_through_kept_factors(put):
+    a, b = (put(x, True) for x in operands("d"))
+    ours, theirs = pair("kept_lu")
+    torch.compiler.reset()
+    torch.compile(lambda: loss(ours)(a, b).backward(), backend="eager")()
+    close((a.grad, b.grad), with_gradients(theirs, a, b)[1])
 
 
 @pytest.mark.slow

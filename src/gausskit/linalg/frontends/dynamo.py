@@ -9,10 +9,11 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from gausskit.linalg.frontends import TRACEABLE
 from gausskit.linalg.frontends.derivatives import device_name
-from gausskit.linalg.frontends.torch import compiling
+from gausskit.linalg.frontends.torch import at_dual_level, compiling
 from gausskit.linalg.results import LstsqResult, Result, SlogdetResult
 from gausskit.linalg.run.call import Options
 
@@ -29,7 +30,7 @@ def fits_a_graph(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
 
 
 def call(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    outputs = _node(name, arguments, options)
+    outputs = _node(name, arguments, options, _dual_level())
     if name.endswith("_ex"):
         value, status, rcond = outputs
         return Result(value, status, rcond, _device_name(options.get("device")))
@@ -38,10 +39,12 @@ def call(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     return SlogdetResult(*outputs) if name == "slogdet" else outputs[0]
 
 
-def _node(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+def _node(
+    name: str, arguments: tuple[Any, ...], options: dict[str, Any], level: int
+) -> tuple[Any, ...]:
     token = compiling.set(True)
     try:
-        result = TRACEABLE[name](*arguments, **options)
+        result = at_dual_level(level, lambda: TRACEABLE[name](*arguments, **options))
     finally:
         compiling.reset(token)
     if isinstance(result, Result):
@@ -53,6 +56,10 @@ def _device_name(device: str | None) -> str:
     return device_name(Options(False, device))
 
 
+def _dual_level() -> int:
+    return int(forward_ad._current_level)
+
+
 def _is_exporting() -> bool:
     """Asked outside the trace, within which PyTorch 2.11 always says yes."""
     return bool(torch.compiler.is_exporting())
@@ -60,4 +67,5 @@ def _is_exporting() -> bool:
 
 torch.compiler.allow_in_graph(_node)
 torch.compiler.assume_constant_result(_device_name)
+torch.compiler.assume_constant_result(_dual_level)
 torch.compiler.assume_constant_result(_is_exporting)

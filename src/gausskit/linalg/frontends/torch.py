@@ -6,7 +6,7 @@ One ``autograd.Function`` serves every transform. In a compiled graph it leaves 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache
@@ -20,7 +20,7 @@ from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
-from gausskit.device.interop import NUMPY
+from gausskit.device.interop import NUMPY, uncompiled
 from gausskit.device.interop.torch import TORCH_TYPES, dtype_of, is_captured, is_traced, viewed
 from gausskit.linalg.cholesky import Cholesky, Triangular
 from gausskit.linalg.factorisation import Operation
@@ -199,6 +199,18 @@ def _is_transforming() -> bool:
     return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
 
 
+def at_dual_level(level: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """A compiled graph enters forward mode without telling ``forward_ad``, which we ask."""
+    known = forward_ad._current_level
+    if level <= known:
+        return function(*arguments)
+    forward_ad._current_level = level
+    try:
+        return function(*arguments)
+    finally:
+        forward_ad._current_level = known
+
+
 def _forward(request: StepRequest, *operands: Any) -> tuple[Any, ...]:
     if is_traced():
         if request.kept:
@@ -231,6 +243,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(context: Any, inputs: Any, outputs: Any) -> None:
         request, a, b, *arrays = inputs
         context.request, context.outputs = request, len(outputs)
+        context.level = forward_ad._current_level
         name = request.operation.name
         # Only what is used again, so that the rest may be freed or changed.
         a, b = None if name in ("inv", "cholesky") else a, b if name == "lstsq" else None
@@ -242,13 +255,14 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         context.set_materialize_grads(False)
 
     @staticmethod
+    @uncompiled
     def backward(context: Any, *given: Any) -> tuple[Any, ...]:
         saved, count = context.saved_tensors, context.request.values
         values, operands = saved[:count], saved[count:]
         pairs = zip(values, given, strict=False)
         filled = [torch.zeros_like(x) if g is None else g for x, g in pairs]
-        of_a = context.needs_input_grad[1]
-        gradients = FRAMEWORK.gradients(context.request, operands, values, filled, of_a)
+        arguments = context.request, operands, values, filled, context.needs_input_grad[1]
+        gradients = at_dual_level(context.level, FRAMEWORK.gradients, *arguments)
         return None, *gradients, *(None,) * len(operands[2:])
 
     @staticmethod
@@ -294,6 +308,16 @@ def _read(text: str) -> StepRequest:
     return StepRequest(Operation(**fields), Options(False, device), step=step).quiet()
 
 
+def _run_compiled(a: Any, b: Any, arrays: Any, request: str) -> list[Any]:
+    # An operator runs below autograd, and cannot see whether its operands have tangents.
+    if forward_ad._current_level >= 0:
+        raise TypeError(
+            "gausskit would lose its tangents in a compiled function that is called under "
+            "dual_level. Enter dual_level inside the function, or use torch.func.jvp."
+        )
+    return _compute(_read(request), a, b, *arrays)
+
+
 def _empty_outputs(a: Any, b: Any, arrays: Any, request: str) -> list[Any]:
     shapes = a.shape, None if b is None else tuple(b.shape)
     results = _read(request).results(*shapes, dtype_of(a), torch.broadcast_shapes)
@@ -302,7 +326,7 @@ def _empty_outputs(a: Any, b: Any, arrays: Any, request: str) -> list[Any]:
 
 _operator = torch.library.custom_op(
     "gausskit::compute",
-    lambda a, b, arrays, request: _compute(_read(request), a, b, *arrays),
+    _run_compiled,
     mutates_args=(),
     schema="(Tensor a, Tensor? b, Tensor[] arrays, str request) -> Tensor[]",
 )
