@@ -144,6 +144,8 @@ def test_trouble_is_raised_or_else_is_nan(put):
         with pytest.raises(torch.linalg.LinAlgError, match="singular"):
             call(put(a[2]))
     assert torch.vmap(lambda a: gk.lstsq(a, b))(put(a[::2, :, :3])).rank.tolist() == [3, -1, 3]
+    squares = torch.vmap(lambda a: gk.lstsq(a, b))(put(a[[0, 2, 3]])).residuals
+    assert squares.isnan().ravel().tolist() == [False, True, True]
     with pytest.raises(TypeError, match="progress= does not apply"):
         gk.inv(put(a, True), progress=print)
     x = torch.vmap(lambda a: gk.solve(a, b))(put(a))

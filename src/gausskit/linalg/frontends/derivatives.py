@@ -143,8 +143,10 @@ class StepRequest:
     def masked(self, outputs: Sequence[Any], where: Callable[..., Any]) -> list[Any]:
         outputs = list(outputs)
         if self.masks and self.operation.name == "lstsq":
-            # Only the SVD would know it.
-            outputs[2] = where(outputs[3] >= int(Status.SINGULAR), -1, outputs[2])
+            # Only the SVD would know the residuals and the rank.
+            is_lost = outputs[3] >= int(Status.SINGULAR)
+            outputs[1] = where(is_lost[..., None], np.nan, outputs[1])
+            outputs[2] = where(is_lost, -1, outputs[2])
         if self.masks and (is_unstable := self.unstable(outputs)) is not None:
             for index, value in enumerate(outputs[: self.values]):
                 core = (None,) * (value.ndim - is_unstable.ndim)
