@@ -217,3 +217,8 @@ def test_a_subnormal_variance_is_an_underflow(any_device, dtype, n, lower, sides
     for _, status, rcond in ex_calls(a, b, lower=lower, device=any_device):
         assert status.tolist() == [Status.ILL_CONDITIONED, Status.OK, Status.OK]
         assert rcond[0] == 0
+
+
+def test_a_failed_factor_that_overflows_gives_no_stray_warning(place):
+    a = np.float32([[1e-30, 1e30], [1e30, 1]])
+    assert gk.cholesky_ex(a, device=place).status == Status.NOT_POSITIVE_DEFINITE

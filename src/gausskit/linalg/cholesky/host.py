@@ -124,10 +124,12 @@ class _HostRoots(_HostTriangles):
 
     def store_triangle(self, out: Stack) -> None:
         out = out.reshape(self.lower.shape)
-        if self._was_lower:
-            host.copy_in_strips(out.swapaxes(1, 2), self.lower.swapaxes(1, 2))
-        else:
-            np.conjugate(self.lower.swapaxes(1, 2), out=out, casting="same_kind")
+        # What a failed factorisation leaves may not fit single precision.
+        with np.errstate(over="ignore"):
+            if self._was_lower:
+                host.copy_in_strips(out.swapaxes(1, 2), self.lower.swapaxes(1, 2))
+            else:
+                np.conjugate(self.lower.swapaxes(1, 2), out=out, casting="same_kind")
         out[~has_answer(self.status)] = np.nan
 
     def invert(self, out: Stack) -> Stack:
