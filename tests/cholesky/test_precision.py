@@ -12,7 +12,7 @@ import gausskit as gk
 @pytest.mark.parametrize("lower", [True, False])
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=pytest.mark.slow)])
 def test_mixed_precision_reaches_double(place, dtype, lower):
-    """Single precision finds the second matrix indefinite, and the third out of its range."""
+    """Single precision finds the second matrix indefinite, and holds the third only when scaled."""
     n, options = 140, {"assume_a": "pos", "precision": "mixed", "device": place}
     easy = matrices.definite((n, n), dtype)
     a = np.array([easy, matrices.gaussian_process(n, 1e-10), easy * 1e60, -easy])
@@ -21,6 +21,15 @@ def test_mixed_precision_reaches_double(place, dtype, lower):
     assert result.status.tolist() == [0, 0, 0, gk.Status.NOT_POSITIVE_DEFINITE]
     harness.assert_solution(a[:3], b[:3], result.value[:3])
     assert np.isnan(result.value[3]).all()
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_mixed_precision_does_not_depend_on_units(place, lower):
+    n, options = 140, {"assume_a": "pos", "precision": "mixed", "device": place}
+    plain, b = matrices.definite((n, n), "float64"), noise((n, 2))
+    units = np.geomspace(1e-6, 1e6, n)[:, None]
+    x = gk.solve(matrices.half(units * plain * units.T, lower), units * b, lower, **options)
+    assert solve_ratio(plain, b, units * x) < THRESHOLD
 
 
 def test_mixed_precision_transposed(place):

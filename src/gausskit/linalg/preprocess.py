@@ -1,9 +1,11 @@
-"""Factorisations round another, which hand it a copy of the matrix: filled in, or equilibrated."""
+"""Factorisations round another, which hand it a copy of the matrix: filled in, or scaled."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from gausskit.linalg.blas import forms
+import numpy as np
+
+from gausskit.linalg.blas import forms, stacks
 from gausskit.linalg.blas.forms import Form
 from gausskit.linalg.determinants import Pivots
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Operation
@@ -59,6 +61,21 @@ class Equilibrated(Wrapper):
     def factor(self, a: Any, progress: Progress | None, *, estimate: bool = True) -> Factors:
         scales = self.place.find_scales(a)
         scaled = self._copy(a, forms.WHOLE, scales)
+        return _Scaled(self._inner.factor(scaled, progress, estimate=estimate), scales)
+
+
+class UnitDiagonal(Wrapper):
+    """Fills a Hermitian matrix in, and scales its diagonal near 1, for which it waits.
+
+    Refinement stops by norms, in which the rows of the largest units would hide the others.
+    """
+
+    def factor(self, a: Any, progress: Progress | None, *, estimate: bool = True) -> Factors:
+        place = self.place
+        diagonal = place.download(stacks.diagonals(a) if place.device else a.diagonal(0, 1, 2))
+        halves = -(np.frexp(diagonal.real)[1] // 2)
+        scales = place.upload(np.stack([halves, halves], axis=1), halves.dtype)
+        scaled = self._copy(a, form_of(self.operation), scales)
         return _Scaled(self._inner.factor(scaled, progress, estimate=estimate), scales)
 
 

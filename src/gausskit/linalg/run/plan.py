@@ -13,7 +13,7 @@ from gausskit.linalg import refine
 from gausskit.linalg.blas import forms, host, stacks
 from gausskit.linalg.factorisation import FIT_WORKSPACE, Factorisation, Factors
 from gausskit.linalg.places import Place
-from gausskit.linalg.preprocess import Equilibrated, Filled
+from gausskit.linalg.preprocess import Equilibrated, Filled, UnitDiagonal
 from gausskit.linalg.report import Progress, Report, Summaries, summaries_of
 from gausskit.linalg.run.work import Work
 from gausskit.linalg.shapes import runs_of, single_type
@@ -178,7 +178,6 @@ def _engine_for(place: Place, work: Work) -> Factorisation:
         engine = refine.MixedPrecision(engine, single)
     if operation.equilibrate:
         engine = Equilibrated(engine)
-    # A method that reads triangles needs no more, but residuals do.
-    if operation.structure != "general" and (is_mixed or not operation.method.reads_triangle):
-        engine = Filled(engine)
-    return engine
+    if operation.method.reads_triangle:
+        return UnitDiagonal(engine) if is_mixed else engine
+    return engine if operation.structure == "general" else Filled(engine)
