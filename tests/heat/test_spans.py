@@ -166,6 +166,19 @@ def test_radiation_under_a_varying_sky(any_device, any_size):
     assert explicit.heat["x_min"] == pytest.approx((explicit.u - u).sum() * 2e3, rel=1e-9)
 
 
+@pytest.mark.parametrize("far", ["insulated", Convective(h=20, ambient=300)], ids=str)
+def test_long_steps_radiate_the_heat_that_was_there(any_device, far):
+    sky = Radiative(emissivity=0.9, ambient=300, h=50)
+    plate = {"dx": 1e-3, "conductivity": 5e3, "capacity": 3.6e6, "boundary": (far, sky)}
+    run = evolve(np.full(1, 320.0), time=2e3, accuracy=0.1, **plate, device=any_device)
+    assert sum(run.heat.values()) == pytest.approx(-20 * 3.6e3, rel=1e-6)
+    # The far face passes 20 times the integral of the rise, whose rate of decay is known.
+    rise = np.linspace(0, 20, 2001)[1:] - 0.005
+    lost = 70 * rise + 0.9 * SIGMA * ((300 + rise) ** 4 - 300**4)
+    expected = 0 if far == "insulated" else -3.6e3 * 0.01 * (20 * rise / lost).sum()
+    assert run.heat["x_min"] == pytest.approx(expected, rel=2e-3)
+
+
 @pytest.mark.parametrize("stop", [{"steps": 270}, {"tol": 0.01}], ids=str)
 def test_explicit_steps_sum_what_each_surface_radiates(any_device, any_size, stop):
     def sky(ambient):

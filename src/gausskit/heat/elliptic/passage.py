@@ -30,7 +30,11 @@ class Passage:
     end: Callable[[], Field]
     time: float
     radiated: HostArray | None
-    """The heat through each radiating cell face, which is not linear and needs a tally."""
+    """A row of the heat through each radiating cell face, which is not linear and needs a tally.
+
+    Long steps must guess at the course of each face's cell, and give that guess's integral as a
+    second row. The face's tangent then passes what the guess has missed, so no heat is lost.
+    """
 
     def __call__(self) -> dict[str, float]:
         return dict(self._heat)
@@ -46,17 +50,24 @@ class Passage:
             end - on_host(self.start()).astype(self.mean.dtype)
         )
         source = np.ascontiguousarray(np.asarray(problem.source) - stored / self.time)
+        films = []
         if problem.radiates:
             first = 0
             for s in (s for s in find_surfaces(problem, end) if s.radiates and len(s.cells)):
                 if self.radiated is None:
                     raise ValueError("part of this run was under MPI, which sums no radiated heat")
-                own, first = self.radiated[first : first + len(s.cells)], first + len(s.cells)
+                own, *guess = self.radiated[:, first : (first := first + len(s.cells))]
                 heat[s.name] += float(own.sum())
                 source.flat[s.cells] += own / cell_volumes(problem, s.cells) / self.time
+                if guess:
+                    inner = guess[0] / self.time
+                    films.append(replace(s.linearised(s.radiating_at(inner)), ambient=inner))
             faces = tuple((without_radiation(a), without_radiation(b)) for a, b in problem.faces)
             regions = {name: without_radiation(c) for name, c in problem.regions.items()}
             problem = replace(problem, faces=faces, regions=regions)
         given = Arguments(replace(problem, source=source), end, "auto", NUMPY, None)
-        flows = solve_steady(given, None, 5000, None, strict=False).flows
+        mean = solve_steady(given, None, 5000, None, strict=False, films=films)
+        flows = mean.flows
+        for s in films:
+            flows[s.name] += float(s.area @ s.linear_balance(mean.u.flat[s.cells])[0])
         return {name: heat[name] + flows[name] * self.time for name in heat}

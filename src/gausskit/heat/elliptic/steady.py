@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -33,7 +33,7 @@ from gausskit.heat.problem.fields import (
     take,
 )
 from gausskit.heat.problem.statement import Problem, check_values
-from gausskit.heat.problem.surfaces import find_surfaces
+from gausskit.heat.problem.surfaces import Surface, find_surfaces
 from gausskit.heat.results import SteadyState
 from gausskit.host_memory import require_host_memory
 
@@ -54,8 +54,12 @@ def solve_steady(
     progress: Callable[[float], None] | None,
     *,
     strict: bool = True,
+    films: Sequence[Surface] = (),
 ) -> SteadyState:
-    """Unless `strict`, an island's net source is dropped, and is no error."""
+    """Unless `strict`, an island's net source is dropped, and is no error.
+
+    `films` are linear surfaces beside the problem's own, and are left out of the result's flows.
+    """
     for what, _ in given.problem.terms:
         raise ValueError(f"{what} varies in time, so there is no steady state; use evolve (--time)")
     problem, device = given.problem, _resolve_device(given)
@@ -78,7 +82,7 @@ def solve_steady(
     with np.errstate(over="ignore", invalid="ignore"):
         if device is None:
             require_host_memory(nbytes, what, "Use float32, or a coarser grid.")
-            field, figures = _solve(problem, np.array(given.u, dtype, order="C"), goal)
+            field, figures = _solve(problem, np.array(given.u, dtype, order="C"), goal, films)
             u = given.export(as_type(field, goal.dtype))
         else:
             with device.session(given.queue):
@@ -86,7 +90,7 @@ def solve_steady(
                 start: Field = DeviceArray(device, on_device(given.u, device, dtype), given.queue)
                 if isinstance(given.u, DeviceArray):
                     start = copied(start)
-                field, figures = _solve(problem, start, goal)
+                field, figures = _solve(problem, start, goal, films)
                 u = given.export(as_type(field, goal.dtype), own_memory=True)
     rest = SteadyState(u=u, device=device.info.id if device else "host", **figures)
     if not rest.converged:
@@ -103,7 +107,9 @@ def solve_steady(
     return rest._with(Readings(kept, partial(keeper.field, u)))
 
 
-def _solve(problem: Problem, u: Field, goal: Goal) -> tuple[Field, dict[str, Any]]:
+def _solve(
+    problem: Problem, u: Field, goal: Goal, films: Sequence[Surface]
+) -> tuple[Field, dict[str, Any]]:
     """By Newton's method, which takes one round unless a surface radiates."""
     check_values("u", *extremes(u), problem.dtype)
     radiating = find_surfaces(problem, u, radiating=True)
@@ -118,7 +124,8 @@ def _solve(problem: Problem, u: Field, goal: Goal) -> tuple[Field, dict[str, Any
             s.linearised(p - s.condition.offset) for s, p in zip(radiating, points, strict=True)
         ]
         left = replace(goal, max_iterations=goal.max_iterations - done)
-        u, figures, tolerance = _solve_linear(Discretisation(problem, tangents, u), u, left)
+        linear = Discretisation(problem, [*tangents, *films], u)
+        u, figures, tolerance = _solve_linear(linear, u, left)
         done = figures["iterations"] = done + figures["iterations"]
         error = 0.0
         for number, (s, before) in enumerate(zip(tangents, points, strict=True)):

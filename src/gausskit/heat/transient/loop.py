@@ -191,7 +191,7 @@ class Loop:
             device=stepper.device_name,
         )
         tally = self._tally()
-        radiated = None if tally is None else stepper.inputs.radiated(tally, state.dt)
+        radiated = None if tally is None else stepper.inputs.radiated(tally, state.dt)[None]
         return run._with(stepper.final_readings(run.u, self.given.u, radiated))
 
     def _tally(self) -> HostArray | None:

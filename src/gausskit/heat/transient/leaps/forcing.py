@@ -36,8 +36,8 @@ class Forcing:
         surfaces, unit = leaper.discretisation.surfaces, leaper.discretisation.conductance_unit
         self._linear = [s for s in surfaces if not s.radiates]
         self._radiating = [s for s in surfaces if s.radiates and len(s.cells)]
-        self.radiated = np.zeros(sum(len(s.cells) for s in self._radiating))
-        """The heat that has entered through each radiating cell face."""
+        self.radiated = np.zeros((2, sum(len(s.cells) for s in self._radiating)))
+        """As for `Passage`."""
         self._behind = [self._capacities(s.cells) for s in self._radiating]
         self._warming = [
             quotient(unit * np.abs(drive.coefficients), self._capacities(drive.cells))
@@ -116,19 +116,20 @@ class Forcing:
     def accept(self, duration: float) -> None:
         """Tally the leap. Beyond its span, the field was at rest."""
         self._signals.integral += duration * self._mean(self._coefficients)
-        heats = [np.zeros(0)]
+        tallies = [np.zeros((2, 0))]
         for number, s in enumerate(self._radiating):
             (before, _), (after, at) = self._before[number], self._after[number]
             what = f"the temperature on {s.name}"
             check_above_absolute_zero(what, at + self._accuracy, s.condition.offset)
-            # The cells change little in a leap, and are taken to do so evenly.
+            # The cells are taken to change evenly, which `Passage` corrects.
             timed = zip(self._tangents[number], self._nodes, strict=True)
             fluxes = np.array(
                 [t.linear_balance(before + x * (after - before))[0] for t, x in timed]
             )
             at_rest = (duration - self._span) * (at - after) / s.depth
-            heats.append(s.area * (self._span * self._mean(self._through(fluxes)) + at_rest))
-        self.radiated += np.concatenate(heats)
+            heat = s.area * (self._span * self._mean(self._through(fluxes)) + at_rest)
+            tallies.append(np.array([heat, duration * after - self._span * (after - before) / 2]))
+        self.radiated += np.hstack(tallies)
 
     def _mean(self, coefficients: HostArray) -> HostArray:
         return np.asarray(1 / np.arange(1, len(self._nodes) + 1) @ coefficients)

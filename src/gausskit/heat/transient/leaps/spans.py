@@ -153,7 +153,8 @@ class Spans:
             self._state = _Ledger(**restored.values)
             stepper.write(restored.read("u"))
             tallies = restored.read("tallies")
-            signals.integral, self._forcing.radiated = np.split(tallies, [signals.size])
+            signals.integral, radiated = np.split(tallies, [signals.size])
+            self._forcing.radiated = radiated.reshape(self._forcing.radiated.shape)
         stepper.time = self._state.time
 
     def _advance(self, stop: float) -> None:
@@ -231,7 +232,7 @@ class Spans:
 
     def _save(self) -> None:
         if self.session:
-            tallies = np.concatenate([self.stepper.signals.integral, self._forcing.radiated])
+            tallies = np.append(self.stepper.signals.integral, self._forcing.radiated)
             arrays = {"u": self.stepper.read(), "tallies": tallies}
             note = f"t = {self._state.time:g} of {self._end:g}"
             self.session.save(asdict(self._state), arrays, note=note)
