@@ -111,7 +111,7 @@ def evolve(
     Warns
     -----
     RuntimeWarning
-        If `tol` was met far from the steady state, or rounding has spoilt a region's change.
+        If `tol` was met far from the steady state, or rounding has spoilt a part's change.
 
     Notes
     -----
@@ -199,7 +199,7 @@ def steady(
     Raises
     ------
     numpy.linalg.LinAlgError
-        If no steady state exists, because a region gains or loses heat and has no outlet.
+        If no steady state exists, because a part gains or loses heat and has no outlet.
     ValueError, gausskit.DeviceError, MemoryError
         As for `evolve`.
 

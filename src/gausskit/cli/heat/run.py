@@ -308,8 +308,8 @@ def _report(request: Invocation, case: Case, summary: dict[str, Any]) -> None:
         lines |= {"steps": summary["steps"], "error at most": degrees(summary["error"], 2)}
     lines |= {
         "distance from steady": degrees(summary["distance"], 2),
-        "coldest": degrees(summary["min"]),
-        "hottest": degrees(summary["max"]),
+        "coldest cell": degrees(summary["min"]),
+        "hottest cell": degrees(summary["max"]),
         **{f"probe {name}": degrees(value) for name, value in summary["probes"].items()},
     }
     watts = ("W/m²", "W/m", "W")[case.grid.ndim - 1] if case.legend.length == "m" else ""

@@ -233,7 +233,7 @@ class Refinement(Generic[V]):
         pinned = self._system.pin_islands(self._network, self._system.source, self.u, rounding)
         if (net := pinned.excess * conductance_unit) and self._goal.strict:
             raise LinAlgError(
-                f"no steady state exists: a region {'gains' if net > 0 else 'loses'} heat at a net "
+                f"no steady state exists: a part {'gains' if net > 0 else 'loses'} heat at a net "
                 f"rate of {abs(net):.6g}, with no path to any surroundings. Give it "
                 "one, or make its sources and fluxes cancel"
             )

@@ -71,7 +71,7 @@ def rounding_warning(stepper: Stepper, history: History, last: Survey, span: flo
     remedy = "Use float64, or subtract" if dtype == np.float32 else "Subtract"
     return (
         f"{dtype} ran out of precision: numbers lie {gap:.3g} apart, so the rounding of "
-        f"{history.steps} steps has left a region about {errors.max():.2g} off, where it changed "
+        f"{history.steps} steps has left a part about {errors.max():.2g} off, where it changed "
         f"by {changes.flat[errors.argmax()]:.3g}. {remedy} a reference temperature from the field"
     )
 
