@@ -263,6 +263,22 @@ def test_a_run_resumes_to_the_bit_and_refuses_a_changed_series(any_device, any_s
     assert resumed.heat == pytest.approx(whole.heat, rel=0 if "accuracy" in how else 1e-12)
 
 
+def test_a_run_of_so_many_steps_refuses_a_changed_function(tmp_path):
+    options = {"steps": 10, "checkpoint": gk.Checkpoint(tmp_path / "run.ckpt"), "device": "host"}
+    first = evolve(np.zeros(4), source=np.sin, **options)
+    with pytest.raises(gk.CheckpointError, match="a function of time gave other values"):
+        evolve(np.zeros(4), source=np.tanh, **options)
+    assert_array_equal(evolve(np.zeros(4), source=np.sin, **options).u, first.u)
+
+
+@pytest.mark.parametrize("how", [{"time": 0.3, "accuracy": 0.01}, {"steps": 3, "dt": 0.1}], ids=str)
+def test_the_end_of_a_pulse_is_read_before_it_falls(how):
+    pulse = Series([0, 0.3], [100, 0], held=True)
+    faces = (Fixed(pulse), Flux(pulse))
+    run = evolve(np.zeros(4), **how, boundary=faces, source=pulse, device="host")
+    assert (run.at(0), run.flows["x_max"], run.power) == (100, 100, 400)
+
+
 def test_the_sweeps_keep_in_bounds_and_have_no_races(oclgrind, any_size):
     u, arguments, inputs, end = stiff_problem(5, np.float32)
     problem = arguments(*inputs) | {"conductivity": 1.0, "time": end / 1000, "accuracy": 0.01}

@@ -7,6 +7,7 @@ device, says how much of which of them each cell gets.
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,13 +16,22 @@ import numpy as np
 from gausskit.heat.problem.conditions import Flux, Radiative, check_above_absolute_zero, numbers
 from gausskit.heat.problem.discretisation import Discretisation
 from gausskit.heat.problem.fields import HostArray
-from gausskit.heat.problem.signals import Function, Series, Signal, Term, frozen, split
+from gausskit.heat.problem.signals import (
+    SAMPLED_SHARES,
+    Function,
+    Series,
+    Signal,
+    Term,
+    frozen,
+    split,
+)
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.problem.surfaces import STEFAN_BOLTZMANN, cell_volumes, radiating_temperatures
 
 # Explicit steps get their rows about so many values at a time.
 _WINDOW_VALUES = 1 << 14
 _LEEWAY = 1e-9
+_ROUNDING = 1e-15
 # A cell in the table takes up to ten values. So from this share of the cells, a whole array is
 # less.
 _DENSE_SHARE = 0.1
@@ -64,6 +74,17 @@ class Signals:
                     coldest = min(np.min(frozen(v, self.named(row))) for v in (c.ambient, c.fluid))
                     check_above_absolute_zero(f"the ambient on {where}", coldest, c.offset)
         return rows
+
+    def before(self, time: float) -> HostArray:
+        """The row that a field at `time` has felt last, even if a held Series changes just then."""
+        row = self.at(np.array([time]))[0]
+        for series in self.series:
+            if series.held:
+                row[self.places[series]] = series(time * (1 - _ROUNDING))
+        return row
+
+    def fingerprint(self, end: float) -> int:
+        return zlib.crc32(self.at(end * SAMPLED_SHARES).tobytes())
 
     def named(self, row: HostArray) -> dict[Signal, HostArray]:
         return {signal: row[place] for signal, place in self.places.items()}

@@ -12,7 +12,7 @@ import numpy as np
 from gausskit.heat.problem.fields import HostArray, fetch
 
 # No period is likely to hit all of these.
-_SAMPLED_SHARES = np.sqrt(np.arange(8) / 7)
+SAMPLED_SHARES = np.sqrt(np.arange(8) / 7)
 
 
 def finite_number(name: str, value: Any) -> float:
@@ -201,7 +201,7 @@ def spelt(value: Any, spell: Callable[[HostArray], Any], end: float) -> Any:
     if not isinstance(value, Varying):
         return spell(value) if isinstance(value, np.ndarray) else value
     terms = [
-        [s.times, s.values, s.held] if isinstance(s, Series) else [s(end * _SAMPLED_SHARES)]
+        [s.times, s.values, s.held] if isinstance(s, Series) else [s(end * SAMPLED_SHARES)]
         for s, _, _ in value._terms
     ]
     weights = [spelt(term.weight, spell, end) for term in value._terms]

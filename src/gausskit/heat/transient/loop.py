@@ -110,6 +110,7 @@ class _State:
     converged: bool = False
     gave_up: bool = False
     change_at_review: float | None = None
+    functions: int | None = None
 
     @property
     def finished(self) -> bool:
@@ -164,6 +165,15 @@ class Loop:
                     self._has_tally = False
             stepper.step_number, stepper.time = state.steps, self._time()
             self._last = stepper.survey_all()._replace(change=state.max_change)
+        if self.session and stepper.signals.functions and self.schedule.time is None:
+            # The job was described before the run's length was known.
+            known = state.functions
+            state.functions = stepper.signals.fingerprint(state.dt * stepper.last_step)
+            if known not in (None, state.functions):
+                raise CheckpointError(
+                    "the checkpoint is another job's: a function of time gave other values then; "
+                    "remove the file, or name another"
+                )
         if not state.finished:
             stepper.prepare(state.dt, self.schedule.tol)
             self._take_steps()

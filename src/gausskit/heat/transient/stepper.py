@@ -137,7 +137,7 @@ class Stepper(ABC):
     def problem_now(self, *, source: bool = True) -> Problem:
         if not self.signals.places:
             return self.problem
-        row = self.signals.at(np.array([self.time]))[0]
+        row = self.signals.before(self.time)
         return self.problem.frozen(self.signals.named(row), source=source)
 
     def readings(self) -> Readings:
