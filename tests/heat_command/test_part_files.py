@@ -255,7 +255,17 @@ def test_probes_are_drawn_against_time(heat, tmp_path):
     assert (readings[0], readings[-1]) == pytest.approx((20, run.probes["top"]))
 
 
+def test_a_curve_turns_at_the_temperature_of_an_interface():
+    pytest.importorskip("matplotlib")
+    wall = {"dx": [[1, 2, 1, 1]], "conductivity": [9, 9, 1, 1], "boundary": (Fixed(7), Fixed(0))}
+    (axes,) = plot(steady(np.zeros(4), **wall, device="host")).axes
+    assert np.interp(3, *axes.lines[-1].get_data()) == pytest.approx(6)
+
+
 PIPE = '[[box]]\nname = "pipe"\nfrom = [0, 0.01]\nto = [0.01, 0.025]\ncondition = "insulated"'
+
+HOLE = "[[box]]\nfrom = [0, 0]\nto = [0.01, 0.01]\nconductivity = 0"
+SPOT = '{ face = "y_min", from = 0, to = 0.01, condition = "insulated" }'
 
 
 def patch(place):
@@ -273,11 +283,20 @@ def patch(place):
         ("0.005]\npower", "0.03]\nconductivity", "'air' is wholly covered by later boxes"),
         ("run =", patch('face = "y_max", from = 0, to = 0.01'), "touches only a region"),
         ("0.005]\npower = 50", "0.025]\nconductivity = 0", "'top' is in a perfect insulator"),
+        ("power = 50", f"power = 50\n{HOLE}", "'heater' takes in a perfect insulator"),
+        ("run =", f"patch = [{SPOT}, {SPOT}]\nrun =", "wholly covers what is left of the earlier"),
     ],
 )
 def test_what_can_have_no_effect_gets_a_warning(heat, old, new, message):
     assert old in PLATE
-    assert message in heat("-o u.npy", problem=PLATE.replace(old, new))[1]
+    assert message in heat("-o u.npy --steps 1", problem=PLATE.replace(old, new))[1]
+
+
+@pytest.mark.parametrize(("old", "new"), [('"m"', '"mm"'), ("°C", "°F")])
+def test_radiation_in_other_units_gets_a_warning(heat, old, new):
+    problem = PLATE.replace('"convective"', '"radiative", emissivity = 1, offset = 273.15')
+    assert "SI units" not in heat("-o u.npy --steps 1", problem=problem)[1]
+    assert "SI units" in heat("-o u.npy --steps 1", problem=problem.replace(old, new))[1]
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,14 @@ def test_frames_and_history_come_at_even_times_and_survive_an_interruption(bar, 
     assert {name: Path(name).read_bytes() for name in expected} == expected
 
 
+def test_options_replace_the_files_entries(bar):
+    Path("p.toml").write_text(BAR)
+    problem = load_problem("p.toml")
+    run = problem.run(time=None, steps=6, every=3)
+    assert_allclose(run.history["end"][0], np.array([0, 3, 6]) * run.dt)
+    assert list(problem.run(time=0).history["end"][0]) == [0]
+
+
 def test_dated_rows_need_an_interval(bar):
     Path("q.csv").write_text("date,q\n" + "".join(f"2024-01-0{day},2\n" for day in range(1, 6)))
     assert "give interval" in bar("", problem=BAR, status=2)[1]
@@ -178,6 +186,7 @@ def test_a_first_column_of_pressures_holds_no_dates(bar):
     ("table", "message"),
     [
         ("q,t\n1,0\n2,4\n", "holds the values, not their times"),
+        (",t,q\n0,0,1\n1,2,1\n2,4,1\n", "has no name, and only counts the rows"),
         ("date,q\n45306,1\n45310,2\n", "covers t = 45306 to 45310"),
         ("t,q,q\n0,1,2\n4,1,2\n", "has 2 columns 'q'"),
         ("t,q\n0,1\n4,nan\n", "value 2 is nan"),

@@ -175,6 +175,19 @@ def heated_cells(box: Box, boxes: Sequence[Box], grid: Grid) -> tuple[Any, HostA
     return within(free, grid.own), warms[within(grid.own, free)], integral(warms, grid.axes, free)
 
 
+def check_powers(boxes: Sequence[Box], grid: Grid, conductivity: Sequence[Any]) -> None:
+    """Warn of power that is spread into voids, where no result would show it."""
+    for box in (box for box in boxes if "power" in box.section):
+        index, warms, _ = heated_cells(box, boxes, grid)
+        conducts = sum((k[index] if np.ndim(k) else k) > 0 for k in conductivity)
+        if (warms & (conducts == 0)).any():
+            warnings.warn(
+                f"{box.section.where} takes in a perfect insulator, which keeps its share of the "
+                'power; make that a region, with condition = "insulated"',
+                stacklevel=1,
+            )
+
+
 def box_tallies(
     boxes: Sequence[Box], grid: Grid, u: Field, solid: Callable[[], HostArray]
 ) -> dict[str, Tally]:

@@ -57,9 +57,12 @@ class Case:
         An option replaces the file's entry of the same name. Unless there is a callback, a run in
         time keeps the history of its probes.
         """
+        cleared = {name for name, value in options.items() if value is None and name in _RIVALS}
+        options = {name: value for name, value in options.items() if name not in cleared}
         is_timed = bool(options.keys() & {"steps", "time"})
         is_steady = self.steady and not is_timed
         stopping = {} if self.steady and is_timed else dict(self.stopping)
+        stopping = {name: value for name, value in stopping.items() if name not in cleared}
         for given, rivals in _RIVALS.items():
             for name in rivals if given in options else ():
                 stopping.pop(name, None)
@@ -73,10 +76,8 @@ class Case:
         if not is_steady and self.legend.probes and "callback" not in options:
             if options.get("accuracy") is None:
                 record(start := self.start(options))
-                options |= {
-                    "callback": record,
-                    "every": self.frame_steps(options, start.dt, _READINGS),
-                }
+                every = self.frame_steps(options, start.dt, _READINGS)
+                options = {"callback": record, "every": every} | options
             elif "times" in options:
                 options["callback"] = record
             else:
@@ -84,9 +85,7 @@ class Case:
                 again = {
                     n: v for n, v in given_options.items() if n not in ("checkpoint", "device")
                 }
-                later = partial(
-                    self._history, again | {"times": np.linspace(0, options["time"], _READINGS + 1)}
-                )
+                later = partial(self._history, again, options.get("time"))
         solve: Callable[..., Run | SteadyState] = steady if is_steady else evolve
         field = Tracked(self.initial)
         result = solve(field, **options)
@@ -107,8 +106,9 @@ class Case:
         }
         return result
 
-    def _history(self, options: dict[str, Any]) -> dict[str, Any]:
-        return cast(Run, self.run(**options)).history
+    def _history(self, options: dict[str, Any], end: Any) -> dict[str, Any]:
+        times = np.unique(np.linspace(0, end, _READINGS + 1))
+        return cast(Run, self.run(**options, times=times)).history
 
     def start(self, options: dict[str, Any]) -> Run:
         """The run with these `options`, before its first step."""

@@ -32,7 +32,9 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
     "radiative": (Radiative, ("emissivity", "ambient"), ("offset", "h", "fluid")),
 }
 
-_CELSIUS = re.compile(r"(°|º|deg(rees?)?)?\W*C(elsius)?|℃", re.IGNORECASE)
+_DEGREES = r"(°|º|o|deg(rees?)?)?\W*"
+_CELSIUS = re.compile(_DEGREES + "C(elsius)?|℃", re.IGNORECASE)
+_NOT_SI = re.compile(_DEGREES + "F(ahrenheit)?|℉|[kcmµun]m|in(ch(es)?)?|ft|feet", re.IGNORECASE)
 
 Reader = Callable[[Section, str], Any]
 """Gives an entry's number, or what the file that it names holds."""
@@ -126,6 +128,13 @@ def add_patches(
         mask = np.zeros(list(map(len, frame)), bool)
         mask[within(cells, frame)] = True
         base, earlier = (face.condition, face.patches) if isinstance(face, Patched) else (face, ())
+        for patch in earlier:
+            if patch.mask.any() and mask[patch.mask].all():
+                warnings.warn(
+                    f"{section.where} wholly covers what is left of the earlier patch "
+                    f"{patch.name!r}; put that one after it",
+                    stacklevel=1,
+                )
         earlier = tuple(patch._replace(mask=patch.mask & ~mask) for patch in earlier)
         added = Patch(section.text("name", name), mask, read_exchange(section, read))
         boundary[axis][side] = Patched(base, (*earlier, added))
@@ -150,18 +159,28 @@ def _check_patch(patch: Section, axis: int, side: int, grid: Grid) -> None:
             )
 
 
-def check_offsets(boundary: list[list[Any]], regions: Mapping[str, Any], unit: str) -> None:
-    """Degrees Celsius that are taken for kelvin would radiate next to nothing."""
+def check_radiation_units(
+    boundary: list[list[Any]], regions: Mapping[str, Any], length: str, unit: str
+) -> None:
+    """Only radiation has a constant of its own, which is in metres and kelvin."""
     faces = {
         face_name(a, s): face for a, pair in enumerate(boundary) for s, face in enumerate(pair)
     }
-    for name, face in {**faces, **regions}.items() if _CELSIUS.fullmatch(unit) else ():
+    for name, face in {**faces, **regions}.items():
         parts: list[Any] = [face, *face.patches] if isinstance(face, Patched) else []
         for c in [part.condition for part in parts] or [face]:
-            if isinstance(c, Radiative) and not c.offset:
+            if not isinstance(c, Radiative):
+                continue
+            if _CELSIUS.fullmatch(unit) and not c.offset:
                 raise ValueError(
                     f"radiation on {name} works in kelvin, but [units] has temperatures in {unit}; "
                     "give offset = 273.15"
+                )
+            for other in filter(_NOT_SI.fullmatch, (length, unit)):
+                warnings.warn(
+                    f"radiation on {name} works in metres and kelvin, but [units] has {other}; "
+                    "state the problem in SI units",
+                    stacklevel=1,
                 )
 
 

@@ -160,7 +160,16 @@ class Picture:
 
         return figure, show
 
-    def _curve_axes(self) -> tuple[Any, NDArray[np.float64]]:
+    def _points(self, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Those of a curve: the cells' centres, and the corners where two materials meet."""
+        along, view, (k,) = self._grid.axes[0], np.array(self.views[0][0]), self.materials
+        after = 1 + np.flatnonzero((k[1:] != k[:-1]) & (k[1:] > 0) & (k[:-1] > 0))
+        x, corners = along.centres(view), along.edges(view[after])
+        low, high = k[after - 1] / (corners - x[after - 1]), k[after] / (x[after] - corners)
+        between = (low * values[after - 1] + high * values[after]) / (low + high)
+        return np.insert(x, after, corners) * self._scale, np.insert(values, after, between)
+
+    def _curve_axes(self) -> Any:
         axes = new_figure(7.2, 4.4).subplots()
         axes.set(xlabel=self._axis_label(0), ylabel=self._temperature_label)
         along, view, (cells,) = self._grid.axes[0], self.views[0][0], self.materials
@@ -170,27 +179,26 @@ class Picture:
             axes.axvline(x * self._scale, color="0.5", linewidth=0.7)
         axes.ticklabel_format(useOffset=False)
         axes.grid(alpha=0.3)
-        return axes, along.centres(np.array(view)) * self._scale
+        return axes
 
     def _curve(self, low: float, high: float) -> tuple[Any, list[Callable[[Any], None]]]:
-        axes, x = self._curve_axes()
-        (line,) = axes.plot(x, np.full_like(x, low), color=_CURVE_COLOUR, linewidth=2)
+        axes = self._curve_axes()
+        (line,) = axes.plot([], [], color=_CURVE_COLOUR, linewidth=2)
         margin = 0.05 * (high - low)
         axes.set_ylim(low - margin, high + margin)
-        return axes.figure, [line.set_ydata]
+        return axes.figure, [lambda values: line.set_data(*self._points(values))]
 
     def _curves(self, frames: Sequence[Frame]) -> Any:
         from matplotlib import colormaps
 
-        axes, x = self._curve_axes()
+        axes = self._curve_axes()
         # Diffusion slows as it goes, so the times shown lie closer together at the start.
         shares = np.array([0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])
         chosen = sorted({round(share * (len(frames) - 1)) for share in shares})
         for index, shade in zip(chosen, np.linspace(0.8, 0.1, len(chosen)), strict=True):
             frame = frames[index]
             axes.plot(
-                x,
-                self._masked(frame)[0],
+                *self._points(self._masked(frame)[0]),
                 color=colormaps[COLOUR_MAP](shade),
                 label=self._when(frame, frames[-1]),
             )

@@ -31,11 +31,12 @@ from gausskit.problems.boxes import (
     cells_of,
     check,
     check_layering,
+    check_powers,
     paint,
     regions_in,
 )
 from gausskit.problems.case import Case
-from gausskit.problems.faces import Face, Reader, add_patches, check_offsets, read_exchange
+from gausskit.problems.faces import Face, Reader, add_patches, check_radiation_units, read_exchange
 from gausskit.problems.grid import Grid
 from gausskit.problems.legend import read_legend
 from gausskit.problems.section import Section, is_whole
@@ -152,6 +153,7 @@ def read_case(
     (initial,), (capacity,), (source,), k = (
         values[n] for n in ("initial", "capacity", "source", "conductivity")
     )
+    check_powers(painters, grid, k)
 
     boundary = _boundary(faces, initial, grid, material)
     add_patches(boundary, patches, painters, grid, reader)
@@ -173,7 +175,7 @@ def read_case(
         "regions": {name: (numbers == n, c) for n, (name, c) in enumerate(conditions.items(), 1)},
     }
     legend = read_legend(document, grid, painters, list(conditions), k)
-    check_offsets(boundary, conditions, legend.temperature)
+    check_radiation_units(boundary, conditions, legend.length, legend.temperature)
     return Case(grid, initial, physics, steady, stopping, painters, legend, bool(seen))
 
 

@@ -100,6 +100,11 @@ def _columns(table: Section, path: Path, hints: Hints) -> Callable[[str], HostAr
                 "name those with time, or give the interval between the rows"
             )
         found = np.asarray(values[:, number])
+        if key not in given and not headings[0] and (found == np.arange(len(found))).all():
+            raise ValueError(
+                f"{table.where}: the first column of {path} has no name, and only counts the rows; "
+                "name the column of times with time, or give the interval between the rows"
+            )
         where = f"{table.where}: in the column {headings[number]!r} of {path}"
         if (bad := np.flatnonzero(~np.isfinite(found))).size:
             raise ValueError(f"{where}, value {bad[0] + 1} is {found[bad[0]]}; correct it")
