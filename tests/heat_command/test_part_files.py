@@ -255,6 +255,15 @@ def test_probes_are_drawn_against_time(heat, tmp_path):
     assert (readings[0], readings[-1]) == pytest.approx((20, run.probes["top"]))
 
 
+def test_a_fitted_grids_fixed_face_needs_one_temperature(heat):
+    problem = PLATE.replace('all = "insulated"', 'all = "insulated", y_min = "fixed"')
+    assert json.loads(heat("--json", problem=problem)[0])["surfaces"]["y_min"]["max"] == 20
+    warmer = problem.replace("power = 50", "initial = 30")
+    assert "give that face a temperature" in heat("", problem=warmer, status=2)[1]
+    heat("-o u.npy", problem=problem)
+    assert "give that face a temperature" in heat("--initial u.npy", problem=problem, status=2)[1]
+
+
 def test_a_curve_turns_at_the_temperature_of_an_interface():
     pytest.importorskip("matplotlib")
     wall = {"dx": [[1, 2, 1, 1]], "conductivity": [9, 9, 1, 1], "boundary": (Fixed(7), Fixed(0))}
@@ -284,6 +293,12 @@ def patch(place):
         ("run =", patch('face = "y_max", from = 0, to = 0.01'), "touches only a region"),
         ("0.005]\npower = 50", "0.025]\nconductivity = 0", "'top' is in a perfect insulator"),
         ("power = 50", f"power = 50\n{HOLE}", "'heater' takes in a perfect insulator"),
+        ("0.005]", "0.0199999]", "y = 0.0199999 and 0.02 leave a sliver"),
+        (
+            "0]\nto = [0.05, 0.005]",
+            "0.015]\nto = [0.05, 0.033]",
+            "the grid runs only from 0 to 0.03",
+        ),
         ("run =", f"patch = [{SPOT}, {SPOT}]\nrun =", "wholly covers what is left of the earlier"),
     ],
 )

@@ -118,6 +118,12 @@ def test_the_command_reports_the_heat_of_varying_inputs(bar, flags):
     assert "11 J/m²" in bar(f"-o u.npy {flags}", problem=BAR)[1]
 
 
+def test_explicit_steps_report_radiated_heat_too(bar):
+    problem = BAR.replace('"flux", inflow', '"radiative", emissivity = 0, h = 1, ambient')
+    found = json.loads(bar("--json -o u.npy --dt 0.002", problem=problem)[0])
+    assert found["heat"]["x_max"] == pytest.approx(np.load("u.npy").mean() - 3 - 1.2)
+
+
 def test_frames_and_history_come_at_even_times_and_survive_an_interruption(bar, monkeypatch):
     line = "--frames 8 --probes p.csv -o u.npy"
     assert "resum" not in bar(line, problem=BAR)[1]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,12 +16,14 @@ from gausskit.heat.problem.grid import GridAxis
 from gausskit.host_memory import require_host_memory
 from gausskit.problems.boxes import box_corners
 from gausskit.problems.faces import Face, Reader, patch_corners, read_faces
-from gausskit.problems.grid import Grading
+from gausskit.problems.grid import SAME_EDGE, Grading
 from gausskit.problems.section import Section, is_whole
 
 _GROWTH = 1.2
 # Of an axis's length. Narrower cells would lose their widths to rounding.
 _FINEST = 1e-12
+# Of the smallest cell. Edges that are this close, and not one box's, were probably meant to meet.
+_SLIVER = 1e-3
 
 
 def read_axes(
@@ -119,6 +123,14 @@ def _fitted_axes(
             for side, face in enumerate(faces[axis])
         ]
         stop = start + lengths[axis]
+        own = [span.get(axis) for span in spans]
+        for a, b in itertools.pairwise(sorted([start, stop, *edges])):
+            if SAME_EDGE * lengths[axis] < b - a < _SLIVER * smallest[axis] and (a, b) not in own:
+                warnings.warn(
+                    f"two edges at {AXES[axis]} = {a:.12g} and {b:.12g} leave a sliver of cells "
+                    "between them; if they should meet, write them alike",
+                    stacklevel=1,
+                )
         gradings.append(Grading(start, stop, edges, fine, smallest[axis], largest[axis], growth))
     shape = [grading.count for grading in gradings]
     require_room([sum(shape)], 64, shape)

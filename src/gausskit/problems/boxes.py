@@ -73,6 +73,8 @@ def cells_of(box: Section, grid: Grid, axis: int, start: float, stop: float) -> 
     shift = max(abs(np.clip([start, stop], along.start, along.stop) - (low, high)))
     is_shifted = shift > max(_NOTABLE_SHIFT * (stop - start), 0.05 * step)
     remedy = "use a grid that fits it, as smallest and largest under [grid] do"
+    if start < along.start - step / 2 or stop > along.stop + step / 2:
+        remedy = f"the grid runs only from {along.start:g} to {along.stop:g}"
     if abs(high - low - (stop - start)) > _NOTABLE_MISFIT * (stop - start):
         warnings.warn(f"{span}, but its cells are {high - low:.3g} across; {remedy}", stacklevel=1)
     elif is_shifted and ("conductivity" in box or "condition" in box):

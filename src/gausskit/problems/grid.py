@@ -13,7 +13,7 @@ from gausskit.heat.problem.grid import GridAxis
 # In cells. It keeps a centre that lies on a box's side from falling either way by rounding.
 SLACK = 1e-6
 # Of an axis's length. Edges that are closer than this were meant to be one.
-_SAME_EDGE = 1e-9
+SAME_EDGE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Grid:
 
     def holds(self, point: Sequence[float]) -> bool:
         return len(point) == self.ndim and all(
-            axis.start - _SAME_EDGE * size <= x <= axis.stop + _SAME_EDGE * size
+            axis.start - SAME_EDGE * size <= x <= axis.stop + SAME_EDGE * size
             for axis, size, x in zip(self.axes, self.size, point, strict=True)
         )
 
@@ -102,7 +102,7 @@ class Grading:
         self, start: float, stop: float, edges: Iterable[float], fine_ends: Sequence[bool],
         smallest: float, largest: float, growth: float,
     ) -> None:  # fmt: skip
-        near, cuts = _SAME_EDGE * (stop - start), [start]
+        near, cuts = SAME_EDGE * (stop - start), [start]
         for edge in sorted(edges):
             if cuts[-1] + near < edge < stop - near:
                 cuts.append(edge)

@@ -37,7 +37,7 @@ from gausskit.problems.boxes import (
 )
 from gausskit.problems.case import Case
 from gausskit.problems.faces import Face, Reader, add_patches, check_radiation_units, read_exchange
-from gausskit.problems.grid import Grid
+from gausskit.problems.grid import Grid, common
 from gausskit.problems.legend import read_legend
 from gausskit.problems.section import Section, is_whole
 from gausskit.problems.series import VARYING, read_series
@@ -116,7 +116,8 @@ def read_case(
         document, sizes, arrays, flags["boundary"] or (), reader, boxes, patches
     )
     grid = Grid(axes, own_rows(axes[0].count))
-    dtype = _dtype(sizes, values["initial"][0])
+    (level,) = values["initial"]
+    dtype = _dtype(sizes, level)
 
     # A field given by --initial is a state to go on from, which the boxes must not paint over.
     names = [name for name in DEFAULTS if name != "initial" or flags["initial"] is None]
@@ -155,7 +156,7 @@ def read_case(
     )
     check_powers(painters, grid, k)
 
-    boundary = _boundary(faces, initial, grid, material)
+    boundary = _boundary(faces, initial, grid, level, painters if "initial" in painted else ())
     add_patches(boundary, patches, painters, grid, reader)
     for axis, side in np.ndindex(grid.ndim, 2):
         across = grid.shape[:axis] + grid.shape[axis + 1 :]
@@ -258,9 +259,9 @@ def _number_or_array(
                 f"{section.name(name)} cannot vary in time; only {', '.join(VARYING)} can"
             )
         # Entries that are written alike are one signal.
-        if repr(value) not in seen:
-            seen[repr(value)] = read_series(value, section.name(name), locate, hints)
-        return seen[repr(value)]
+        if (key := repr(sorted(value.items()))) not in seen:
+            seen[key] = read_series(value, section.name(name), locate, hints)
+        return seen[key]
     if not isinstance(value, str):
         return section.number(name)
     path = locate(value)
@@ -338,20 +339,30 @@ def _box(section: Section, grid: Grid, regions: dict[str, Any], read: Reader, vo
 
 
 def _boundary(
-    faces: list[list[Face]], initial: NDArray[Any], grid: Grid, material: Section
+    faces: list[list[Face]], initial: NDArray[Any], grid: Grid, level: Any, boxes: Sequence[Box]
 ) -> list[list[Any]]:
-    """The conditions, with the temperatures of the "fixed" faces put where they belong."""
+    """The conditions, with the temperatures of the "fixed" faces put where they belong.
+
+    `level` is the initial temperature before those `boxes` painted over it.
+    """
     boundary = [[face.condition for face in pair] for pair in faces]
     for axis, side in np.ndindex(grid.ndim, 2):
         held = faces[axis][side].temperature
+        where, layer = f"the face {face_name(axis, side)}", list(map(range, grid.shape))
+        layer[axis] = layer[axis][-1:] if side else layer[axis][:1]
         if held is not None:
-            check(f"the face {face_name(axis, side)}", "temperature", held, initial.dtype)
+            check(where, "temperature", held, initial.dtype)
         if grid.is_graded and boundary[axis][side] == "fixed":
             # A fitted grid has no layer of cells on its faces.
-            default = material.number("initial") if held is None and "initial" in material else 0.0
-            boundary[axis][side] = Fixed(default if held is None else held)
+            on_it = (box.section for box in boxes if all(common(box.cells, layer)))
+            if held is None and (
+                np.ndim(level) or any(s.get("initial", level) != level for s in on_it)
+            ):
+                raise ValueError(
+                    f"{where} is fixed at the initial temperature, which on a fitted grid must be "
+                    "one number; give that face a temperature, or another condition"
+                )
+            boundary[axis][side] = Fixed(level if held is None else held)
         elif held is not None:
-            box = list(map(range, grid.shape))
-            box[axis] = box[axis][-1:] if side else box[axis][:1]
-            initial[grid.local(box)] = held
+            initial[grid.local(layer)] = held
     return boundary

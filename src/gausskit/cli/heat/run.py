@@ -274,11 +274,10 @@ def _summarise(case: Case, result: Any, ranks: Ranks) -> dict[str, Any]:
     if summary.get("error", 0) is None:
         del summary["error"]
     # It costs a steady solve, which a plain run's memory may have no room for.
-    has_tally = len(lows) == 1 and case.varies and not result._readings.problem.radiates
-    if "error" in summary or has_tally:
+    if "error" in summary or (case.varies and len(lows) == 1):
         try:
             summary["heat"] = result.heat
-        except DeviceMemoryError as error:
+        except (DeviceMemoryError, ValueError) as error:
             note(f"the heat that has passed the surfaces is not reported: {error}")
     return summary
 

@@ -77,7 +77,7 @@ class Signals:
 
     def before(self, time: float) -> HostArray:
         """The row that a field at `time` has felt last, even if a held Series changes just then."""
-        row = self.at(np.array([time]))[0]
+        row: HostArray = self.at(np.array([time]))[0]
         for series in self.series:
             if series.held:
                 row[self.places[series]] = series(time * (1 - _ROUNDING))
