@@ -29,6 +29,12 @@ def test_rows_without_common_labels_are_matched_by_position():
     assert gk.solve(A.to_numpy(), pd.Series({"y": 4, "x": 2})).tolist() == [2, 0.5]
 
 
+def test_a_frame_may_meet_a_dask_array():
+    da = pytest.importorskip("dask.array")
+    assert gk.solve(A, da.from_array(np.array([2, 4]))).compute().tolist() == [1, 1]
+    assert gk.solve(da.from_array(A.to_numpy()), pd.Series([2, 4])).compute().tolist() == [1, 1]
+
+
 def test_a_missing_value_is_named():
     with pytest.raises(ValueError, match="row 'x' has no value in column 'q'"):
         gk.inv(A.astype("Int64").replace(0, pd.NA))

@@ -15,6 +15,7 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from gausskit.device import selection
+from gausskit.labels import split_labels
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.frontends import is_lazy
 from gausskit.linalg.run import call
@@ -80,6 +81,7 @@ def _run_chunk(operation: Operation, options: Options, operands: int, *blocks: A
 
 def _chunked(value: Any, name: str) -> Any:
     if not is_lazy(value):
+        value = split_labels(value)[0]
         value = value if hasattr(value, "shape") else np.asarray(value)
         # Cut finely here, it would make the Dask operand's chunks fine too.
         return da.from_array(value, chunks=-1)
