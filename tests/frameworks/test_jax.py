@@ -100,6 +100,16 @@ def test_trouble_is_nan_and_results_are_pytrees():
         jax.jit(gk.inv)(b)
 
 
+def test_constant_factors_are_never_mapped_in_silence():
+    a, b = operands("d", of_a=(2,), of_b=(2,))
+    factors = gk.lu_factor(jnp.asarray(a))
+    with pytest.raises(TypeError, match="cannot be split"):
+        jax.vmap(lambda f, b: f.solve(b))(factors, b)
+    with pytest.raises(TypeError, match="cannot be split"):
+        jax.lax.scan(lambda _, pair: (0, pair[0].solve(pair[1])), 0, (factors, b))
+    assert jax.vmap(lambda f, b: f.solve(b), (None, 0))(factors, b).shape == (2, *b.shape)
+
+
 def test_factors_are_pytrees():
     a, b = operands("d", of_a=(2,), of_b=())
     solve = jax.jit(lambda factors: factors.solve(b))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -45,6 +46,8 @@ class KeptFactors:
     status: Any
     rcond: Any
     device: str
+    # The leaves and the constant that JAX made this copy from, if it did.
+    _flat: tuple[Any, KeptFactors] | None = None
 
     def __init__(self, a: Any, operation: Operation, options: Options) -> None:
         if is_lazy(a):
@@ -120,8 +123,12 @@ class KeptFactors:
     def _run(self, name: Any, *b: Any, trans: Any = "N") -> list[Any]:
         if self._followed:
             framework, a, arrays = self._followed
+        elif self._kept is None:
+            raise TypeError(
+                "factors that were made outside JAX's transforms cannot be split along their "
+                "batch. Make them under jax.jit, or give their solve the whole batch."
+            )
         else:
-            assert self._kept is not None
             try:
                 home = home_of(*b)
                 home = self._home if home is NUMPY else home
@@ -141,14 +148,20 @@ def _make_pytree(kind: type[KeptFactors]) -> None:
 
     def flatten(factors: KeptFactors) -> tuple[Any, Any]:
         if factors._kept or not factors._followed:
-            return (), factors
+            # A batch has a stand-in leaf, which shows whether a transform has tried to split it.
+            batch = factors.shape[:-2]
+            return factors._flat or ([np.broadcast_to(np.float32(0), batch)] * bool(batch), factors)
         framework, a, arrays = factors._followed
         constants = factors._operation, factors._options, factors.dtype, factors.device, framework
         return (a, arrays, factors.status, factors.rcond), constants
 
     def unflatten(constants: Any, leaves: Any) -> Any:
-        if not leaves:
-            return constants
+        if isinstance(constants, KeptFactors):
+            same, batch = copy.copy(constants), constants.shape[:-2]
+            same._flat = leaves, constants
+            if any(getattr(leaf, "shape", batch) != batch for leaf in leaves):
+                same._kept = same._followed = None
+            return same
         factors, (a, arrays, status, rcond) = object.__new__(kind), leaves
         factors._operation, factors._options, factors.dtype, factors.device, framework = constants
         factors._followed, factors._kept, factors._labels = (
