@@ -15,6 +15,7 @@ import dataclasses
 import functools
 import os
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,23 @@ def pytest_configure(config):
         import cupy
 
         cupy.cuda.set_allocator(None)
+
+
+_crashes = Counter()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_handlecrashitem(crashitem, report, sched):
+    """Give a test of the portable kernels two more tries if it takes its process down.
+
+    On those kernels Intel's compiler (2026.2, in ReduceCrossBarrierValuesPass) reads memory that it
+    has freed, and crashes in about one run of eight; MALLOC_PERTURB_=77 makes it certain. Without
+    that pass it builds wrong code, and PoCL takes over ten times as long.
+    """
+    _crashes[crashitem] += 1
+    if "portable" in crashitem.partition("[")[2] and _crashes[crashitem] <= 2:
+        sched.mark_test_pending(crashitem)
+        report.outcome = "rerun"
 
 
 @functools.cache
