@@ -197,6 +197,12 @@ def test_explicit_steps_sum_what_each_surface_radiates(any_device, any_size, sto
     assert run.heat == pytest.approx(heat, rel=1e-6)
 
 
+def test_a_cell_that_is_joined_only_to_itself_keeps_its_heat(any_device):
+    grains = {"conductivity": [[1], [0], [1], [0]], "boundary": "periodic", "source": 2}
+    run = evolve(np.zeros((4, 1)), time=5, accuracy=1e-4, **grains, device=any_device)
+    assert_allclose(run.u, 10, rtol=0, atol=1e-4)
+
+
 def test_a_vast_span_ends_at_the_steady_state(any_device, any_size):
     u, problem = random_part(4, (9, 8), radiation=False)
     run = evolve(u, time=1e13, accuracy=1e-3, **problem, device=any_device)

@@ -187,8 +187,9 @@ class ModalLeaper(HostLeaper):
         return 0.0
 
     def _decompose(self) -> None:
-        # A cell that is joined to nothing has only a stand-in on the matrix's diagonal.
-        matrix = self._network.matrix().toarray() * (self._network.total() > 0).reshape(-1, 1)
+        matrix = self._network.matrix().toarray()
+        # A cell that is joined to nothing else has only a stand-in on the matrix's diagonal.
+        matrix[(np.count_nonzero(matrix, axis=1) == 1) & (self._network.ground.ravel() == 0)] = 0
         rates, vectors = np.linalg.eigh(self._scale[:, None] * matrix * self._scale)
         self._rates, self._modes = np.maximum(rates, 0), self._scale[:, None] * vectors
         self._responses = math.nan, rates
