@@ -8,7 +8,7 @@ from heat.parts import random_part
 
 from gausskit.device.contract import Device
 from gausskit.device.interop.native import native
-from gausskit.heat import Convective, Fixed, evolve, load_problem, tallies
+from gausskit.heat import Convective, Fixed, evolve, load_problem, steady, tallies
 from gausskit.heat.problem.fields import DeviceArray
 
 PART = """version = 1
@@ -125,3 +125,15 @@ def test_the_kernels_compile_for_cuda_without_spills(nvrtc):
         tallies._KERNELS, dtype=np.dtype(float), group=256, NDIM=3, RUN=1, STORED="float"
     )
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+
+
+def test_steady_flows_that_float32_rounds_away_get_a_warning():
+    def foil(dtype, air):
+        faces = (Fixed(293), Convective(h=10, ambient=air))
+        u = np.full(200, 293, dtype)
+        return steady(u, dx=1e-5, conductivity=400, boundary=faces, device="host")
+
+    with pytest.warns(RuntimeWarning, match="miss their balance by 200"):
+        assert foil(np.float32, 313).flows["x_max"] == pytest.approx(200, rel=1e-3)
+    assert foil(np.float64, 313).flows["x_min"] == pytest.approx(-200, rel=1e-3)
+    assert foil(np.float32, 293).balance == 0

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gausskit.heat.problem.conditions import AXES, Fixed, Radiative, check_above_absolute_zero
+from gausskit.heat.problem.conditions import AXES, Fixed, Flux, Radiative, check_above_absolute_zero
 from gausskit.heat.problem.fields import (
     Field,
     HostArray,
@@ -35,6 +36,8 @@ from gausskit.heat.tallies import Tally, sum_box, sum_surfaces
 _SLACK = 1e-6
 _MOST_CELLS_COPIED = 1 << 20
 _SAMPLE = 1 << 12
+# Of the largest flow. Steady flows that miss their balance by more are not to be trusted.
+_IMBALANCE = 0.01
 
 
 class Temperatures(NamedTuple):
@@ -125,6 +128,24 @@ class Readings:
             return sum_box(source, index, problem.axes, box, solid).integral
         heated = np.broadcast_to(True, list(map(len, box))) if solid is None else solid
         return source * integral(heated, problem.axes, box)
+
+    def check_balance(self) -> None:
+        """For a steady field. A flow is a difference over half a cell, which rounding may hide."""
+        problem, tallies = self.problem, self.totals.values()
+        if problem.dtype != np.float32:
+            return
+        parts = [self.power, *(t.flow for t in tallies)]
+        # With nothing to drive heat, every flow is rounding, and zero is as good as any.
+        met = [*problem.ambients(), *(x for t in tallies if t.size for x in (t.lowest, t.highest))]
+        is_driven = bool(met) and np.ptp(met) > 1e-4 * np.abs(met).max()
+        is_driven |= any(isinstance(c, Flux) and np.any(c.inflow) for _, c in problem.conditions())
+        if (is_driven or self.power) and abs(sum(parts)) > _IMBALANCE * max(map(abs, parts)):
+            warnings.warn(
+                f"the flows miss their balance by {sum(parts):.3g}, as float32 cannot resolve the "
+                "temperatures at a surface. Use float64, or subtract a reference temperature",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def check_radiation(self) -> None:
         for name, c in self.problem.conditions():
