@@ -1,4 +1,4 @@
-"""A field on a grid as .npy, as a CSV table of cells, or for VTK; and a TIFF stack of voxels.
+"""Encode a field on a grid as .npy, as a CSV table of cells, or for VTK.
 
 Each format is a head, then every slab of rows in order, then a tail. So the ranks of an MPI run can
 each encode their own slab and write it at its offset in one file.
@@ -10,7 +10,6 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,13 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.messages import import_extra
-from gausskit.formats.reading import read_source
-from gausskit.formats.source import open_source
-from gausskit.formats.table import FormatError, Hints
 from gausskit.heat.problem.grid import GridAxis
 
-_NAME = "temperature"
+FIELD_NAME = "temperature"
 _CELLS_AT_ONCE = 1 << 16
 
 
@@ -53,8 +48,8 @@ def _npy(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
     return Encoded(head.getvalue(), [np.ascontiguousarray(slab).data.cast("B")], b"")
 
 
-def _csv_head(ndim: int) -> str:
-    return ",".join([*"xyz"[:ndim], _NAME])
+def csv_head(ndim: int) -> str:
+    return ",".join([*"xyz"[:ndim], FIELD_NAME])
 
 
 def _csv(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
@@ -71,7 +66,7 @@ def _csv(slab: NDArray[Any], first_row: int, lattice: Lattice) -> Encoded:
         values = slab.flat[start : start + _CELLS_AT_ONCE].astype(str)
         lines = (f"{place}{value}\n" for value, place in zip(values, places, strict=False))
         chunks.append("".join(lines).encode())
-    return Encoded(f"{_csv_head(slab.ndim)}\n".encode(), chunks, b"")
+    return Encoded(f"{csv_head(slab.ndim)}\n".encode(), chunks, b"")
 
 
 def _vtk(slab: NDArray[Any], first_row: int, lattice: Lattice, kind: str) -> Encoded:
@@ -86,8 +81,8 @@ def _vtk(slab: NDArray[Any], first_row: int, lattice: Lattice, kind: str) -> Enc
         attributes += f' Origin="{_spelt(corner)}" Spacing="{_spelt(spacing)}"'
     for index, (start, stop) in enumerate(itertools.pairwise(lattice.cuts)):
         piece = (
-            f'<CellData Scalars="{_NAME}">'
-            f'<DataArray type="Float{8 * slab.itemsize}" Name="{_NAME}" format="appended" '
+            f'<CellData Scalars="{FIELD_NAME}">'
+            f'<DataArray type="Float{8 * slab.itemsize}" Name="{FIELD_NAME}" format="appended" '
             f'offset="{8 * index + start * row_bytes}"/></CellData>'
         )
         if kind != "ImageData":
@@ -146,65 +141,3 @@ def read_vtk_series(path: Path) -> list[tuple[float, str]]:
     """The frames of a file that `vtk_series` wrote."""
     found = re.findall(r'<DataSet timestep="([-+.e\d]+)" file="(.+)"/>', path.read_text("utf-8"))
     return [(float(time), html.unescape(name)) for time, name in found]
-
-
-def read_cell_table(path: Path, hints: Hints) -> NDArray[np.float64] | None:
-    """The field in a CSV table of cells, or None if the file is not headed as one.
-
-    Its columns are known by the first words of their names, in any case and order.
-    """
-    with open_source(path) as source:
-        lines = source.opening.casefold().splitlines()[(hints.first_line or 1) - 1 :]
-        if not any(map(_heads_cells, lines)):
-            return None
-        table, _, names = read_source(source, replace(hints, header=True, label_columns=0)).table
-    words = [re.split(r"\W", name.casefold())[0] for name in names or ()]
-    wanted = [*itertools.takewhile(words.__contains__, "xyz"), _NAME]
-    if not {"x", _NAME} <= set(words):
-        return None
-    for word in wanted:
-        if words.count(word) > 1:
-            raise ValueError(f"{path} is a table of cells with several columns {word}; keep one")
-    *coordinates, values = table.reshape(-1, len(words)).T[list(map(words.index, wanted))]
-    if not np.isfinite(coordinates).all():
-        raise ValueError(f"{path}: a cell's coordinates must be finite, not NaN or infinity")
-    axes = [np.unique(column, return_inverse=True) for column in coordinates]
-    shape = tuple(len(centres) for centres, _ in axes)
-    if math.prod(shape) != len(values):
-        raise ValueError(f"{path}: its {len(values)} rows do not fill a grid, one row to a cell")
-    field = np.full(shape, np.nan)
-    field[tuple(cells for _, cells in axes)] = values
-    return field
-
-
-def _heads_cells(line: str) -> bool:
-    """Whether cells start with those words, which a title may merely contain."""
-    starts = re.findall(r"""(?:^|[,;\t|])[\s"']*(\w+)""", line)
-    words = ",".join(re.findall(r"\w+", line))
-    return {"x", _NAME} <= set(starts) or words in map(_csv_head, (1, 2, 3))
-
-
-def is_tiff(path: Path) -> bool:
-    return path.suffix.lower() in (".tif", ".tiff")
-
-
-def read_tiff_stack(path: Path) -> NDArray[Any]:
-    """The pages, rows and columns of an image with one value to a pixel."""
-    tifffile = import_extra("tifffile", "TIFF files")
-    try:
-        with tifffile.TiffFile(path) as file:
-            series = file.series
-            is_colour = series[0].keyframe.samplesperpixel > 1 and series[0].axes.endswith("S")
-            # Pages that were written one by one are a series each.
-            values: NDArray[Any] = (
-                np.stack([part.asarray() for part in series])
-                if len(series) > 1
-                else series[0].asarray()
-            )
-    except OSError:
-        raise
-    except Exception as error:
-        raise FormatError(f"{path} cannot be read as a TIFF stack: {error}") from None
-    if is_colour:
-        raise FormatError(f"{path} is a colour image; save it in grey, with one label to a voxel")
-    return values

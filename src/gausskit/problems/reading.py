@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.formats.fields import is_tiff, read_cell_table, read_tiff_stack
+from gausskit.formats.arrays.tiff import is_tiff, read_tiff_stack
+from gausskit.formats.cell_table import read_cell_table
 from gausskit.formats.systems import read_field
 from gausskit.formats.table import Hints
 from gausskit.formats.toml import read_toml

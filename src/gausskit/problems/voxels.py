@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.formats.fields import is_tiff, read_tiff_stack
+from gausskit.formats.arrays.tiff import is_tiff, read_tiff_stack
 from gausskit.formats.reading import load
 from gausskit.heat.problem.fields import HostArray, fetch
 from gausskit.heat.problem.signals import finite_number
