@@ -1,4 +1,10 @@
-"""The errors that every layer shares."""
+"""The errors that every layer shares, and the way to warn."""
+
+import sys
+import warnings
+from types import FrameType
+
+_PACKAGE = __file__.removesuffix("errors.py")
 
 
 class DeviceError(RuntimeError):
@@ -20,3 +26,12 @@ def format_bytes(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1024
     return f"{count:.3g} PiB"
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Point at the caller's line, however deep in this package the trouble was found."""
+    level = 3
+    frame: FrameType | None = sys._getframe(level - 1)
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

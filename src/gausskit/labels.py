@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gausskit.errors import warn_caller
+
 _LOG = logging.getLogger("gausskit")
 _Axis = Sequence[Hashable] | None
 
@@ -18,9 +20,23 @@ def row_order(a_rows: _Axis, b_rows: _Axis) -> list[int] | None:
     places = {label: place for place, label in enumerate(b_rows)}
     if not len(places) == len(b_rows) == len(a_rows) or places.keys() != set(a_rows):
         _LOG.info("the row labels of A and B differ, so their rows are matched by position")
+        _warn_of_crossed_labels(a_rows, b_rows)
         return None
     _LOG.info("the rows of B were put in the order of A's labels")
     return [places[label] for label in a_rows]
+
+
+def _warn_of_crossed_labels(a_rows: Sequence[Hashable], b_rows: Sequence[Hashable]) -> None:
+    """One misspelt label is enough to undo the matching, which the others then give away."""
+    known = {str(label).casefold() for label in a_rows}
+    for ours, theirs in zip(a_rows, b_rows, strict=False):
+        if (label := str(theirs).casefold()) in known and label != str(ours).casefold():
+            warn_caller(
+                f"B's row {theirs!r:.40} is paired with A's {ours!r:.40}, though A has that label "
+                "too. To pair rows by label, give both the same labels, each once.",
+                UserWarning,
+            )
+            return
 
 
 def split_labels(array: Any) -> tuple[Any, _Axis, _Axis]:

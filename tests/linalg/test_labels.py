@@ -29,6 +29,12 @@ def test_rows_without_common_labels_are_matched_by_position():
     assert gk.solve(A.to_numpy(), pd.Series({"y": 4, "x": 2})).tolist() == [2, 0.5]
 
 
+def test_a_misspelt_label_that_undoes_the_matching_is_a_warning():
+    with pytest.warns(UserWarning, match="B's row 'y' is paired with A's 'x'") as caught:
+        assert gk.solve(A, pd.Series({"y": 4, "z": 2})).tolist() == [2, 0.5]
+    assert caught[0].filename == __file__
+
+
 def test_a_frame_may_meet_a_dask_array():
     da = pytest.importorskip("dask.array")
     assert gk.solve(A, da.from_array(np.array([2, 4]))).compute().tolist() == [1, 1]

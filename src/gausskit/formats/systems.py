@@ -2,7 +2,6 @@
 
 import logging
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -79,18 +78,7 @@ def read_system(
 
 def _in_order(equations: Labels, b: Table) -> Table:
     order = row_order(equations, b.rows)
-    if order:
-        return Table(b.values[order], equations, b.columns)
-    known = {label.casefold() for label in equations or ()}
-    for ours, theirs in zip(equations or (), b.rows or (), strict=False):
-        if theirs.casefold() in known and theirs.casefold() != ours.casefold():
-            warnings.warn(
-                f"B's row {quote(theirs)} is paired with A's {quote(ours)}, though A has that "
-                "label too. To pair rows by label, give both the same labels, each once.",
-                stacklevel=1,
-            )
-            break
-    return b
+    return Table(b.values[order], equations, b.columns) if order else b
 
 
 def _announce(path: str, contents: Contents) -> Contents:

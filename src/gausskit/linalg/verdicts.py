@@ -1,24 +1,18 @@
 """Turn verdicts into errors and warnings."""
 
-import os
-import sys
-import warnings
 from collections.abc import Callable
 from functools import cache
 from math import prod
-from pathlib import Path
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gausskit.errors import warn_caller
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.report import Trouble, trouble_in
 from gausskit.linalg.results import Status
 from gausskit.linalg.shapes import Shape, real_type
-
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class Remedies(NamedTuple):
@@ -80,7 +74,7 @@ def announce(
     """
     worst, is_fit = subject.trouble.status, operation.name == "lstsq"
     if is_fit and worst == Status.SINGULAR:
-        _warn(
+        warn_caller(
             f"{subject} {subject.verb} rank-deficient to the precision of {real_type(dtype)}, so "
             "the data do not determine the solution. It is the one of least norm, with the rank, "
             "from numpy.linalg.lstsq. Look for columns or rows that are zero or depend on others.",
@@ -92,7 +86,7 @@ def announce(
     lowest = subject.trouble.lowest_rcond
     category, rest = _conditioning(dtype, operation, remedies, lowest == 0)
     figure = f"{'the lowest ' * subject.many}rcond = {lowest:.3g} " if lowest else ""
-    _warn(f"{subject} {subject.verb} ill-conditioned: {figure}{rest}", category)
+    warn_caller(f"{subject} {subject.verb} ill-conditioned: {figure}{rest}", category)
 
 
 @cache
@@ -154,7 +148,7 @@ def _error(
 def warn_of_growth(numbers: NDArray[np.intp], batch: Shape) -> None:
     """For the matrices of kept factors that are UNSTABLE."""
     subject = Subject(Trouble(Status.UNSTABLE, len(numbers), numbers[:5].tolist(), 0), batch)
-    _warn(
+    warn_caller(
         f"elimination is unstable for {subject}: the LU factors grew too much to be trusted. Each "
         "use of them falls back on QR on the host, which is right but slow.",
         _linalg_warning(),
@@ -165,7 +159,7 @@ def announce_determinants(subject: Subject) -> None:
     """Here ILL_CONDITIONED stands for a determinant that left the range of its type."""
     if subject.trouble.status == Status.NOT_FINITE:
         raise ValueError(subject.not_finite(False))
-    _warn(
+    warn_caller(
         f"the determinant of {subject} overflowed or underflowed. "
         "Use slogdet in place of det, or rescale the matrix.",
         RuntimeWarning,
@@ -183,12 +177,3 @@ def _unravel(places: list[int], shape: Shape) -> list[list[int]]:
     if len(shape) == 1:
         return [[place] for place in places]
     return [list(map(int, np.unravel_index(place, shape))) for place in places]
-
-
-def _warn(message: str, category: type[Warning]) -> None:
-    """Point at the caller's line, however deep in this package the verdict was reached."""
-    level = 3
-    frame: FrameType | None = sys._getframe(level - 1)
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
