@@ -156,6 +156,20 @@ def test_options_replace_the_files_entries(bar):
     assert list(problem.run(time=0).history["end"][0]) == [0]
 
 
+@pytest.mark.parametrize("flags", ["--probes q.csv", "-o q.csv", "--conductivity k.npy -o ./k.npy"])
+def test_no_result_replaces_an_input(bar, flags):
+    np.save("k.npy", np.ones(8))
+    before = {path: path.read_bytes() for path in map(Path, ("q.csv", "k.npy"))}
+    assert "is an input of the problem" in bar(flags, problem=BAR, status=2)[1]
+    assert before == {path: path.read_bytes() for path in before}
+
+
+def test_a_run_may_go_on_in_its_initial_file(bar):
+    np.save("u.npy", np.zeros(8))
+    bar("--initial u.npy -o u.npy", problem=BAR)
+    assert np.load("u.npy").min() > 0
+
+
 def test_dated_rows_need_an_interval(bar):
     Path("q.csv").write_text("date,q\n" + "".join(f"2024-01-0{day},2\n" for day in range(1, 6)))
     assert "give interval" in bar("", problem=BAR, status=2)[1]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -50,6 +51,8 @@ class Case:
     legend: Legend
     varies: bool
     """Whether any input does, in time."""
+    files: set[Path]
+    """Those that it was read from, but for the initial field, which a result may replace."""
 
     def run(self, **options: Any) -> Run | SteadyState:
         """Call `steady` or `evolve`, as the file says, with `options` such as ``device=``.

@@ -95,8 +95,11 @@ def read_case(
     steady, stopping = _read_run(document, flags)
 
     seen: dict[str, Series] = {}
+    files: set[Path] = set()
     beside = locate or (path.parent if path else Path()).joinpath
-    reader = partial(_number_or_array, locate=beside, hints=hints or Hints(), seen=seen)
+    reader = partial(
+        _number_or_array, locate=beside, hints=hints or Hints(), seen=seen, files=files
+    )
     cells = partial(reader, shape=grid_shape(sizes, {}) if "shape" in sizes else None)
     values = {}
     for name, default in DEFAULTS.items():
@@ -178,7 +181,7 @@ def read_case(
     }
     legend = read_legend(document, grid, painters, list(conditions), k)
     check_radiation_units(boundary, conditions, legend.length, legend.temperature)
-    return Case(grid, initial, physics, steady, stopping, painters, legend, bool(seen))
+    return Case(grid, initial, physics, steady, stopping, painters, legend, bool(seen), files)
 
 
 def _read_document(path: Path | None) -> Section:
@@ -251,6 +254,7 @@ def _number_or_array(
     locate: Callable[[str], Path],
     hints: Hints,
     seen: dict[str, Series],
+    files: set[Path],
     shape: Sequence[int] | None = None,
 ) -> Any:
     value = section.get(name)
@@ -262,10 +266,14 @@ def _number_or_array(
         # Entries that are written alike are one signal.
         if (key := repr(sorted(value.items()))) not in seen:
             seen[key] = read_series(value, section.name(name), locate, hints)
+            if "file" in value:
+                files.add(locate(value["file"]).resolve())
         return seen[key]
     if not isinstance(value, str):
         return section.number(name)
     path = locate(value)
+    if name != "initial":
+        files.add(path.resolve())
     try:
         array: NDArray[Any] | None = None
         if value.lower().endswith(".csv") or is_tiff(Path(value)):

@@ -150,6 +150,9 @@ def _check_combination(request: Invocation, case: Case) -> None:
     for flag, path in {"--probes": request.probes, "--plot-probes": request.plot_probes}.items():
         if path and not case.legend.probes:
             raise ValueError(f"{flag} needs a problem file with at least one [[probe]]")
+    for path in request.files:
+        if path.resolve() in case.files:
+            raise ValueError(f"{path} is an input of the problem; write to another file")
     for path in request.outputs:
         output.check(path, graded=case.grid.is_graded)
     of_steps = {
