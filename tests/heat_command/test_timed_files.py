@@ -170,6 +170,21 @@ def test_a_run_may_go_on_in_its_initial_file(bar):
     assert np.load("u.npy").min() > 0
 
 
+@pytest.mark.parametrize(
+    ("text", "is_doubtful"),
+    [
+        ("q\n2\n2\n\n2\n2\n2\n", True),
+        ("q,r\n2,1\n,\n2,1\n2,1\n2,1\n2,1\n", True),
+        ("q\r\r\n" + "2\r\r\n" * 5, False),
+        ("q\n\n2\n2\n2\n2\n2\n\n\n", False),
+    ],
+)
+def test_a_blank_row_that_shifts_the_later_values_is_a_warning(bar, text, is_doubtful):
+    Path("q.csv").write_bytes(text.encode())
+    problem = BAR.replace('column = "q"', 'column = "q", interval = 1')
+    assert ("if a value is missing" in bar("--json", problem=problem)[1]) == is_doubtful
+
+
 def test_dated_rows_need_an_interval(bar):
     Path("q.csv").write_text("date,q\n" + "".join(f"2024-01-0{day},2\n" for day in range(1, 6)))
     assert "give interval" in bar("", problem=BAR, status=2)[1]

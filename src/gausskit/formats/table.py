@@ -105,6 +105,7 @@ class Contents:
     from_matlab: bool = False
     below_line: int | None = None  # the last line of a title or header above the values
     last_column: int | None = None  # of the values, as the options count it
+    lines: range = range(0)  # from the first row of values to the last
 
     @property
     def table(self) -> Table:

@@ -67,12 +67,14 @@ def _columns(table: Section, path: Path, hints: Hints) -> Callable[[str], HostAr
     labels = hints.label_columns if "interval" in table else 0
     hints = replace(hints, header=True, label_columns=labels, needs=needs)
     try:
-        values, rows, names = read(path, hints).table
+        contents = read(path, hints)
     except FileNotFoundError:
         raise ValueError(f"{table.name('file')}: there is no file {path}") from None
     except ValueError as error:
-        remedy = "" if "interval" in table else ". If its times are dates, give interval"
+        may_be_dates = "interval" not in table and "is not a plain number" in str(error)
+        remedy = ". If its times are dates, give interval" * may_be_dates
         raise ValueError(f"{table.where}: {error}{remedy}") from None
+    values, rows, names = contents.table
     headings = [str(name) for name in names or ()]
 
     def number_of(name: str) -> int:
@@ -91,6 +93,13 @@ def _columns(table: Section, path: Path, hints: Hints) -> Callable[[str], HostAr
     if "interval" in table and wanted and not rows:
         rows = _serial_dates(values[:, 0])
     _check_dates(rows or (), f"{table.where}: in {path}")
+    # Some programs put a blank line after every row, which leaves them evenly spaced.
+    if "interval" in table and not rows and (len(contents.lines) - 1) % max(len(values) - 1, 1):
+        warnings.warn(
+            f"{table.where}: {path} has blank lines or comments among its values, which take no "
+            "time; if a value is missing there, fill it in",
+            stacklevel=1,
+        )
 
     def column(key: str) -> HostArray:
         number = number_of(given[key]) if key in given else 0

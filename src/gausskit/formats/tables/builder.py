@@ -107,6 +107,7 @@ class TableBuilder:
             decimal=self.decimal,
             below_line=below_line or None,
             last_column=hints.skipped_columns + layout.start + width,
+            lines=range(layout.rows[0].line, self._lines[1] + 1),
         )
 
     def _row_labels(self) -> list[str]:
