@@ -428,3 +428,11 @@ def test_standard_input(monkeypatch):
 def test_bad_options(load, options):
     with pytest.raises(ValueError, match=r"must be|cannot be|no line|no column"):
         load("1\n", **options)
+
+
+@pytest.mark.parametrize("header", [None, True])
+@pytest.mark.parametrize("text", ["q\n1.5\n2\n3\n", "a b\n1.5 2\n3 4\n5 6\n"])
+def test_a_blank_line_after_every_row_changes_nothing(load, text, header):
+    clean, spaced = (load(text.replace("\n", end), header=header) for end in ("\n", "\r\r\n"))
+    assert spaced.columns == clean.columns == tuple(text.partition("\n")[0].split())
+    assert spaced.values.tolist() == clean.values.tolist()

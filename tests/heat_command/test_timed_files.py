@@ -176,7 +176,7 @@ def test_a_run_may_go_on_in_its_initial_file(bar):
         ("q\n2\n2\n\n2\n2\n2\n", True),
         ("q,r\n2,1\n,\n2,1\n2,1\n2,1\n2,1\n", True),
         ("q\r\r\n" + "2\r\r\n" * 5, False),
-        ("q\n\n2\n2\n2\n2\n2\n\n\n", False),
+        ("q\n2\n2\n2\n2\n2\n\n\n", False),
     ],
 )
 def test_a_blank_row_that_shifts_the_later_values_is_a_warning(bar, text, is_doubtful):

@@ -90,6 +90,8 @@ class _LayoutFinder:
         self.rows = [row for row in sample if any(row.cells)]
         self.kinds = [[*map(classify, row.cells)] for row in self.rows]
         self.lines = [row.line for row in self.rows]
+        # Python's csv module on Windows may put a blank line after every row.
+        self.spacing = min((b - a for a, b in pairwise(self.lines)), default=1)
         self.widths = [filled_width(row.cells) for row in self.rows]
         self.indents = [len(row.cells) - filled_width(row.cells[::-1]) for row in self.rows]
         numeric = [at for at, kinds in enumerate(self.kinds) if Kind.NUMBER in kinds]
@@ -240,7 +242,7 @@ class _LayoutFinder:
 
     def _adjoins(self, at: int) -> bool:
         breaks = "".join(self.rows[at].cells).count("\n")
-        return self.lines[at + 1] <= self.lines[at] + breaks + 1
+        return self.lines[at + 1] <= self.lines[at] + breaks + self.spacing
 
     def _is_worded_header(self, at: int) -> bool:
         kinds = self.kinds[at]
