@@ -436,3 +436,9 @@ def test_a_blank_line_after_every_row_changes_nothing(load, text, header):
     clean, spaced = (load(text.replace("\n", end), header=header) for end in ("\n", "\r\r\n"))
     assert spaced.columns == clean.columns == tuple(text.partition("\n")[0].split())
     assert spaced.values.tolist() == clean.values.tolist()
+
+
+@pytest.mark.parametrize("text", ["Matrix A\n\n1 4 3\n\n2 5 6\n", "Load, kN\n\n1,4,3\n\n2,5,6\n"])
+def test_a_title_above_such_rows_stays_a_title(load, text):
+    table = load(text)
+    assert (table.values.tolist(), table.columns) == ([[1, 4, 3], [2, 5, 6]], None)

@@ -90,8 +90,6 @@ class _LayoutFinder:
         self.rows = [row for row in sample if any(row.cells)]
         self.kinds = [[*map(classify, row.cells)] for row in self.rows]
         self.lines = [row.line for row in self.rows]
-        # Python's csv module on Windows may put a blank line after every row.
-        self.spacing = min((b - a for a, b in pairwise(self.lines)), default=1)
         self.widths = [filled_width(row.cells) for row in self.rows]
         self.indents = [len(row.cells) - filled_width(row.cells[::-1]) for row in self.rows]
         numeric = [at for at, kinds in enumerate(self.kinds) if Kind.NUMBER in kinds]
@@ -242,7 +240,12 @@ class _LayoutFinder:
 
     def _adjoins(self, at: int) -> bool:
         breaks = "".join(self.rows[at].cells).count("\n")
-        return self.lines[at + 1] <= self.lines[at] + breaks + self.spacing
+        return self.lines[at + 1] <= self.lines[at] + breaks + 1
+
+    def _keeps_spacing(self, at: int) -> bool:
+        """Python's csv module on Windows may put a blank line after every row, the header too."""
+        gap, *below = (b - a for a, b in pairwise(self.lines[at:]))
+        return Kind.NUMBER in self.kinds[at + 1] and gap <= min(below, default=1)
 
     def _is_worded_header(self, at: int) -> bool:
         kinds = self.kinds[at]
@@ -250,7 +253,8 @@ class _LayoutFinder:
         is_title = self.widths[at] > self.stop and (self.spaced or not self._adjoins(at))
         if Kind.NUMBER in kinds or is_title:
             return False
-        if self.spaced and self.start == self.margin and not self._adjoins(at):
+        is_apart = not (self._adjoins(at) or self._keeps_spacing(at))
+        if self.spaced and self.start == self.margin and is_apart:
             return False
         if self._lacks_corner(at):
             kinds = [Kind.EMPTY, *kinds]
