@@ -5,14 +5,16 @@ python -m gausskit.torch script.py [arguments]
 
 from __future__ import annotations
 
+import builtins
 import os
-import runpy
 import sys
 import threading
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -56,6 +58,8 @@ _BACKWARD_PASSES: dict[str, Any] = {
 # The last decides. The kernels stay registered while there is any.
 _switches: list[Switch] = []
 _libraries: list[Any] = []
+# PyTorch frees a kernel that is unregistered, even while another thread waits in it for the GIL.
+_recent_kernels: deque[Any] = deque(maxlen=4096)
 _lock = threading.Lock()
 _transposers = cache(aten.find_transposers)
 
@@ -160,6 +164,7 @@ def _register() -> Any:
         for operator, key, make in overrides:
             ours = make(operator, torch.library.get_kernel(f"aten::{operator}", key).call_boxed)
             library.impl(operator, ours, key, with_keyset=True, allow_override=True)
+            _recent_kernels.append(torch.library.get_kernel(f"aten::{operator}", key))
     return library
 
 
@@ -196,7 +201,7 @@ def _with_gradient(operator: str, theirs: Call) -> Call:
 
 
 def _main() -> None:
-    if len(sys.argv) < 2 or not os.path.exists(sys.argv[1]):
+    if len(sys.argv) < 2 or not os.path.isfile(sys.argv[1]):
         problem = f"There is no file {sys.argv[1]!r}. " if sys.argv[1:] else ""
         sys.exit(f"{problem}Usage: python -m gausskit.torch script.py [arguments]")
     # As Python would have set them for the script.
@@ -204,8 +209,15 @@ def _main() -> None:
     sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
     # A script that imports this module must find the same switches.
     sys.modules.setdefault("gausskit.torch", sys.modules[__name__])
-    enable(os.environ.get("GAUSSKIT_DEVICE") or None)
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    try:
+        enable(os.environ.get("GAUSSKIT_DEVICE") or None)
+    except (ValueError, DeviceError) as error:
+        sys.exit(str(error))
+    # runpy would take the module away at its last line, from threads that still pickle its classes.
+    script = sys.modules["__main__"] = ModuleType("__main__")
+    path = Path(sys.argv[0]).absolute()
+    vars(script).update(__file__=str(path), __builtins__=builtins)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(script))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -103,6 +105,7 @@ def outcome(f, *given):
         lambda a: linalg.inv(a[:0]),
         lambda a: linalg.inv(a[0, 0]),
         lambda a: linalg.lu_factor_ex(a[:, :2]),
+        lambda a: linalg.lu_solve(a[0].bfloat16(), linalg.lu_factor(a[0])[1], a.bfloat16()),
         lambda a: linalg.solve_triangular(a, a, upper=True),
         lambda a: linalg.lstsq(a[:3], a[:3], driver="gels" if a.is_cuda else "gelsd").solution,
     ],
@@ -163,6 +166,22 @@ def test_it_counts_nests_and_is_undone():
         gk.torch.enable("tpu")
 
 
+def test_it_is_undone_while_other_threads_call():
+    a, end = 4 * torch.eye(3).repeat(50, 1, 1), time.monotonic() + 1
+
+    def work():
+        while time.monotonic() < end:
+            assert linalg.cholesky(a).equal(a / 2)
+            assert linalg.inv(a).equal(a / 16)
+
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(work) for _ in range(5)]
+        while time.monotonic() < end:
+            with gk.torch.enable("host"):
+                time.sleep(0.002)
+    assert [job.exception() for job in jobs] == [None] * 5
+
+
 @pytest.mark.gpu
 def test_by_itself_it_takes_what_it_does_faster():
     a = torch.eye(8, device="cuda").repeat(1 << 18, 1, 1)
@@ -181,8 +200,11 @@ def test_by_itself_it_takes_what_it_does_faster():
 def test_a_script_runs_under_it(tmp_path):
     (tmp_path / "beside.py").write_text("import torch")
     (tmp_path / "script.py").write_text(
-        "import sys, beside\n"
-        "assert __name__ == '__main__'\n"
+        "import atexit, os, pickle, sys, beside\n"
+        "assert __name__ == '__main__' and os.path.isabs(__file__)\n"
+        "class Model: size: int\n"
+        "assert Model.__annotations__ == {'size': int}\n"
+        "atexit.register(pickle.dumps, Model())\n"
         "print(beside.torch.linalg.det(2 * beside.torch.eye(2)).item(), sys.argv[1:])\n"
         "print(sys.modules['gausskit.torch']._switches)\n"
         "sys.exit(3)"
@@ -192,9 +214,10 @@ def test_a_script_runs_under_it(tmp_path):
         subprocess.run,
         capture_output=True,
         text=True,
+        cwd=tmp_path,
         env={**os.environ, "GAUSSKIT_DEVICE": "host"},
     )
-    done = run([*command, tmp_path / "script.py", "-x"])
+    done = run([*command, "script.py", "-x"])
     assert (done.returncode, done.stderr) == (3, "")
     assert done.stdout == "4.0 ['-x']\n[<Switch: taken {'det': 1}, passed {}>]\n"
     assert "no file 'absent.py'" in run([*command, "absent.py"]).stderr

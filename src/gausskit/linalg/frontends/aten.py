@@ -133,12 +133,12 @@ class Operators:
             and swaps.shape == lu.shape[:-1]
             and swaps.device == lu.device
         )
-        shape = *lu.shape[:-2], 1, 1
+        factors, shape = _views(lu, b)[0], (*lu.shape[:-2], 1, 1)
         verdicts = (
             lu.new_zeros(shape, dtype=torch.int8),
             lu.new_ones(shape, dtype=lu.dtype.to_real()),
         )
-        arrays = [*map(viewed, verdicts), _views(lu, b)[0], viewed(swaps[..., None])]
+        arrays = [*map(viewed, verdicts), factors, viewed(swaps[..., None])]
         kept = Reusable.from_arrays(_FACTORING, arrays, self._options.device)
         if adjoint and not left:
             status, x = self._divide(kept, b.conj(), "N", left)
