@@ -359,6 +359,31 @@ def test_one_array_never_replaces_a_file_of_inputs(run, line):
     assert gk.load("m.mat:K").tolist() == A.tolist()
 
 
+@pytest.mark.parametrize("output", ["k.npz", "k.npz:K"])
+def test_a_result_may_replace_the_only_array_of_its_input(run, output):
+    np.savez("k.npz", K=[[4.0]])
+    run(f"inv k.npz:K -o {output}")
+    assert gk.load(output).tolist() == [[0.25]]
+
+
+def test_keep_going_passes_a_matrix_that_underflows(run):
+    np.save("s.npy", [[[4.0]], [[1e-50]]])
+    assert "too small for float32" in run("inv s.npy --dtype float32 --keep-going -o x.npy").err
+    np.testing.assert_array_equal(np.load("x.npy").ravel(), [0.25, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("line", "table", "value"),
+    [
+        ("det", "Date,x\n45000,1\n45002,1\n", -2),
+        ("det", "Date,x,y\n45000,1,2\n45002,3,4\n", -2),
+        ("lstsq", "Date,x,y\n45000,1,2\n45002,2,4\n", [2]),
+    ],
+)
+def test_dates_are_labels_where_a_command_can_do_without_them(run, line, table, value):
+    assert json.loads(run(f"{line} - --json", 0, table).out)["value"] == pytest.approx(value)
+
+
 @pytest.mark.parametrize("count", [3, 9])
 def test_a_fit_asks_whether_its_first_row_is_an_observation(run, count):
     piped = "0,1\n" + "0.5,1.5\n" * count

@@ -64,10 +64,11 @@ def test_a_table_of_cells_is_known_by_its_columns(run, text):
     assert np.load("u.npy").tolist() == [[20.5, 21], [-3, 7]]
 
 
-def test_serial_numbers_under_date_are_labels(tmp_path):
+def test_serial_numbers_under_date_are_labels_only_on_request(tmp_path):
     path = tmp_path / "weather.csv"
     path.write_text("Date,outdoors,wind\n45306,-2.5,3\n45306.5,1.5,4\n")
-    values, rows, columns = gk.load_table(path)
+    assert gk.load(path).tolist() == [[45306, -2.5, 3], [45306.5, 1.5, 4]]
+    values, rows, columns = gk.load_table(path, label_columns=1)
     assert values.tolist() == [[-2.5, 3], [1.5, 4]]
     assert (rows, columns) == (("45306", "45306.5"), ("outdoors", "wind"))
     assert gk.load(path, label_columns=0).shape == (2, 3)

@@ -76,6 +76,13 @@ def read_system(
     return Equations(table, _in_order(table.columns if transposed else table.rows, right))
 
 
+def holds_several(path: str, hints: Hints) -> bool:
+    """Whether a file may have more than the one array that it gives without a name."""
+    with suppress(FormatError), open_source(path) as source:
+        return read_source(source, hints).right_side is not None
+    return True
+
+
 def _in_order(equations: Labels, b: Table) -> Table:
     order = row_order(equations, b.rows)
     return Table(b.values[order], equations, b.columns) if order else b

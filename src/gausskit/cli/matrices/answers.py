@@ -168,14 +168,14 @@ def _read_system(
         dtype = operands.choose_type(request.dtype, a.values, b.values)
         a = a._replace(values=_prepare_matrix(a_path, a.values, dtype, request))
         b_name = spell_path(b_path or a_path) + " (its right-hand side)" * (b_path is None)
-        b = b._replace(values=operands.prepare(b_name, b.values, dtype))
+        b = b._replace(values=operands.prepare(b_name, b.values, dtype, request.keep_going))
     return systems.Equations(a, b, stated)
 
 
 def _prepare_matrix(
     path: str, values: NDArray[Any], dtype: np.dtype[Any], request: Request
 ) -> NDArray[Any]:
-    a = operands.prepare(spell_path(path), values, dtype)
+    a = operands.prepare(spell_path(path), values, dtype, request.keep_going)
     if request.assume:
         symmetry.require_hermitian(spell_path(path), a, values.dtype, lower=not request.upper)
     return a
@@ -191,7 +191,9 @@ def _check_request(request: Request, *inputs: str | None) -> None:
         writing.check_output(request.file)
         output = writing.file_of(request.file)
         target = Path(output).resolve()
-        if any(file == target and (name or output != request.file) for file, name in files):
+        names = {name for file, name in files if file == target}
+        is_added = request.file not in (output, *(f"{output}:{name}" for name in names))
+        if names and (is_added or (any(names) and systems.holds_several(output, request.hints))):
             raise ValueError(
                 f"{output} is an input, and writing one array would replace all that it holds; "
                 "give -o another file"

@@ -1,5 +1,6 @@
 """From arrays as they were read to arrays that can be computed on, in bounded memory."""
 
+import warnings
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -31,7 +32,7 @@ def choose_type(wanted: str | None, *arrays: NDArray[Any]) -> np.dtype[Any]:
         raise ValueError(f"the input is {types}; pass --dtype to choose a type for it") from None
 
 
-def prepare(path: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def prepare(path: str, array: NDArray[Any], dtype: np.dtype[Any], keep_going: bool) -> NDArray[Any]:
     """The array in the working type. One matrix must be finite; a stack gets verdicts later."""
     array = np.asarray(array)
     if array.ndim <= 2:
@@ -45,11 +46,11 @@ def prepare(path: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any
         with TemporaryFile() as scratch:
             # Written, not mapped and filled, so that a full disk is an ordinary error.
             for part in pieces(array):
-                scratch.write(_convert(path, array[part], dtype).data)
+                scratch.write(_convert(path, array[part], dtype, keep_going).data)
             scratch.flush()
             return np.memmap(scratch, dtype, "r", shape=array.shape)
     require_array(array.shape, dtype.itemsize)
-    return _convert(path, array, dtype)
+    return _convert(path, array, dtype, keep_going)
 
 
 def pieces(array: NDArray[Any]) -> list[slice]:
@@ -58,17 +59,21 @@ def pieces(array: NDArray[Any]) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(array), step)]
 
 
-def _convert(path: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _convert(
+    path: str, array: NDArray[Any], dtype: np.dtype[Any], keep_going: bool
+) -> NDArray[Any]:
+    advice = f"for {dtype}; use a wider --dtype, or rescale it"
     try:
         with np.errstate(over="raise"):
             converted = np.ascontiguousarray(array, dtype)
     except FloatingPointError:
-        fault = "values too large"
-    else:
-        if np.can_cast(array.dtype, dtype) or not _loses_a_column(array, converted):
-            return converted
-        fault = "a column too small"
-    raise ValueError(f"{path}: it has {fault} for {dtype}; use a wider --dtype, or rescale it")
+        raise ValueError(f"{path}: it has values too large {advice}") from None
+    if not np.can_cast(array.dtype, dtype) and _loses_a_column(array, converted):
+        message = f"{path}: it has a column too small {advice}"
+        if not keep_going:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=1)
+    return converted
 
 
 def _loses_a_column(array: NDArray[Any], converted: NDArray[Any]) -> bool:

@@ -73,6 +73,8 @@ def has_counting_labels(layout: TableLayout, shape: tuple[int, ...], hints: Hint
         layout.header
         and _DATE_NAME.match(layout.header[0])
         and all(map(_DATE_NUMBER.fullmatch, first))
+        # Callers of `load` count on every column of numbers.
+        and (hints.fits(*edge.rest) if hints.fits else hints.needs or hints.doubt_counts)
     ):
         return True
     elif counts_from(first, 1) and {*map(type, first)} == {Quoted} - {*map(type, chain(*rest))}:
