@@ -203,6 +203,12 @@ def test_a_cell_that_is_joined_only_to_itself_keeps_its_heat(any_device):
     assert_allclose(run.u, 10, rtol=0, atol=1e-4)
 
 
+def test_a_change_that_float32_hides_from_one_step_is_not_taken_for_rest():
+    copper = {"dx": 1e-5, "conductivity": 400, "capacity": 3.4e6, "boundary": "insulated"}
+    run = evolve(np.full(52, 293, "f4"), time=1e5, accuracy=0.01, source=34, **copper)
+    assert np.abs(run.u - 294).max() <= run.error <= 0.01
+
+
 def test_a_vast_span_ends_at_the_steady_state(any_device, any_size):
     u, problem = random_part(4, (9, 8), radiation=False)
     run = evolve(u, time=1e13, accuracy=1e-3, **problem, device=any_device)

@@ -8,7 +8,8 @@ estimate is the sum of such bounds, each of which has a share of the accuracy:
 - how far a function lies from the polynomial that stands for it;
 - how far radiation lies from its tangent at the leap's start;
 - what is skipped once a field has come to rest. It can move no more in any later span than in the
-  last one of that length.
+  last one of that length. Rounding hides a slow change, so if that could matter the field must
+  also be near its steady state.
 
 Rounding is estimated beside those. Every choice follows from the saved state, so a resumed run is
 the same to the bit.
@@ -27,7 +28,7 @@ import numpy as np
 from gausskit.heat.arguments import Arguments
 from gausskit.heat.problem.statement import check_values
 from gausskit.heat.results import Run, Snapshot
-from gausskit.heat.transient.diagnosis import resolution
+from gausskit.heat.transient.diagnosis import distance, resolution
 from gausskit.heat.transient.leaps.chebyshev import Leap, Leaper, make_plan
 from gausskit.heat.transient.leaps.forcing import Forcing, Misfit
 from gausskit.heat.transient.loop import report
@@ -199,12 +200,18 @@ class Spans:
         is_rough = summed * self._end > _SUMMED_SHARE * self._accuracy * span
         state.least_share = min(max(state.least_share * (2 if is_rough else 0.9), _LEAST_SHARE), 1)
         summed += bent + _FOCUS * velocity * tail
-        skipped = (survey.change + summed + bent_peak) * math.ceil((stop - time) / span)
-        if forcing.is_constant and skipped * self._end <= _SUMMED_SHARE * self._accuracy * left:
-            summed, time = summed + skipped, stop
-        forcing.accept(time - state.time)
         dtype = stepper.problem.dtype
         gap = resolution(survey, dtype) + float(np.finfo(dtype).eps) * survey.change
+        leaps, share = math.ceil((stop - time) / span), _SUMMED_SHARE * self._accuracy
+        skipped, share = (survey.change + summed + bent_peak) * leaps, share * left / self._end
+        if forcing.is_constant and skipped <= share:
+            if (hidden := gap * leaps) > share:
+                stepper.time = stop
+                hidden = min(hidden, 2 * distance(stepper, math.inf))
+            # If leaps can grow no longer, none will see the change, and the run ends in a warning.
+            if hidden <= share + 8 * gap or state.reach >= self._longest:
+                summed, time, state.rounding = summed + skipped, stop, state.rounding + hidden
+        forcing.accept(time - state.time)
         state.rounding += gap / 2
         state.variance += len(plan) * gap**2
         if self._leaper.is_exact:
