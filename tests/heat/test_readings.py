@@ -137,3 +137,25 @@ def test_steady_flows_that_float32_rounds_away_get_a_warning():
         assert foil(np.float32, 313).flows["x_max"] == pytest.approx(200, rel=1e-3)
     assert foil(np.float64, 313).flows["x_min"] == pytest.approx(-200, rel=1e-3)
     assert foil(np.float32, 293).balance == 0
+
+
+def test_flows_that_balance_or_are_not_steady_get_that_warning_too():
+    u, k = np.full(300, 293, "f4"), np.repeat([400, 0.03, 400], 100)
+    panel = steady(u, dx=1e-5, conductivity=k, boundary=(Fixed(293), Fixed(294)), device="host")
+    faces = (Fixed(293), Convective(h=10, ambient=313))
+    foil = evolve(u, time=10, accuracy=0.01, dx=1e-5, conductivity=400, boundary=faces)
+    for result in (panel, foil):
+        with pytest.warns(RuntimeWarning, match="the flow at x_min may be off by 1.2e"):
+            assert result.flows["x_min"] == 0
+
+
+def test_flows_that_are_truly_zero_get_no_warning():
+    wave = np.sin(np.linspace(0, 2 * np.pi, 40))
+    for problem in (
+        {"source": wave * np.ones((30, 1)), "boundary": "insulated"},
+        {"boundary": [(Fixed(20 + wave), "insulated"), "insulated"]},
+        {"boundary": Convective(h=1, ambient=0)},
+        {"boundary": ["insulated", (Fixed(1), Fixed(2))], "conductivity": np.tri(30, 40)},
+    ):
+        rest = steady(np.tri(30, 40, dtype="f4"), **problem, device="host")
+        assert rest.balance == pytest.approx(0, abs=1e-3)

@@ -36,8 +36,10 @@ from gausskit.heat.tallies import Tally, sum_box, sum_surfaces
 _SLACK = 1e-6
 _MOST_CELLS_COPIED = 1 << 20
 _SAMPLE = 1 << 12
-# Of the largest flow. Steady flows that miss their balance by more are not to be trusted.
-_IMBALANCE = 0.01
+# Of the largest flow. Flows that may be further off get a warning.
+_NOTABLE = 0.01
+# So many roundings are a true difference.
+_CLEAR = 16
 
 
 class Temperatures(NamedTuple):
@@ -56,6 +58,10 @@ def temperatures(tallies: Mapping[str, Tally]) -> dict[str, Temperatures]:
         for name, t in tallies.items()
         if t.size
     }
+
+
+def _gap(*values: float) -> float:
+    return float(np.spacing(np.float32(max(map(abs, values)))))
 
 
 class Keeper:
@@ -129,20 +135,60 @@ class Readings:
         heated = np.broadcast_to(True, list(map(len, box))) if solid is None else solid
         return source * integral(heated, problem.axes, box)
 
-    def check_balance(self) -> None:
-        """For a steady field. A flow is a difference over half a cell, which rounding may hide."""
-        problem, tallies = self.problem, self.totals.values()
+    @cached_property
+    def blur(self) -> dict[str, float]:
+        """How far float32's rounding of the cells may move each flow. Empty if it cannot matter."""
+        problem, tallies = self.problem, {n: t for n, t in self.totals.items() if t.size}
         if problem.dtype != np.float32:
+            return {}
+        errors = {n: _gap(t.lowest, t.highest) / 2 for n, t in tallies.items()}
+        most = 2 * problem.conductivity_range[1] / min(np.min(a.spacing) for a in problem.axes)
+        if all(most * t.size * errors[n] <= self._allowed for n, t in tallies.items()):
+            return {}
+        blur, width = dict.fromkeys(tallies, 0.0), math.prod(problem.shape[1:])
+        for s in find_surfaces(problem, self.fetch(), idle=True, joins=self.joins):
+            if (
+                own := (s.cells >= self.own.start * width) & (s.cells < self.own.stop * width)
+            ).any():
+                blur[s.name] += errors[s.name] * float((s.area / (s.depth + s.film))[own].sum())
+        return blur
+
+    @property
+    def _allowed(self) -> float:
+        return _NOTABLE * max(abs(self.power), *(abs(t.flow) for t in self.totals.values()))
+
+    @property
+    def _has_one_temperature(self) -> bool:
+        """Whether all the surroundings have, and give no flux."""
+        met = set(self.problem.ambients())
+        for name, c in self.problem.conditions():
+            if isinstance(c, Flux) and np.any(c.inflow):
+                return False
+            if c == "fixed" and (t := self.totals[name]).size:
+                met |= {t.lowest, t.highest}
+        return len(met) < 2
+
+    def check_flows(self, *, steady: bool) -> None:
+        """A flow is a difference over half a cell, which rounding may hide."""
+        problem, totals, blur = self.problem, self.totals, self.blur
+        if problem.dtype != np.float32 or (blur and not any(blur.values())):
             return
-        parts = [self.power, *(t.flow for t in tallies)]
-        # With nothing to drive heat, every flow is rounding, and zero is as good as any.
-        met = [*problem.ambients(), *(x for t in tallies if t.size for x in (t.lowest, t.highest))]
-        is_driven = bool(met) and np.ptp(met) > 1e-4 * np.abs(met).max()
-        is_driven |= any(isinstance(c, Flux) and np.any(c.inflow) for _, c in problem.conditions())
-        if (is_driven or self.power) and abs(sum(parts)) > _IMBALANCE * max(map(abs, parts)):
+        missed = sum(t.flow for t in totals.values()) + self.power
+        if steady and abs(missed) > self._allowed:
+            fault = f"the flows miss their balance by {missed:.3g}"
+        elif (worst := max(blur.values(), default=0)) > self._allowed:
+            fault = f"the flow at {max(blur, key=blur.__getitem__)} may be off by {worst:.2g}"
+        else:
+            return
+        # With nothing to drive heat, or no way for it, zero is as good as any rounding.
+        is_driven = any(abs(t.flow) > _CLEAR * blur.get(n, 0) for n, t in totals.items())
+        means = [t.mean for n, t in temperatures(totals).items() if blur.get(n)]
+        if means and problem.conductivity_range[0] and not problem.regions:
+            is_driven |= np.ptp(means) > _CLEAR * _gap(*means)
+        if self.power or (is_driven and not (steady and self._has_one_temperature)):
             warnings.warn(
-                f"the flows miss their balance by {sum(parts):.3g}, as float32 cannot resolve the "
-                "temperatures at a surface. Use float64, or subtract a reference temperature",
+                f"{fault}, as float32 cannot resolve the temperatures at a surface. Use float64, "
+                "or subtract a reference temperature",
                 RuntimeWarning,
                 stacklevel=3,
             )

@@ -24,8 +24,7 @@ class Measured:
 
         In SI units that is in watts: per metre of depth in two dimensions, and per m² in one.
         """
-        if isinstance(self, SteadyState) and self.converged:
-            self._readings.check_balance()
+        self._readings.check_flows(steady=isinstance(self, SteadyState) and self.converged)
         return {name: tally.flow for name, tally in self._readings.totals.items()}
 
     @property

@@ -186,7 +186,9 @@ class SlabStepper(Stepper):
         parts, powers = zip(*team.allgather((readings.totals, readings.power)), strict=True)
         lasting = Readings(now, partial(_between, u, *self._halo_rows()), self._own)
         lasting.totals = {name: joined(p[name] for p in parts if name in p) for name in names}
-        lasting.power = sum(powers)
+        lasting.power, lasting.joins = sum(powers), readings.joins
+        blurs = team.allgather(lasting.blur)
+        lasting.blur = {name: sum(b.get(name, 0) for b in blurs) for name in names if any(blurs)}
         return lasting
 
     def _extended_now(self) -> Problem:
