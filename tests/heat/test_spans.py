@@ -209,6 +209,14 @@ def test_a_change_that_float32_hides_from_one_step_is_not_taken_for_rest():
     assert np.abs(run.u - 294).max() <= run.error <= 0.01
 
 
+def test_no_pulse_of_a_thousandth_of_the_run_is_missed():
+    def pulses(t):
+        return 10.0 * (0.3 < t % 25 < 0.4)
+
+    run = evolve(np.zeros(3), time=100, accuracy=0.01, source=pulses, boundary="insulated")
+    assert np.abs(run.u - 4).max() <= run.error <= 0.01
+
+
 def test_a_vast_span_ends_at_the_steady_state(any_device, any_size):
     u, problem = random_part(4, (9, 8), radiation=False)
     run = evolve(u, time=1e13, accuracy=1e-3, **problem, device=any_device)

@@ -70,7 +70,7 @@ class Signals:
             rows[:, place] = signal(times).reshape(len(times), -1)
         for where, c in self._problem.conditions() if self.functions else ():
             if isinstance(c, Radiative):
-                for row in rows:
+                for row in rows.min(axis=0), rows.max(axis=0):
                     coldest = min(np.min(frozen(v, self.named(row))) for v in (c.ambient, c.fluid))
                     check_above_absolute_zero(f"the ambient on {where}", coldest, c.offset)
         return rows

@@ -17,6 +17,11 @@ from gausskit.heat.problem.statement import Problem
 from gausskit.heat.problem.surfaces import STEFAN_BOLTZMANN, Surface, cell_volumes
 from gausskit.heat.transient.leaps.chebyshev import MOST_POWERS, Leaper
 
+# Functions are also checked at so many even times over a run, and for about so many values in all.
+# A prime keeps those times out of step with a train of pulses.
+_MARKS = 2039
+_MARKED_VALUES = 1 << 21
+
 
 class Misfit(NamedTuple):
     """An error as a temperature of the surroundings, and as a rate of warming. Either bounds it."""
@@ -29,8 +34,9 @@ class Forcing:
     """For each try at a leap: `fit`, `polynomials`, the leap, `curvature` and perhaps `accept`."""
 
     def __init__(
-        self, problem: Problem, signals: Signals, leaper: Leaper, rate: float, accuracy: float
-    ) -> None:
+        self, problem: Problem, signals: Signals, leaper: Leaper, rate: float, accuracy: float,
+        end: float,
+    ) -> None:  # fmt: skip
         self._problem, self._signals, self._leaper = problem, signals, leaper
         self._rate, self._accuracy = rate, accuracy
         surfaces, unit = leaper.discretisation.surfaces, leaper.discretisation.conductance_unit
@@ -47,6 +53,7 @@ class Forcing:
         powers = MOST_POWERS if signals.functions or (signals.series and self._radiating) else 2
         self._nodes = (1 - np.cos((np.arange(powers) + 0.5) * np.pi / powers)) / 2
         self._checks = (1 - np.cos(np.arange(powers + 1) * np.pi / powers)) / 2
+        self._marks = np.linspace(0, end, min(_MARKS, _MARKED_VALUES // signals.size) + 1)
         self._inverse = np.linalg.inv(np.vander(self._nodes, increasing=True))
 
     @property
@@ -61,8 +68,10 @@ class Forcing:
         self._coefficients = self._through(self._rows)
         if not signals.functions:
             return []
-        rows = signals.at(start + span * self._checks)
-        fitted = np.vander(self._checks, len(self._nodes), increasing=True) @ self._coefficients
+        marks = self._marks[(self._marks > start) & (self._marks < start + span)]
+        checks = np.append(self._checks, (marks - start) / span)
+        rows = signals.at(start + span * checks)
+        fitted = np.vander(checks, len(self._nodes), increasing=True) @ self._coefficients
         misfit = np.zeros(self._leaper.inputs.width)
         for function in signals.functions:
             # Twice what is seen, for what lies between; less the rounding of the function and fit.
@@ -73,13 +82,9 @@ class Forcing:
             if (errors := misfit[drive.columns]).any():
                 found.append(Misfit(drive.degrees * errors.max(), (warming * errors).max()))
         for s in self._radiating:
-            seen, guessed = (
-                np.array(
-                    [np.broadcast_arrays(c.ambient, c.fluid) for c in self._conditions(s, table)]
-                )
-                for table in (np.where(misfit[: signals.size], rows, fitted), fitted)
-            )
-            worst = 2 * float(np.abs(seen - guessed).max())
+            # Each of its temperatures has one term at most.
+            a, b = self._conditions(s, np.outer([0, 1], misfit[: signals.size]))
+            worst = float(max(np.max(abs(b.ambient - a.ambient)), np.max(abs(b.fluid - a.fluid))))
             found.append(Misfit(worst, worst * self._rate))
         return found
 

@@ -144,7 +144,9 @@ class Spans:
         self._longest = math.inf if self._leaper.is_exact else (sweeps / 7) ** 2 * limit
         if signals.functions:
             self._longest = min(self._longest, _LONGEST_UNSEEN * self._end)
-        self._forcing = Forcing(problem, signals, self._leaper, self._rate, self._accuracy)
+        self._forcing = Forcing(
+            problem, signals, self._leaper, self._rate, self._accuracy, self._end
+        )
         self._is_adaptive = bool(problem.radiates or signals.functions)
         reach = limit if problem.radiates else _FIRST_STEPS * limit
         if not self._is_adaptive and self._end <= _FIRST_LEEWAY * reach:
