@@ -141,3 +141,8 @@ def test_links_modes_and_pipes_survive(tmp_path):
     np.testing.assert_array_equal(gk.load(pipe), A)
     writer.join()
     assert pipe.is_fifo()
+
+
+def test_a_mask_over_nan_loses_nothing(tmp_path):
+    gk.save(tmp_path / "a.npy", np.ma.masked_invalid([1, np.nan]))
+    np.testing.assert_array_equal(gk.load(tmp_path / "a.npy"), [1, np.nan])

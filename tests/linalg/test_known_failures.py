@@ -1,6 +1,7 @@
 """Inputs on which other libraries have gone wrong, through the public functions."""
 
 import os
+import pickle
 import subprocess
 import sys
 
@@ -220,3 +221,9 @@ def test_block_edges(any_device, n):
     expected = np.full(n, (1 - r) / (10 * (1 + r)))
     expected[[0, -1]] = 1 / (10 * (1 + r))
     np.testing.assert_allclose(gk.solve(a, np.ones(n), device=any_device), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(500, 3, 3), (130, 130)])
+def test_factors_on_the_host_can_be_sent_to_another_process(shape):
+    lu, b = gk.lu_factor(regular(shape), device="host"), np.ones(shape[-1])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(lu)).solve(b), lu.solve(b))

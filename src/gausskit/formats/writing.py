@@ -72,12 +72,12 @@ def save(
         array, own_rows, own_columns = split_labels(array)
     except ValueError as error:
         raise FormatError(str(error)) from None
-    if np.ma.is_masked(array):
-        raise FormatError("a file cannot keep the array's mask; save array.filled(numpy.nan)")
     values = np.asarray(array)
     if values.dtype.kind not in NUMERIC_KINDS:
         what = f"an array of {values.dtype}" if values.ndim else f"a {type(array).__name__}"
         raise FormatError(f"only numbers in a dense array can be saved, not {what}")
+    if np.ma.is_masked(array) and not np.isnan(values[np.ma.getmaskarray(array)]).all():
+        raise FormatError("a file cannot keep the array's mask; save array.filled(numpy.nan)")
     height, width = (*values.shape, 1, 1)[:2]
     rows = _labels(rows, own_rows, height, "row")
     write(path, Table(values, rows, _labels(columns, own_columns, width, "column")))

@@ -50,6 +50,10 @@ class Place:
         self.judge: Call = judge.on_host
         self.determinants: Call = determinants.on_host
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Factors on the host can be pickled, though the plans here cannot."""
+        return place_of, (self.device or self._helper,)
+
     @property
     def single(self) -> Place:
         """Where mixed precision does its single-precision work."""
