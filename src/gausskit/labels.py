@@ -23,6 +23,12 @@ def row_order(a_rows: _Axis, b_rows: _Axis) -> list[int] | None:
         _warn_of_crossed_labels(a_rows, b_rows)
         return None
     _LOG.info("the rows of B were put in the order of A's labels")
+    if tuple(range(len(places))) in (tuple(a_rows), tuple(b_rows)):
+        warn_caller(
+            "the rows of A and B are matched by label, though one has only pandas' default index. "
+            "Pass B.to_numpy() to match them by position, or B.reindex(A.index) to keep this.",
+            UserWarning,
+        )
     return [places[label] for label in a_rows]
 
 

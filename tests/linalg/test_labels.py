@@ -35,6 +35,14 @@ def test_a_misspelt_label_that_undoes_the_matching_is_a_warning():
     assert caught[0].filename == __file__
 
 
+def test_a_default_index_may_or_may_not_be_meant_as_labels():
+    a, b = A.set_axis([1, 0]), pd.Series([4, 2])
+    with pytest.warns(UserWarning, match="default index"):
+        assert gk.solve(a, b).tolist() == [1, 1]
+    assert gk.solve(a, b.reindex(a.index)).tolist() == [1, 1]
+    assert gk.solve(a, b.to_numpy()).tolist() == [2, 0.5]
+
+
 def test_a_frame_may_meet_a_dask_array():
     da = pytest.importorskip("dask.array")
     assert gk.solve(A, da.from_array(np.array([2, 4]))).compute().tolist() == [1, 1]
