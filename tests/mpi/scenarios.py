@@ -140,7 +140,11 @@ def drifting(comm):
 def command(*arguments):
     from gausskit.cli import main
 
-    with redirect_stdout(io.StringIO()) as output, redirect_stderr(io.StringIO()) as errors:
+    with (
+        redirect_stdout(io.StringIO()) as output,
+        redirect_stderr(io.StringIO()) as errors,
+        warnings.catch_warnings(action="default"),
+    ):
         status = main(["heat", "--mpi", *map(str, arguments)])
     return status, output.getvalue(), errors.getvalue()
 
@@ -205,6 +209,7 @@ def scenarios(folder, devices):
         4,
         lambda _: command(corner, "--steps", "3", "--device", "host", "--json"),
     )
+    yield "void", 4, lambda _: command(folder / "void.toml", "--steps", "1", "--json")
     yield "too many", 4, lambda _: command("--shape", "3,50", "--steps", "1")
     yield "bad flag", 4, lambda _: command("--stepz", "1")
     yield "bad slab", 4, lambda _: command("--conductivity", folder / "k.npy", "--steps", "1")

@@ -34,6 +34,10 @@ def folder(tmp_path_factory):
 def played(folder):
     """For each scenario, the list of its ranks' outcomes."""
     np.save(folder / "k.npy", [1.0] * 7 + [-1.0])
+    (folder / "void.toml").write_text(
+        "version = 1\ngrid = { shape = [9] }\nprobe = [{ name = 'gap', at = [7] }]\n"
+        "box = [{ from = [5.5], to = [7.5], conductivity = 0, power = 1 }]"
+    )
     status, _, errors = finish(start(4, scenarios.__file__, folder, *DEVICES))
     assert status == 0, errors
     ranks = [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(4)]
@@ -192,6 +196,11 @@ def test_the_command_fails_with_one_message(played, name, message):
     (status, _, errors), *others = played[name]
     assert (status, others) == (2, [(2, "", "")] * 3)
     assert errors.count(message) == 1
+
+
+def test_the_command_warns_of_what_only_a_later_rank_sees(played):
+    status, _, errors = played["void"][0]
+    assert (status, errors.count("a perfect insulator")) == (0, 2)
 
 
 def test_ctrl_c_at_the_launcher_saves_and_ends_the_job(tmp_path):

@@ -65,7 +65,7 @@ def read_legend(
             )
         index = within(touched, grid.own)
         is_void = not any(np.any(k[index] if np.ndim(k) else k) for k in conductivity)
-        if is_void and len(grid.rows) == grid.shape[0]:
+        if is_void and all(row in grid.rows for row in touched[0]):
             warnings.warn(
                 f"{probe.where} is in a perfect insulator, where conduction sets no temperature",
                 stacklevel=1,

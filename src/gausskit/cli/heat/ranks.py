@@ -9,6 +9,7 @@ import typer
 
 from gausskit.cli.exits import explain
 from gausskit.heat.transient.team import Team, join, load_mpi
+from gausskit.resume import Ranks
 
 
 @contextmanager
@@ -29,6 +30,16 @@ def spoken_by_first() -> Iterator[None]:
                 # A bug, whose traceback the first rank prints.
                 status = 1
             raise typer.Exit(status) from None
+
+
+@contextmanager
+def warnings_pooled(ranks: Ranks) -> Iterator[None]:
+    """A rank sees only its own slab, and the first must speak for all."""
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        yield
+    parts = ranks.allgather([str(warning.message) for warning in seen or ()])
+    for message in dict.fromkeys(message for part in parts for message in part):
+        warnings.warn(message, stacklevel=1)
 
 
 @contextmanager

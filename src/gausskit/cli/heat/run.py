@@ -20,7 +20,7 @@ from gausskit.checkpoint.ranks import Alone
 from gausskit.checkpoint.session import Checkpoint
 from gausskit.cli.console import note, print_json, progress_bar, report
 from gausskit.cli.exits import NoAnswer
-from gausskit.cli.heat.ranks import world
+from gausskit.cli.heat.ranks import warnings_pooled, world
 from gausskit.device import timing
 from gausskit.errors import DeviceMemoryError
 from gausskit.formats.figures import check_plot
@@ -80,7 +80,8 @@ def run(request: Invocation) -> None:
 def _run(request: Invocation, ranks: Ranks, own_rows: Callable[[int], range]) -> None:
     clock = [perf_counter()]
     _check_files(request)
-    case = read_case(request.problem, request.flags, own_rows, hints=request.hints)
+    with warnings_pooled(ranks) if request.mpi else nullcontext():
+        case = read_case(request.problem, request.flags, own_rows, hints=request.hints)
     _check_combination(request, case)
     recorder = Recorder(
         case,
