@@ -8,7 +8,7 @@ from heat.parts import random_part
 
 from gausskit.device.contract import Device
 from gausskit.device.interop.native import native
-from gausskit.heat import Convective, Fixed, evolve, load_problem, steady, tallies
+from gausskit.heat import Convective, Fixed, Flux, evolve, load_problem, steady, tallies
 from gausskit.heat.problem.fields import DeviceArray
 
 PART = """version = 1
@@ -147,6 +147,13 @@ def test_flows_that_balance_or_are_not_steady_get_that_warning_too():
     for result in (panel, foil):
         with pytest.warns(RuntimeWarning, match="the flow at x_min may be off by 1.2e"):
             assert result.flows["x_min"] == 0
+
+
+def test_heat_that_float32_rounds_away_gets_a_warning():
+    bar = {"dx": 0.01, "conductivity": 400, "capacity": 3.4e6, "boundary": (Flux(1), Fixed(293))}
+    with pytest.warns(RuntimeWarning, match="the heat may be far off"):
+        assert evolve(np.full(100, 293, "f4"), time=1, **bar).heat["x_min"] == 1
+    assert evolve(np.full(100, 293.0), time=1, **bar).heat["x_max"] == pytest.approx(0, abs=1e-6)
 
 
 def test_flows_that_are_truly_zero_get_no_warning():

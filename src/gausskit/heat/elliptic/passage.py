@@ -6,6 +6,7 @@ the heat that each cell has stored. Its flows are the mean flows. The steps thus
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,8 +18,11 @@ from gausskit.heat.arguments import Arguments
 from gausskit.heat.elliptic.steady import solve_steady
 from gausskit.heat.problem.conditions import without_radiation
 from gausskit.heat.problem.fields import Field, HostArray, on_host
+from gausskit.heat.problem.grid import integral
 from gausskit.heat.problem.statement import Problem
 from gausskit.heat.problem.surfaces import cell_volumes, find_surfaces
+
+_NOTABLE = 0.01
 
 
 @dataclass
@@ -50,7 +54,7 @@ class Passage:
             end - on_host(self.start()).astype(self.mean.dtype)
         )
         source = np.ascontiguousarray(np.asarray(problem.source) - stored / self.time)
-        films = []
+        films, blur = [], self._blur(problem, end, stored)
         if problem.radiates:
             first = 0
             for s in (s for s in find_surfaces(problem, end) if s.radiates and len(s.cells)):
@@ -70,4 +74,24 @@ class Passage:
         flows = mean.flows
         for s in films:
             flows[s.name] += float(s.area @ s.linear_balance(mean.u.flat[s.cells])[0])
-        return {name: heat[name] + flows[name] * self.time for name in heat}
+        heat = {name: heat[name] + flows[name] * self.time for name in heat}
+        if blur > _NOTABLE * max(map(abs, heat.values())):
+            warnings.warn(
+                "the heat may be far off, as float32 cannot resolve so small a change "
+                "of temperature. Use float64, or subtract a reference temperature",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+        return heat
+
+    def _blur(self, problem: Problem, end: HostArray, stored: HostArray) -> float:
+        """The heat in float32's rounding of the cells, if notable beside what they store."""
+        if self.mean.dtype != np.float32 or not (surfaces := find_surfaces(problem, end)):
+            return 0.0
+        felt = stored != 0
+        for s in surfaces:
+            felt.flat[s.cells] |= s.balance(end.flat[s.cells])[0] != 0
+        box = [range(count) for count in problem.shape]
+        rounding = np.asarray(problem.capacity) * np.spacing(np.abs(end, dtype=np.float32)) / 2
+        blur = integral(felt * rounding, problem.axes, box)
+        return blur if blur > _NOTABLE * integral(np.abs(stored), problem.axes, box) else 0.0
