@@ -8,7 +8,7 @@ from heat.parts import random_part
 
 from gausskit.device.contract import Device
 from gausskit.device.interop.native import native
-from gausskit.heat import Convective, Fixed, Flux, evolve, load_problem, steady, tallies
+from gausskit.heat import Convective, Fixed, Flux, Radiative, evolve, load_problem, steady, tallies
 from gausskit.heat.problem.fields import DeviceArray
 
 PART = """version = 1
@@ -154,6 +154,19 @@ def test_heat_that_float32_rounds_away_gets_a_warning():
     with pytest.warns(RuntimeWarning, match="the heat may be far off"):
         assert evolve(np.full(100, 293, "f4"), time=1, **bar).heat["x_min"] == 1
     assert evolve(np.full(100, 293.0), time=1, **bar).heat["x_max"] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_corner_never_passes_the_temperature_of_its_surroundings():
+    water = Convective(h=5e3, ambient=20)
+    glass = {"dx": 0.005, "conductivity": 1.4, "capacity": 2e6, "time": 4, "accuracy": 1e-6}
+    slab = evolve(np.full(8, 800.0), boundary=water, **glass)
+    cube = evolve(np.full((8, 8, 8), 800.0), boundary=water, **glass)
+    # A cube's share of the first difference is the product of three slabs' shares.
+    points = np.array([[0, 0, 0], [0, 0, 0.02], [0.001, 0.04, 0.039]])
+    assert cube.at(points) == pytest.approx(20 + 780 * ((slab.at(points) - 20) / 780).prod(axis=1))
+    fire = Radiative(emissivity=0.9, ambient=800, offset=273.15, h=25)
+    wool = evolve(np.full((4, 4), 20.0), steps=0, dx=0.01, conductivity=0.04, boundary=fire)
+    assert wool.at([0, 0.02]) < wool.at([0, 0]) < 800
 
 
 def test_flows_that_are_truly_zero_get_no_warning():

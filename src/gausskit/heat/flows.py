@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gausskit.heat.problem.conditions import AXES, Fixed, Flux, Radiative, check_above_absolute_zero
+from gausskit.heat.problem.conditions import AXES, Flux, Radiative, check_above_absolute_zero
 from gausskit.heat.problem.fields import (
     Field,
     HostArray,
@@ -210,22 +210,23 @@ class Readings:
         return values if values.ndim else float(values)
 
     def _cell_faces(self, cells: HostArray, u: HostArray) -> tuple[HostArray, HostArray, HostArray]:
-        """The rising keys of those cells' surfaces, their temperatures, and which are held."""
+        """The rising keys of those cells' surfaces, their temperatures, and their Biot numbers."""
         cells, places = np.unique(cells, return_index=True)
-        parts = [(np.array([np.iinfo(np.int64).max]), np.zeros(1), np.zeros(1, bool))]
+        parts = [(np.array([np.iinfo(np.int64).max]), np.zeros(1), np.zeros(1))]
         for s in find_surfaces(self.problem, self.fetch(), idle=True, among=cells):
             _, temperatures = s.balance(u.flat[places[cells.searchsorted(s.cells)]])
-            held = np.full(len(s.cells), isinstance(s.condition, Fixed))
-            parts.append((6 * s.cells + 2 * s.axis + s.side, temperatures, held))
-        keys, temperatures, held = map(np.concatenate, zip(*parts, strict=True))
+            parts.append((6 * s.cells + 2 * s.axis + s.side, temperatures, s.biot(temperatures)))
+        keys, temperatures, biots = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(keys, kind="stable")
-        return keys[order], temperatures[order], held[order]
+        return keys[order], temperatures[order], biots[order]
 
     def _interpolate(self, points: HostArray) -> HostArray:
         """Multilinear between the centre of a point's cell and its nearest faces and corner.
 
         Each of those is a mean of the cells that meet there, by their conductances, so the flux is
         continuous across an interface. A cell at a surface counts with the surface's own value.
+        Where surfaces meet, each takes its share of what the others leave of the difference from
+        the surroundings, so a corner never passes their temperature.
         """
         problem, (at, position) = self.problem, self._locate(points)
         every_axis, size = range(problem.ndim), np.array(problem.shape)[:, None]
@@ -238,7 +239,9 @@ class Readings:
         u = take(self.fetch(), cells)
         k = np.abs([take(problem.conductivity_along(axis), cells) for axis in every_axis])
         solid = self._is_solid(cells) & [exists[np.flatnonzero(c)].all(axis=0) for c in corners]
-        keys, surface, is_held = self._cell_faces(cells, u)
+        keys, surface, biots = self._cell_faces(cells, u)
+        is_held = np.isinf(biots)
+        biots[is_held] = 0
 
         result = np.zeros(len(points))
         for node in corners:
@@ -251,18 +254,21 @@ class Readings:
                     continue
                 others = [number ^ 1 << problem.ndim - 1 - axis for axis in axes]
                 reached[number] = solid[number] & (reached[others].any(axis=0) | (number == 0))
-                value, weight = u[number].copy(), reached[number] * 1.0
+                weight, (rise, total, damping) = reached[number] * 1.0, np.zeros((3, len(points)))
                 for axis, other in zip(axes, others, strict=True):
                     width = problem.axes[axis].widths(places[number, axis])
                     weight *= k[axis, number] ** (1 / len(axes)) / width
                     key = 6 * cells[number] + 2 * axis + (high[axis] ^ corner[axis])
                     found = np.searchsorted(keys, key)
                     meets = reached[number] & ~solid[other] & (keys[found] == key)
-                    value += meets * (surface[found] - u[number])
+                    biot = meets * biots[found]
+                    rise += meets * (1 + biot) * (surface[found] - u[number])
+                    total, damping = total + biot, damping + np.log1p(biot)
                     holds += meets & is_held[found]
                     held += (meets & is_held[found]) * surface[found]
                 weights += weight
-                values += weight * value
+                rise *= np.where(total > 0, quotient(-np.expm1(-damping), total), 1)
+                values += weight * (u[number] + rise)
             mean = np.where(weights > 0, quotient(values, weights), u[0])
             nearness = np.where(np.array(node)[:, None], share, 1 - share).prod(axis=0)
             result += nearness * np.where(holds > 0, quotient(held, holds), mean)

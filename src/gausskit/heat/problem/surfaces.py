@@ -65,6 +65,16 @@ class Surface:
         flux = (self.ambient - inner) / (self.depth + self.film) + self.inflow
         return flux, np.where(self.film, inner + self.depth * flux, self.ambient)
 
+    def biot(self, at: HostArray) -> HostArray:
+        """Half a cell's resistance over the film's, `at` those temperatures; infinite if held."""
+        if not self.radiates:
+            with np.errstate(divide="ignore"):
+                return self.depth / self.film
+        c = self.condition
+        own, far = at + c.offset, c.ambient + c.offset
+        grey = STEFAN_BOLTZMANN * c.emissivity
+        return np.asarray(self.depth * (c.h + grey * (own**2 + far**2) * (own + far)))
+
     def radiating_at(self, inner: HostArray) -> HostArray:
         c = self.condition
         beta, biot = STEFAN_BOLTZMANN * c.emissivity * self.depth, c.h * self.depth
