@@ -217,6 +217,20 @@ def test_no_pulse_of_a_thousandth_of_the_run_is_missed():
     assert np.abs(run.u - 4).max() <= run.error <= 0.01
 
 
+def test_rounding_does_not_add_up_over_a_long_step_from_a_rough_start(any_device):
+    u = np.random.default_rng(0).uniform(0, 30, 24).astype("f4")
+    run = evolve(u, time=1e6, accuracy=0.002, boundary="insulated", device=any_device)
+    assert np.abs(run.u - u.mean(dtype=float)).max() <= run.error <= 0.002
+
+
+def test_the_error_covers_a_slow_cell_that_sticks_in_float32(any_device):
+    slow = {"time": 1e7, "capacity": [1, 1, 3e6], "boundary": (Fixed(293), "insulated")}
+    u = np.float32([293, 293, 293.05])
+    run = evolve(u, accuracy=0.05, **slow, device=any_device)
+    exact = evolve(u.astype(float), accuracy=1e-5, **slow, device="host")
+    assert np.abs(run.u - exact.u).max() <= run.error <= 0.05
+
+
 def test_a_vast_span_ends_at_the_steady_state(any_device, any_size):
     u, problem = random_part(4, (9, 8), radiation=False)
     run = evolve(u, time=1e13, accuracy=1e-3, **problem, device=any_device)

@@ -49,6 +49,11 @@ _MOST_DECADES = 30
 _FIRST_STEPS = 4e5
 # Seeing it at rest takes a second, longer one. Up to so many times that length, one is cheaper.
 _FIRST_LEEWAY = 8
+# A wave never dies down, so the rounding of a rough field's velocities adds up over a long leap.
+# Where that may matter, this share of the leap goes first, and smooths the field.
+_SMOOTHING = 1 / 256
+# Measured on stiff grids in float32.
+_STUCK = 0.12
 # A leap must end, to be saved, within about so many sweeps, and cells times sweeps.
 _MOST_SWEEPS = 1 << 18
 _MOST_WORK = 1 << 35
@@ -151,6 +156,8 @@ class Spans:
         reach = limit if problem.radiates else _FIRST_STEPS * limit
         if not self._is_adaptive and self._end <= _FIRST_LEEWAY * reach:
             reach *= _FIRST_LEEWAY
+        held = (series.times for series in signals.series if series.held)
+        self._jumps, self._spread = {0.0}.union(*held), spread
         self._state = _Ledger(reach, spread or self._accuracy)
         if self.session and (restored := self.session.restored):
             self._state = _Ledger(**restored.values)
@@ -165,6 +172,13 @@ class Spans:
         state, stepper, forcing = self._state, self.stepper, self._forcing
         left, velocity = stop - state.time, state.velocity
         span = left / max(math.ceil(left / min(state.reach, self._longest) - 1e-9), 1)
+        if (
+            state.time in self._jumps
+            and self._drift(self._spread, span) > _SUMMED_SHARE * self._accuracy
+            and state.time < state.time + _SMOOTHING * span
+        ):
+            stop = state.time + _SMOOTHING * span
+            left = span = stop - state.time
         peak_allowed, done = _PEAK_SHARE * self._accuracy, 0
         while True:
             # Time itself is rounded, and the shortest leap that moves it must do.
@@ -215,10 +229,13 @@ class Spans:
                 summed, time, state.rounding = summed + skipped, stop, state.rounding + hidden
         forcing.accept(time - state.time)
         state.rounding += gap / 2
-        state.variance += len(plan) * gap**2
+        state.variance += len(plan) * gap**2 + self._drift(min(last, survey.change), span) ** 2
         if self._leaper.is_exact:
             # Rates are known only to the rounding of the greatest.
             state.rounding += min(math.ulp(1.0) * self._rate * span, 1) * survey.change
+        else:
+            # A slow cell's wave sticks while its velocity is under a rounding.
+            state.variance += min(_STUCK * gap * math.sqrt(self._rate * span), survey.change) ** 2
         growth = min(0.9 / math.sqrt(excess), 2.0 if self._is_adaptive else 4.0)
         state.reach = max(growth * span, state.reach * (span >= left and growth >= 1))
         state.summed += summed
@@ -227,6 +244,11 @@ class Spans:
         state.steps, state.dt, state.velocity = state.steps + 1, time - state.time, velocity
         state.time = stepper.time = time
         state.max_change = survey.change
+
+    def _drift(self, velocity: float, span: float) -> float:
+        """What the rounding of velocities of that size may add up to in a leap."""
+        eps = 0.0 if self._leaper.is_exact else float(np.finfo(self.stepper.problem.dtype).eps)
+        return float(eps * velocity * (self._rate * span / 2) ** 0.75 / 2)
 
     def _report(self) -> bool:
         if self.callback is None:
