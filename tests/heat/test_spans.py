@@ -231,6 +231,12 @@ def test_the_error_covers_a_slow_cell_that_sticks_in_float32(any_device):
     assert np.abs(run.u - exact.u).max() <= run.error <= 0.05
 
 
+def test_float32_crosses_the_jump_of_a_function(any_device):
+    given = {"source": lambda t: 10.0 * (t > 0.37), "boundary": "insulated"}
+    run = evolve(np.zeros(1001, "f4"), time=1, accuracy=0.01, **given, device=any_device)
+    assert np.abs(run.u - 6.3).max() <= run.error <= 0.01
+
+
 def test_a_vast_span_ends_at_the_steady_state(any_device, any_size):
     u, problem = random_part(4, (9, 8), radiation=False)
     run = evolve(u, time=1e13, accuracy=1e-3, **problem, device=any_device)

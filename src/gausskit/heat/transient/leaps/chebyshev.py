@@ -31,6 +31,8 @@ MOST_POWERS = 6
 PLAN_WIDTH = 2 + MOST_POWERS
 # Sweeps come in multiples of this.
 BATCH = 16
+# The powers of t grow as those of 1 / z, and would overflow. Any higher bound on the rates will do.
+_LEAST_Z = 0.125
 
 
 class Leap(NamedTuple):
@@ -66,7 +68,7 @@ def make_plan(span: float, rate: float, decades: int) -> tuple[HostArray, float]
     """A plan that leaves out a sum of q under ``10 ** -decades``, and that sum."""
     from scipy.special import ive
 
-    z = rate * span / 2
+    z = max(rate * span / 2, _LEAST_Z)
     orders = np.arange(math.ceil(math.sqrt(5 * (decades + 12) * z)) + 4 * decades + 2 * BATCH)
     if z < 1e8:
         weights = ive(orders, z)
@@ -78,7 +80,7 @@ def make_plan(span: float, rate: float, decades: int) -> tuple[HostArray, float]
     tails = np.cumsum(q[::-1])[::-1]
     count = BATCH * max(math.ceil(np.argmax(tails <= 10.0**-decades) / BATCH), 1)
     plan = np.ones((count, PLAN_WIDTH))
-    plan[:, 0], plan[:, 1] = 4 / rate, q[:count]
+    plan[:, 0], plan[:, 1] = 2 * span / z, q[:count]
     plan[0, 0] /= 2
     for power in range(1, MOST_POWERS):
         forces = plan[:-1, 0] / span * power * plan[:-1, 1 + power]
