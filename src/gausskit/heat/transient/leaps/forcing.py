@@ -34,9 +34,14 @@ class Forcing:
     """For each try at a leap: `fit`, `polynomials`, the leap, `curvature` and perhaps `accept`."""
 
     def __init__(
-        self, problem: Problem, signals: Signals, leaper: Leaper, rate: float, accuracy: float,
+        self,
+        problem: Problem,
+        signals: Signals,
+        leaper: Leaper,
+        rate: float,
+        accuracy: float,
         end: float,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._problem, self._signals, self._leaper = problem, signals, leaper
         self._rate, self._accuracy = rate, accuracy
         surfaces, unit = leaper.discretisation.surfaces, leaper.discretisation.conductance_unit
