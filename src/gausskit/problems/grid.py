@@ -99,9 +99,15 @@ class Grading:
     """
 
     def __init__(
-        self, start: float, stop: float, edges: Iterable[float], fine_ends: Sequence[bool],
-        smallest: float, largest: float, growth: float,
-    ) -> None:  # fmt: skip
+        self,
+        start: float,
+        stop: float,
+        edges: Iterable[float],
+        fine_ends: Sequence[bool],
+        smallest: float,
+        largest: float,
+        growth: float,
+    ) -> None:
         near, cuts = SAME_EDGE * (stop - start), [start]
         for edge in sorted(edges):
             if cuts[-1] + near < edge < stop - near:
