@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and 
     ("backend", "kills_per_run"),
     [
         ("host", 1),
-        ("opencl", 10),
+        pytest.param("opencl", 10, marks=pytest.mark.slow),
         pytest.param("opencl", 1, marks=pytest.mark.slow),
         pytest.param("cuda", 10, marks=[pytest.mark.gpu, pytest.mark.slow]),
     ],

@@ -121,7 +121,7 @@ def _lost_rank_is_expected(_no_stray_warnings):
     warnings.filterwarnings("ignore", ".*rank-deficient")
 
 
-@pytest.mark.parametrize("ten_calls", [lu_calls, *slow(cholesky_calls, lstsq_calls, heat_calls)])
+@pytest.mark.parametrize("ten_calls", slow(lu_calls, cholesky_calls, lstsq_calls, heat_calls))
 def test_memory_stays_flat_over_ten_thousand_calls(place, ten_calls):
     def run(turns):
         for turn in range(turns):
