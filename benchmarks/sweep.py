@@ -2,20 +2,22 @@
 
     python benchmarks/sweep.py run.json --map docs/map.png [--orders 8 100] [--types float64]
 
-The run is saved after every order, and --draw-only draws a saved one. The worst cells are printed.
+--draw-only draws a saved run. The worst cells are printed.
 """
 
 import argparse
 import json
 import multiprocessing
-import warnings
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 
-from gausskit.bench import contestants, peers, problems, rows, runner
+from gausskit.bench import peers, rows, runner
 from gausskit.formats.figures import new_figure, save_figure
 
 TASKS = (
@@ -23,13 +25,14 @@ TASKS = (
     *("cholesky", "pos-solve", "pos-solve/sides", "pos-inv", "tri-solve", "tri-solve/sides"),
 )
 TYPES = ("float32", "float64", "complex64", "complex128")
-ORDERS = (2, 3, 8, 16, 25, 32, 64, 100, 128, 140, 200, 256, 512, 1024)
+ORDERS = (2, 5, 16, 25, 64, 100, 140, 256, 512, 1024)
 BATCHES = ("one matrix", "middling batch", "full batch")
+SECONDS = 0.001  # for each contestant in each cell, which gets three calls at least
 PEERS = [peer.name.lower() for peer in peers.PEERS]
 
 
 def cell(task, dtype, order, batch, gpu):
-    """A full batch is the benchmark's, and a middling one has the square root of its count.
+    """A full batch is a quarter of the benchmark's, and a middling one has the root of its count.
 
     A fit has four times as many rows as columns.
     """
@@ -37,19 +40,21 @@ def cell(task, dtype, order, batch, gpu):
     size = f"{4 * order}x{order}" if operation == "lstsq" else order
     prefix = "" if batch == BATCHES[0] else "batch-"
     row = rows.parse(f"{prefix}{operation}/{size}/{dtype}/{variant}".rstrip("/"), gpu=gpu)
-    count = round(row.shape[0] ** (BATCHES.index(batch) / 2))
+    count = round(max(row.shape[0] // 4, 1) ** (BATCHES.index(batch) / 2))
     return replace(row, name=f"{task} {dtype} {order} {batch}", shape=(count, *row.shape[1:]))
 
 
-def build_kernels(device, cells):
-    """Run each cell once, so that the timed run finds its kernels on disk."""
-    warnings.simplefilter("ignore")
-    ours = contestants.Gausskit(runner.choose_device(device))
-    for row in cells:
-        with ours.device.session():
-            inputs = ours.inputs(problems.make_problem(ours.device, row, 0))
-        ours.routine(row)(*inputs)
-    ours.tidy()
+@cache
+def benchmark_on(device, others):
+    return runner.Benchmark(
+        runner.choose_device(device), both_backends=False, others=others, budget=0
+    )
+
+
+def run_cells(setting, ceilings, budget, cells):
+    benchmark = benchmark_on(*setting)
+    benchmark.ceilings, benchmark.budget = ceilings, budget
+    return list(map(benchmark.run, cells))
 
 
 def speedups(document):
@@ -90,21 +95,31 @@ def draw(path, document):
 
 
 def sweep(arguments):
-    device = runner.choose_device(arguments.device)
-    kinds = list(product(arguments.tasks, arguments.types))
+    """Processes compile their cells side by side, for the peers too, and then time them in turn."""
+    setting = arguments.device, tuple(arguments.peers)
+    context = multiprocessing.get_context("spawn")
+    workers = [ProcessPoolExecutor(1, context) for _ in range(arguments.workers)]
+    benchmark, free = benchmark_on(*setting), SimpleQueue()
+    gpu, run = benchmark.devices[0].info.is_gpu, partial(run_cells, setting, benchmark.ceilings)
+    for worker in workers:
+        free.put(worker)
 
-    def cells(kinds, order):
-        gpu = device.info.is_gpu
-        return [cell(*kind, order, batch, gpu) for kind in kinds for batch in arguments.batches]
+    def rehearse(kind):
+        cells, worker = [cell(*kind, batch, gpu) for batch in arguments.batches], free.get()
+        try:
+            worker.submit(run, 0, cells).result()
+        finally:
+            free.put(worker)
+        return worker, cells
 
-    jobs = [(device.info.id, cells([kind], n)) for n in arguments.orders for kind in kinds]
-    if arguments.workers:
-        with multiprocessing.get_context("spawn").Pool(arguments.workers) as pool:
-            pool.starmap(build_kernels, jobs, chunksize=1)
-    benchmark = runner.Benchmark(device, both_backends=False, others=arguments.peers, budget=0.002)
+    kinds = product(arguments.tasks, arguments.types, arguments.orders)
+    with ThreadPoolExecutor(len(workers)) as threads:
+        jobs = list(threads.map(rehearse, kinds))
     outcomes = []
-    for order in arguments.orders:
-        outcomes += map(benchmark.run, cells(kinds, order))
+    try:
+        for worker, cells in jobs:
+            outcomes += worker.submit(run, SECONDS, cells).result()
+    finally:
         arguments.run.write_text(json.dumps(benchmark.document(outcomes)))
 
 
@@ -114,7 +129,9 @@ def main():
     parser.add_argument("--map", type=Path)
     parser.add_argument("--draw-only", action="store_true")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--workers", type=int, default=8, help="processes that build kernels")
+    parser.add_argument(
+        "--workers", type=int, default=8, help="processes that compile side by side"
+    )
     parser.add_argument("--orders", type=int, nargs="+", default=ORDERS)
     for name, choices in (("tasks", TASKS), ("types", TYPES), ("batches", BATCHES)):
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)

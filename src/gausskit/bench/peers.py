@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -124,6 +124,7 @@ class DevicePeer(Peer):
         work = self.heat(row) if row.task == "heat" else plain_call(self.linalg, row)
         return self._with_transfers(row, work)
 
+    @cached_property
     def structured(self) -> dict[str, dict[str, Routine]]:
         """By task, the ways to fit, and those for a positive definite or triangular matrix."""
         raise NotImplementedError
@@ -131,10 +132,9 @@ class DevicePeer(Peer):
     def ways(self, row: Row) -> dict[str, Routine]:
         if not row.structure and row.operation != "lstsq":
             return super().ways(row)
-        by_task = self.structured()
-        ways = by_task.get(row.task, by_task[row.task.removeprefix("batch-")])
+        ways = self.structured.get(row.task, self.structured[row.task.removeprefix("batch-")])
         if "pos-" in row.task:
-            ways["LU"] = plain_call(self.linalg, row)
+            ways = {**ways, "LU": plain_call(self.linalg, row)}
         return {name: self._with_transfers(row, work) for name, work in ways.items()}
 
     def _with_transfers(self, row: Row, work: Routine) -> Routine:
@@ -180,6 +180,7 @@ class CuPy(DevicePeer):
     def from_cupy(self, array: Any) -> Any:
         return array
 
+    @cached_property
     def structured(self) -> dict[str, dict[str, Routine]]:
         substitute = import_module("cupyx.scipy.linalg").solve_triangular
         steps = self.library.concatenate, partial(self.linalg.qr, mode="r"), substitute
@@ -225,6 +226,7 @@ class PyTorch(DevicePeer):
     def to_numpy(self, array: Any) -> Any:
         return array.cpu().numpy()
 
+    @cached_property
     def structured(self) -> dict[str, dict[str, Routine]]:
         torch, substitute = self.library, self.linalg.solve_triangular
 
@@ -289,6 +291,7 @@ class Jax(DevicePeer):
     def wait(self, result: Any) -> None:
         self.library.block_until_ready(result)
 
+    @cached_property
     def structured(self) -> dict[str, dict[str, Routine]]:
         jax = self.library
         factor = partial(jax.lax.linalg.cholesky, symmetrize_input=False)

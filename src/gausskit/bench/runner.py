@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from gausskit import __version__
@@ -87,10 +88,14 @@ class Benchmark:
         self.contestants += self.peers
         if Textbook.name in others:
             self.contestants.append(Textbook(device))
-        multipliers = peers.installed(stage, [peers.CuPy, peers.NumPy])
-        self.ceilings = ceilings.measure(self.devices, [*multipliers, *self.peers])
-        self._budget = budget
+        self.budget = budget
+        self._stage = stage
         self._seed = secrets.randbits(32)
+
+    @cached_property
+    def ceilings(self) -> ceilings.Ceilings:
+        multipliers = peers.installed(self._stage, [peers.CuPy, peers.NumPy])
+        return ceilings.measure(self.devices, [*multipliers, *self.peers])
 
     def run(self, row: Row, *, insist: bool = False) -> Outcome:
         """Time a row. With `insist`, even one that would take long."""
@@ -153,10 +158,10 @@ class Benchmark:
                 with device.session():
                     problems[key] = make_problem(device, row, self._seed, pivoting=key[1])
             if not device.info.is_gpu:
-                time.sleep(min(_SETTLING_SECONDS, self._budget))
+                time.sleep(min(_SETTLING_SECONDS, self.budget))
             # Some random matrices are ill conditioned, and several libraries say so.
             with warnings.catch_warnings(action="ignore"):
-                seconds, entry.error = contestant.measure(routine, problems[key], self._budget)
+                seconds, entry.error = contestant.measure(routine, problems[key], self.budget)
         except Exception as error:
             # One library's trouble should not cost the rest of the table.
             entry.failure = _describe(error)
