@@ -10,6 +10,7 @@ import gausskit as gk
 
 BLOCKED = {"largest_order": 0}
 SLABS = {"largest_order": 0, "slab": 256}
+GRID = {"team": 1, "grid_rows": 0, "grid_registers": 64, "grid_group": 32}
 
 
 def tuned(device, sizes):

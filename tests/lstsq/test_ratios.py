@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from lapack import TYPES, random
 from linalg.support import noise
-from lstsq.harness import BLOCKED, SLABS, adjoint, check, tuned
+from lstsq.harness import BLOCKED, GRID, SLABS, adjoint, check, tuned
 from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
 from gausskit import Status
 
 F32, F64, C64, C128 = TYPES
-TALL = [(8, {}), (40, {}), (600, {}), (40, BLOCKED), (600, SLABS)]
+TALL = [(8, {}), (40, {}), (600, {}), (300, GRID), (40, BLOCKED), (600, SLABS)]
 each_tall_form = pytest.mark.parametrize(("m", "sizes"), TALL, ids=str)
 
 

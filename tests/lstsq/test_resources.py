@@ -7,7 +7,7 @@ import pytest
 from device.notebook import Notebook, nvidia
 from lapack import TYPES
 from linalg.support import noise
-from lstsq.harness import SLABS, check, tuned
+from lstsq.harness import GRID, SLABS, check, tuned
 from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
@@ -22,6 +22,7 @@ F32, F64, C64, C128 = TYPES
         (5, 2, 18, {}),
         (2, 9, 1, {"team": 2, "row_registers": 8}),
         (520, 2, 2, {"group": 32}),
+        (70, 6, 1, GRID),
         pytest.param(300, 20, 1, SLABS | {"panel_group": 64}, marks=pytest.mark.slow),
         pytest.param(20, 40, 1, SLABS | {"panel_group": 64}, marks=pytest.mark.slow),
     ],

@@ -72,7 +72,9 @@ def _height(device: Device, kernel: FitKernel, dtype: np.dtype[Any], problems: i
     if kernel.entry == "by_rows" or kernel.defines["IS_WIDE"]:
         return m
     sizes = device.tuning("qr", dtype)
-    groups = sizes["items"] * device.limits.compute_units // kernel.group
+    items = sizes["grid_items" if kernel.entry == "by_grid" else "items"]
+    groups = items * device.limits.compute_units // kernel.group
     least = max(sizes["least_part"] * (kernel.defines["N"] + 1), _LEAST_ROWS)
     parts = max(min(groups * kernel.problems // problems, m // least), groups_for(m, _MOST_ROWS))
-    return min(round_up(groups_for(m, parts), kernel.defines["ROWS"]), m)
+    block = kernel.defines["ROWS"] * kernel.defines.get("TEAM", 1)
+    return min(round_up(groups_for(m, parts), block), m)

@@ -14,7 +14,8 @@ KERNELS = Path(__file__).with_name("kernels")
 # Every share of b factors A again, which this many columns pay for.
 _SIDES_IN_SHARE = 16
 _MOST_ROWS_PER_LANE = 16
-_VERY_TALL = 4096
+_COLUMNS_PER_TEAM = 5
+_MOST_ROWS_IN_GRID = 32
 _CPU_BLOCK = 16
 _LONGEST_WIDE_ON_CPU = 128
 
@@ -42,7 +43,9 @@ def choose(device: Device, dtype: np.dtype[Any], m: int, n: int, k: int) -> FitK
         kernel = FitKernel(KERNELS / "interleaved.cl", "by_lanes", 1, width, defines)
         return kernel if rows <= _LONGEST_WIDE_ON_CPU else None
     whole = _by_rows(device, dtype, length, defines | {"SIDES": _SIDES_IN_SHARE if k > 1 else 1})
-    return whole or (_by_columns(device, dtype, m, defines) if m >= n else None)
+    if whole or m < n:
+        return whole
+    return _by_grid(device, dtype, m, defines) or _by_columns(device, dtype, m, defines)
 
 
 def _by_rows(
@@ -71,18 +74,38 @@ def _by_rows(
     return FitKernel(KERNELS / "rows.cl", "by_rows", group, group // team, defines)
 
 
+def _by_grid(
+    device: Device, dtype: np.dtype[Any], m: int, defines: dict[str, int]
+) -> FitKernel | None:
+    sizes, n, sides = device.tuning("qr", dtype), defines["N"], defines["SIDES"]
+    limits, columns = device.limits, n + sides
+    if not sizes["grid_registers"] or m < sizes["grid_rows"]:
+        return None
+    teams = 1 << (groups_for(columns, _COLUMNS_PER_TEAM) - 1).bit_length()
+    team = min(max(sizes["grid_group"] // teams, 8), WARP)
+    # The vector takes the registers of one more column. Rows come in whole packets.
+    packets = sizes["grid_registers"] // 4 // (groups_for(columns, teams) + 1)
+    rows = min(packets * 16 // dtype.itemsize, _MOST_ROWS_IN_GRID)
+    if _local_bytes(dtype, n, sides, team * (rows + 4)) > limits.local_memory - 256:
+        return None
+    defines = defines | {"ROWS": rows, "TEAM": team, "SHUFFLES": int(limits.shuffles)}
+    return FitKernel(KERNELS / "grid.cl", "by_grid", teams * team, 1, defines | {"RESIDENT": 0})
+
+
+def _local_bytes(dtype: np.dtype[Any], n: int, sides: int, rows: int) -> int:
+    """An upper bound for a triangle, the notes on its columns and two vectors."""
+    entries = n * (n + 1) // 2 + sides * (n + 2) + 2 * rows + 3 * (n + sides) + 8
+    return entries * dtype.itemsize + 8 * (n + sides) + 32
+
+
 def _by_columns(
     device: Device, dtype: np.dtype[Any], m: int, defines: dict[str, int]
 ) -> FitKernel | None:
     sizes, n, sides = device.tuning("qr", dtype), defines["N"], defines["SIDES"]
     limits, columns = device.limits, n + sides
-    registers = sizes["tree_registers" if m > _VERY_TALL else "column_registers"]
-    rows = min(4 * registers // dtype.itemsize, round_up(m, 16))
-    # An upper bound on a team's share of the kernel's local memory.
-    entries = n * (n + 1) // 2 + sides * (n + 2) + 2 * rows + 3 * columns + 8
-    nbytes = entries * dtype.itemsize + 8 * columns + 32
+    rows = min(4 * sizes["column_registers"] // dtype.itemsize, round_up(m, 16))
     wanted = max(min(sizes["group"], limits.max_group) // columns, 1)
-    teams = min(wanted, (limits.local_memory - 256) // nbytes)
+    teams = min(wanted, (limits.local_memory - 256) // _local_bytes(dtype, n, sides, rows))
     group = round_up(teams * columns, WARP)
     if not teams or group > limits.max_group:
         return None
