@@ -8,7 +8,15 @@ import numpy as np
 
 from gausskit.device.contract import Device
 from gausskit.device.info import Limits
-from gausskit.linalg.blas.batched import Job, Mapped, Option, Variant, by_lanes, teams_in_group
+from gausskit.linalg.blas.batched import (
+    Job,
+    Mapped,
+    Option,
+    Variant,
+    by_lanes,
+    columns_in_grid,
+    teams_in_group,
+)
 from gausskit.linalg.blas.launching import groups_for
 
 KERNELS = Path(__file__).with_name("kernels")
@@ -46,6 +54,7 @@ def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Ma
         defines["TRIANGLE"] = skips * (-1 if variant.transposed else 1)
         return Mapped(KERNELS / "rows.cl", "by_rows", group, group // team, defines)
     side = _side(limits, sizes, dtype, n)
+    defines["COLUMNS"] = min(columns, columns_in_grid(limits, sizes, dtype, n, side))
     is_paired = side == 16 and _tile_words(dtype, n, side) <= sizes["paired_registers"]
     defines |= {"SIDE": side, "SHUFFLES": limits.shuffles, "RESIDENT": 2 * is_paired}
     return Mapped(KERNELS / "grid.cl", "by_grid", side * side, 1, defines)
@@ -66,10 +75,7 @@ def _team(sizes: Mapping[str, int], dtype: np.dtype[Any], n: int) -> int:
 def _side(limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int) -> int:
     """Of the smallest grid whose tiles are comfortable, or else the largest if they fit, or 0."""
     for side, room in [(8, "tile_registers"), (16, "most_registers"), (8, "most_registers")]:
-        stages = groups_for(n, side)
-        # The panel, and an upper bound on the board, the scales and the mailboxes.
-        local_bytes = (side + 12) * (stages * side + 16) * dtype.itemsize
-        fits = side * side <= limits.max_group and local_bytes <= limits.local_memory
+        fits = side * side <= limits.max_group and columns_in_grid(limits, sizes, dtype, n, side)
         if fits and _tile_words(dtype, n, side) <= sizes[room]:
             return side
     return 0

@@ -15,6 +15,7 @@ from gausskit.linalg.blas.batched import (
     Option,
     Variant,
     by_lanes,
+    columns_in_grid,
     teams_in_group,
 )
 from gausskit.linalg.blas.launching import groups_for
@@ -56,7 +57,8 @@ def by_rows(
     if not group:
         return None
     defines = {
-        **_team_defines(sizes, n, variant),
+        **_job_defines(n, sizes["columns"], variant),
+        "STEPS": sizes["steps"],
         "TEAM": team,
         "SHUFFLES": shuffles,
         "PACKED": variant.packed,
@@ -94,9 +96,8 @@ def _grid_size(
         return None
     comfortable = [grid for grid, count in registers.items() if count <= sizes["tile_registers"]]
     down, across = comfortable[0] if comfortable else max(registers)
-    # The panel, and an upper bound on the other lines of grid.cl's Board and the mailboxes.
-    local_bytes = (down * (n | 1) + 6 * (n + down)) * dtype.itemsize + 2048
-    return (down, across, registers[down, across]) if local_bytes <= limits.local_memory else None
+    fits = columns_in_grid(limits, sizes, dtype, n, down)
+    return (down, across, registers[down, across]) if fits else None
 
 
 def _by_grid(
@@ -106,19 +107,19 @@ def _by_grid(
     assert grid
     down, across, registers = grid
     resident = _resident(sizes, down * across, registers)
-    defines = {**_team_defines(sizes, n, variant), "ACROSS": across, "RESIDENT": resident}
+    defines = _job_defines(n, columns_in_grid(limits, sizes, dtype, n, down), variant)
+    defines |= {"ACROSS": across, "RESIDENT": resident}
     defines["SHUFFLES"] = limits.shuffles and sizes["shuffles"]
     return Mapped(KERNELS / "grid.cl", "by_grid", down * across, 1, defines)
 
 
-def _team_defines(sizes: Mapping[str, int], n: int, variant: Variant) -> dict[str, int]:
-    columns = sizes["columns"] if variant.several_sides else 1
+def _job_defines(n: int, columns: int, variant: Variant) -> dict[str, int]:
+    columns = columns if variant.several_sides else 1
     return {
         "N": n,
         "OPERATION": variant.job,
         "COLUMNS": columns if variant.job in (Job.SOLVE, Job.SUBSTITUTE) else 0,
         "ADJOINT": bool(variant.options & Option.ADJOINT),
-        "STEPS": sizes["steps"],
     }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.info import Limits
-from gausskit.linalg.blas.launching import groups_for, repeatable
+from gausskit.linalg.blas.launching import groups_for, repeatable, round_up
 from gausskit.linalg.report import Report
 
 # Multiply-adds in one launch: some tenths of a second on a slow card, or on a few cores.
@@ -133,6 +133,18 @@ def teams_in_group(
     while group // team * team_bytes > limits.local_memory - 64:
         group //= 2
     return group if group >= (WARP if shuffles else team) else 0
+
+
+def columns_in_grid(
+    limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, down: int
+) -> int:
+    """How many right-hand sides a grid has the local memory for in a pass, or 0 if not two."""
+    padded = round_up(n, down)
+    # What an upper bound on a Board, its scales and the mailboxes leaves, in scalars.
+    room = (limits.local_memory - 2048) // dtype.itemsize - (6 if dtype.kind == "c" else 8) * padded
+    # blocks.cl also keeps the probe, and the block itself.
+    columns = min(room // (padded + down * (down + 1)) - 2, sizes["columns"])
+    return columns if columns > 1 and down * (padded + 1) <= room else 0
 
 
 def shares_of(device: Device, mapped: Mapped, count: int, n: int, sides: int) -> int:

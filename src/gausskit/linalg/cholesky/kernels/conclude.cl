@@ -10,7 +10,6 @@
 #define ESTIMATE (!GIVEN && (OPERATION == SOLVE || OPERATION == FACTOR))
 
 #include "../../blas/batched/kernels/substitution.cl"
-#include "../../kernels/reciprocal.cl"
 
 // A value that is not finite always causes some other trouble, and only then is it looked for.
 FUNCTION uint find_bad_input(const Job *job, Problem problem, const Team *team)

@@ -12,6 +12,7 @@
 //
 // Defines: N, SIDE, EXTRA, and TRANSPOSED if neighbours should hold a column, not a row.
 
+#include "../../kernels/reciprocal.cl"
 #include "root.cl"
 
 #define STAGES ((N + SIDE - 1) / SIDE)
@@ -39,8 +40,11 @@ typedef struct {
 FUNCTION void take_place(Tile *tile)
 {
     const uint item = (uint)local_id(0) % (SIDE * SIDE);
-    tile->down = TRANSPOSED ? item % SIDE : item / SIDE;
-    tile->across = TRANSPOSED ? item / SIDE : item % SIDE;
+    // A warp is 4 by 8, and lanes pair up both ways: paired lanes read local memory twice as fast.
+    const uint warp = item / 32, far = warp % (SIDE / 4) * 4 + (item >> 3 & 2) + (item & 1);
+    const uint near = warp / (SIDE / 4) * 8 + (item >> 1 & 7);
+    tile->down = TRANSPOSED ? near : far;
+    tile->across = TRANSPOSED ? far : near;
 }
 
 FUNCTION int row_number(const Tile *tile, int r) { return r * SIDE + tile->down; }
@@ -64,6 +68,16 @@ FUNCTION void publish(Tile *tile, LOCAL scalar (*column)[PART], const int stage,
             ((LOCAL packet *)column[tile->down])[i] = pack(values + i * PACKET);
 }
 
+// Whether a pivot is positive, and both it and its reciprocal are normal numbers.
+FUNCTION bool is_moderate(real pivot)
+{
+#if IS_DOUBLE
+    return (uint)(as_ulong(pivot) >> 32) - 0x00100000u < 0x7fb00000u;
+#else
+    return as_uint(pivot) - 0x00800000u < 0x7d800000u;
+#endif
+}
+
 // The pivot is in row and column `step` of the tiles' `stage`.
 FUNCTION void eliminate(Tile *tile, LOCAL Board *board, const int stage, int step)
 {
@@ -71,17 +85,23 @@ FUNCTION void eliminate(Tile *tile, LOCAL Board *board, const int stage, int ste
     publish(tile, column, stage, step);
     BARRIER();
 
-    const Root root = root_of(real_part(column[step][stage]));
+    const real pivot = real_part(column[step][stage]);
     scalar left[PART], top[PART];
     read_part(left, column[tile->down], stage, HEIGHT);
     read_part(top, column[tile->across], stage, STAGES);
     if (tile->down <= step) left[stage] = from_real(0);
     if (tile->across <= step) top[stage] = from_real(0);
-    if (local_id(0) == 0) board->roots[stage * SIDE + step] = root;
+    if (local_id(0) == 0) board->roots[stage * SIDE + step].value = pivot;
 
-    // Twice by the root's inverse, since the pivot's own may be out of range.
+    real inverse = real_part(fast_inverse(from_real(pivot), true));
+    if (!is_moderate(pivot)) {
+        // Twice by the root's inverse, which is in range, or NaN after a breakdown.
+        inverse = root_of(pivot).inverse;
+        EACH_COLUMN(c)
+            if (c >= stage) top[c] = scale(top[c], inverse);
+    }
     EACH_COLUMN(c)
-        if (c >= stage) top[c] = conjugate(scale(scale(top[c], root.inverse), root.inverse));
+        if (c >= stage) top[c] = conjugate(scale(top[c], inverse));
     EACH_ENTRY(r, c)
     if (c >= stage) tile->entries[r][c] = minus_product(tile->entries[r][c], left[r], top[c]);
 }
@@ -92,6 +112,9 @@ FUNCTION void eliminate_all(Tile *tile, LOCAL Board *board)
     EACH_COLUMN(stage)
         FOR_ROLLED(int step = 0; step < min(SIDE, N - stage * SIDE); step++)
             eliminate(tile, board, stage, step);
+    BARRIER();
+    for (int k = local_id(0); k < N; k += SIDE * SIDE)
+        board->roots[k] = root_of(board->roots[k].value);
     BARRIER();
     EACH_COLUMN(c) {
         const Root root = board->roots[min(column_number(tile, c), N - 1)];

@@ -1,7 +1,7 @@
 // Cholesky for matrices too large for rows.cl: one group holds one lower triangle in its registers.
 //
-// elimination.cl factors or inverts it. Local memory never holds more than a panel of SIDE lines,
-// through which conclude.cl sees the factor, or a given triangle.
+// elimination.cl factors or inverts it. conclude.cl solves with the factor, or with a given
+// triangle, where it lies.
 //
 // Defines: OPERATION, N, SHUFFLES, COLUMNS, GIVEN, SIDE and the rest of those of the included
 // files; WRITES_UPPER to store a factor's transpose.
@@ -16,37 +16,22 @@
 #include "../../blas/batched/kernels/team.cl"
 #include "elimination.cl"
 
-#define PANEL SIDE
-#define PADDED (STAGES * SIDE)
+#define DOWN SIDE
+#define ACROSS SIDE
+#define WIDTH STAGES
 #define PITCH (PADDED | 1)
 
 typedef struct {
     Tile tile;
+    int down, across;
     LOCAL scalar *panel;
     scalar diagonal[SLOTS];
     real roots[SLOTS];
 } Factors;
 
-FUNCTION bool open_panel(Factors *own, const int slot, int number, const bool transposed)
+FUNCTION scalar tile_entry(const Factors *own, const int r, const int c)
 {
-    const Tile *tile = &own->tile;
-    BARRIER();
-    EACH_BETWEEN(line, slot * (TEAM / PANEL), (slot + 1) * (TEAM / PANEL), STAGES) {
-        if (!is(line, number)) continue;
-        EACH_COLUMN(i) {
-            if (transposed && i <= line)
-                own->panel[tile->down * PITCH + column_number(tile, i)] = tile->entries[line][i];
-            if (!transposed && i >= line)
-                own->panel[tile->across * PITCH + row_number(tile, i)] = tile->entries[i][line];
-        }
-    }
-    BARRIER();
-    return TEAMS == 1 || local_id(0) < TEAM;
-}
-
-FUNCTION scalar line_entry(const Team *team, const Factors *own, int slot, int k, bool transposed)
-{
-    return own->panel[k % SIDE * PITCH + nearest_entry(team, slot)];
+    return own->tile.entries[r][c];
 }
 
 #include "conclude.cl"
@@ -108,7 +93,7 @@ FUNCTION void store(const Job *job, Problem problem, const Tile *tile, bool is_s
 TEAM_KERNEL by_grid(JOB_PARAMETERS)
 {
     SHARED Board board;
-    SHARED scalar panel[SIDE * PITCH];
+    SHARED scalar panel[SIDE * PITCH > SWEEP_SCALARS ? SIDE * PITCH : SWEEP_SCALARS];
     SHARED real scales[2][PADDED];
     SHARED scalar mailboxes[MAILBOXES] ALIGNED;
 
@@ -116,10 +101,13 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
     Problem problem = find_problem(&job, group_id(0));
     problem.wanted = local_id(0) < TEAM;
     Team team = join_team(mailboxes);
+    send_for_sides(&job, problem, &team);
     Factors own;
     own.panel = panel;
     Tile *tile = &own.tile;
     take_place(tile);
+    own.down = tile->down;
+    own.across = tile->across;
 
     const GLOBAL scalar *matrix = job.a + problem.matrix * a_step;
     const GLOBAL scalar *corner = matrix + tile->down * a_down + tile->across * a_across;

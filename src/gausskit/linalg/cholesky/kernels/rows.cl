@@ -22,18 +22,12 @@
 #define AT(i, j) ((GIVEN ? TRANSPOSED : WRITES_UPPER) ? (j) * PITCH + (i) : (i) * PITCH + (j))
 // The columns in which some lane's row of that slot has entries.
 #define REACH(slot) (((slot) + 1) * TEAM < N ? ((slot) + 1) * TEAM : N)
-#define PANEL TEAM
 
 typedef struct {
     LOCAL scalar *tile;
     scalar diagonal[SLOTS];
     real roots[SLOTS];
 } Factors;
-
-FUNCTION bool open_panel(Factors *factors, const int slot, int panel, const bool transposed)
-{
-    return true;
-}
 
 FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, int k,
                            bool transposed)
@@ -42,6 +36,7 @@ FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, i
     return factors->tile[transposed ? AT(k, i) : AT(i, k)];
 }
 
+#include "../../kernels/reciprocal.cl"
 #include "conclude.cl"
 
 // The 1-norm of the Hermitian matrix in the tile, with its rows and columns scaled by `scales`.

@@ -5,8 +5,7 @@
 // and everything else is LU. A step has two barriers: the owners of the pivot column publish it with
 // their best keys (pivoting.cl), and then the owners of the pivot row publish that. Only the pivot
 // column is brought up to date first; the rest of the last step's update hides the wait for the
-// pivot and its reciprocal. Local memory never holds more than a panel of a few lines, through which
-// substitution.cl sees the factors.
+// pivot. The rows of the factors are then put in order, for the sweeps of blocks.cl.
 //
 // Defines: OPERATION, N, SHUFFLES, COLUMNS, ADJOINT and the rest of team.cl's and conclude.cl's; ACROSS.
 
@@ -23,18 +22,19 @@
 #define WIDTH CEILING(N, ACROSS)
 #define EACH_ROW(r) FOR_UNROLLED(int r = 0; r < HEIGHT; r++)
 #define EACH_COLUMN(c) FOR_UNROLLED(int c = 0; c < WIDTH; c++)
-#define PANEL ACROSS
 
-// A work-item's part of the pivot row, in an odd number of packets to spread parts over the banks.
-#define PART ((CEILING(WIDTH, PACKET) | 1) * PACKET)
+// A work-item's part of a line, in an odd number of packets to spread parts over the banks.
+#define PART(count) ((CEILING(count, PACKET) | 1) * PACKET)
 #define PITCH (N | 1)
+// LU has finished with the columns to the left of a stage.
+#define FIRST_OPEN(stage) (OPERATION == INVERT ? 0 : (stage))
 
 typedef struct {
-    scalar row[ACROSS][PART] ALIGNED;
-    uint keys[DOWN] ALIGNED;
-    scalar column[HEIGHT * DOWN];
+    scalar row[ACROSS][PART(WIDTH)] ALIGNED;
+    scalar column[DOWN][PART(HEIGHT)] ALIGNED;
+    uint keys[DOWN];
+    Divisor divisor;
     scalar pivots[N];
-    scalar panel[DOWN * PITCH];
     unsigned char order[N];  // the row that was the pivot row of each step
     unsigned char step[N];   // the step at which each row was
 } Board;
@@ -43,7 +43,7 @@ typedef struct {
     scalar tile[HEIGHT][WIDTH];
     int down, across;
     LOCAL Board *board;
-    int place[SLOTS];  // the row in which a slot's row of the factors lies
+    LOCAL scalar *panel;
     int source[SLOTS];
     scalar diagonal[SLOTS];
 } Factors;
@@ -66,33 +66,7 @@ FUNCTION int step_of_row(const Factors *own, int r)
     return own->board->step[min(row_number(own, r), N - 1)];
 }
 
-FUNCTION bool open_panel(Factors *own, const int slot, int number, const bool transposed)
-{
-    LOCAL scalar *panel = own->board->panel;
-    BARRIER();
-    if (transposed) {
-        EACH_ROW(r) {
-            const uint line = step_of_row(own, r) - number * PANEL;
-            if (has_row(own, r) && line < PANEL)
-                EACH_COLUMN(c)
-                    if (has_column(own, c))
-                        panel[line * PITCH + column_number(own, c)] = own->tile[r][c];
-        }
-    } else {
-        EACH_BETWEEN(c, slot * (TEAM / PANEL), (slot + 1) * (TEAM / PANEL), WIDTH)
-            EACH_ROW(r)
-                if (is(c, number) && has_row(own, r))
-                    panel[own->across * PITCH + row_number(own, r)] = own->tile[r][c];
-    }
-    BARRIER();
-    return TEAMS == 1 || local_id(0) < TEAM;
-}
-
-FUNCTION scalar line_entry(const Team *team, const Factors *own, int slot, int k, bool transposed)
-{
-    return own->board
-        ->panel[k % ACROSS * PITCH + (transposed ? nearest_entry(team, slot) : own->place[slot])];
-}
+FUNCTION scalar tile_entry(const Factors *own, const int r, const int c) { return own->tile[r][c]; }
 
 #include "conclude.cl"
 
@@ -109,7 +83,7 @@ FUNCTION void read_tile(const Job *job, Problem problem, Factors *own)
 
 FUNCTION real tile_norm(Team *team, const Factors *own)
 {
-    LOCAL real *sums = (LOCAL real *)own->board->panel;
+    LOCAL real *sums = (LOCAL real *)own->panel;
     EACH_COLUMN(c) {
         real sum = 0;
         EACH_ROW(r)
@@ -141,7 +115,7 @@ FUNCTION uint best_key(const LOCAL Board *board)
 
 // The update that a step leaves for the next one to finish.
 typedef struct {
-    scalar multipliers[HEIGHT];
+    scalar multipliers[ROUND_UP(HEIGHT, PACKET)];
     scalar row[ROUND_UP(WIDTH, PACKET)];
 } Update;
 
@@ -157,13 +131,21 @@ FUNCTION void publish_column(Factors *own, const uint *tags, const int c)
     EACH_ROW(r) {
         const scalar entry = own->tile[r][c];
         key = max(key, pivot_key(entry, tags[r]));
-        // LU leaves retired rows alone. An inverse grows in the pivot column's place, starting
-        // from a column of the identity.
-        own->board->column[row_number(own, r)] =
-            OPERATION == INVERT || tags[r] != RETIRED ? entry : from_real(0);
+        // LU leaves retired rows alone, with a zero on the board. An inverse grows in the pivot
+        // column's place, starting from a column of the identity.
+        if (OPERATION == INVERT || tags[r] != RETIRED) own->board->column[own->down][r] = entry;
         if (OPERATION == INVERT) own->tile[r][c] = from_real(0);
     }
     own->board->keys[own->down] = key;
+}
+
+FUNCTION void publish_row(Factors *own, const int r, const int stage, bool owns_column)
+{
+    if (OPERATION == INVERT) own->tile[r][stage] = add(own->tile[r][stage], from_real(owns_column));
+    scalar row[ROUND_UP(WIDTH, PACKET)] = {0};
+    EACH_COLUMN(c) row[c] = own->tile[r][c];
+    EACH_BETWEEN(i, FIRST_OPEN(stage) / PACKET, WIDTH, CEILING(WIDTH, PACKET))
+        ((LOCAL packet *)own->board->row[own->across])[i] = pack(row + i * PACKET);
 }
 
 // Step k, whose column is column `stage` of its owners' tiles.
@@ -172,8 +154,7 @@ FUNCTION void eliminate(Factors *own, uint *tags, Update *update, const int stag
     LOCAL Board *board = own->board;
     LOCAL packet *row_part = (LOCAL packet *)board->row[own->across];
     const bool owns_column = column_number(own, stage) == k;
-    // LU has finished with the columns to the left.
-    const int first = OPERATION == INVERT ? 0 : stage;
+    const int first = FIRST_OPEN(stage);
 
     if (OPERATION != INVERT && column_number(own, stage) < k) update->row[stage] = from_real(0);
     update_column(own, update, stage);
@@ -181,40 +162,45 @@ FUNCTION void eliminate(Factors *own, uint *tags, Update *update, const int stag
     BARRIER();
 
     const uint chosen = row_of_key(best_key(board));
-    const scalar pivot = board->column[chosen];
-    const Divisor divisor = divisor_of(pivot);
+    LOCAL scalar *pivot = &board->column[chosen % DOWN][chosen / DOWN];
     EACH_BETWEEN(c, first, WIDTH, WIDTH)
         if (c != stage) update_column(own, update, c);
-    EACH_ROW(r) update->multipliers[r] = divided(board->column[row_number(own, r)], divisor);
+    LOAD_PACKETS(update->multipliers, LOCAL, board->column[own->down], ROUND_UP(HEIGHT, PACKET));
 
+    // The pivot is inverted in another warp than those that publish its row.
+    const bool inverts = (own->down ^ 4) == chosen % DOWN && own->across == 0;
     if (own->down == chosen % DOWN) {
-        EACH_ROW(r) {
-            if (!is(r, chosen / DOWN)) continue;
-            tags[r] = RETIRED;
-            update->multipliers[r] = from_real(0);
-            if (OPERATION == INVERT)
-                own->tile[r][stage] = add(own->tile[r][stage], from_real(owns_column));
-            scalar row[ROUND_UP(WIDTH, PACKET)] = {0};
-            EACH_COLUMN(c) row[c] = own->tile[r][c];
-            EACH_BETWEEN(i, first / PACKET, WIDTH, CEILING(WIDTH, PACKET))
-                row_part[i] = pack(row + i * PACKET);
-        }
-    }
-    if (local_id(0) == 0) {
-        board->pivots[k] = pivot;
+        // By pairs, or the compiler would issue every row's stores and mask all but one.
+        FOR_UNROLLED(int pair = 0; pair < CEILING(HEIGHT, 2); pair++)
+            if (is(pair, chosen / DOWN / 2))
+                EACH_BETWEEN(r, 2 * pair, 2 * pair + 2, HEIGHT)
+                    if (is(r, chosen / DOWN)) {
+                        tags[r] = RETIRED;
+                        update->multipliers[r] = from_real(0);
+                        publish_row(own, r, stage, owns_column);
+                    }
+    } else if (inverts) {
+        const scalar value = *pivot;
+        board->pivots[k] = value;
         board->order[k] = chosen;
         board->step[chosen] = k;
+        board->divisor = divisor_of(value);
     }
     BARRIER();
 
+    const Divisor divisor = board->divisor;
     EACH_BETWEEN(i, first / PACKET, WIDTH, CEILING(WIDTH, PACKET))
         unpack(update->row + i * PACKET, row_part[i]);
+    EACH_ROW(r) update->multipliers[r] = divided(update->multipliers[r], divisor);
+    if (OPERATION != INVERT && inverts) *pivot = from_real(0);
 }
 
 FUNCTION void eliminate_all(Factors *own)
 {
     uint tags[HEIGHT];
     EACH_ROW(r) tags[r] = has_row(own, r) ? row_tag(row_number(own, r)) : RETIRED;
+    if (OPERATION != INVERT && own->across == 0 && !has_row(own, HEIGHT - 1))
+        own->board->column[own->down][HEIGHT - 1] = from_real(0);
     Update update;
     EACH_ROW(r) update.multipliers[r] = from_real(0);
     EACH_COLUMN(c) update.row[c] = from_real(0);
@@ -225,14 +211,25 @@ FUNCTION void eliminate_all(Factors *own)
         EACH_COLUMN(c) update_column(own, &update, c);
 }
 
-// The steps leave the columns of L undivided by their pivots.
-FUNCTION void finish_lower(Factors *own)
+// The steps leave the rows where they were, and the columns of L undivided by their pivots.
+FUNCTION void finish_factors(Factors *own)
 {
+    LOCAL scalar *line = own->panel + own->across * PITCH;
+    int steps[HEIGHT];
+    EACH_ROW(r) steps[r] = step_of_row(own, r);
     EACH_COLUMN(c) {
         const Divisor divisor = divisor_of(own->board->pivots[min(column_number(own, c), N - 1)]);
         EACH_ROW(r)
-            if (step_of_row(own, r) > column_number(own, c))
-                own->tile[r][c] = divided(own->tile[r][c], divisor);
+            if (has_row(own, r)) line[steps[r]] = own->tile[r][c];
+        BARRIER();
+        EACH_ROW(r) {
+            const scalar entry = has_row(own, r) ? line[row_number(own, r)] : from_real(0);
+            const bool is_lower =
+                r * DOWN >= (c + 1) * ACROSS
+                || ((r + 1) * DOWN > c * ACROSS && row_number(own, r) > column_number(own, c));
+            own->tile[r][c] = is_lower ? divided(entry, divisor) : entry;
+        }
+        BARRIER();
     }
 }
 
@@ -242,7 +239,7 @@ FUNCTION void store_factors(const Job *job, Problem problem, const Team *team, c
     EACH_ROW(r)
         EACH_COLUMN(c)
             if (has_row(own, r) && has_column(own, c))
-                out[step_of_row(own, r) * N + column_number(own, c)] = own->tile[r][c];
+                out[row_number(own, r) * N + column_number(own, c)] = own->tile[r][c];
     EACH_SLOT(slot)
         if (problem.wanted && holds_entry(team, slot))
             job->order[problem.matrix * N + entry_number(team, slot)] = own->source[slot];
@@ -263,7 +260,7 @@ FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factor
     const real inverse_norm = tile_norm(team, own);
     if (local_id(0) == 0) report(job, problem.number, flags, norm * inverse_norm);
 
-    LOCAL scalar *line = board->panel + own->down * PITCH;
+    LOCAL scalar *line = own->panel + own->down * PITCH;
     EACH_ROW(r) {
         EACH_COLUMN(c)
             if (has_column(own, c)) line[board->order[column_number(own, c)]] = own->tile[r][c];
@@ -281,30 +278,28 @@ FUNCTION void finish_inverse(const Job *job, Problem problem, Team *team, Factor
 TEAM_KERNEL by_grid(JOB_PARAMETERS)
 {
     SHARED Board board;
+    SHARED scalar panel[DOWN * PITCH > SWEEP_SCALARS ? DOWN * PITCH : SWEEP_SCALARS];
     SHARED scalar mailboxes[MAILBOXES] ALIGNED;
 
     const Job job = JOB_ARGUMENTS;
     Problem problem = find_problem(&job, group_id(0));
     problem.wanted = local_id(0) < TEAM;
     Team team = join_team(mailboxes);
+    send_for_sides(&job, problem, &team);
     Factors own;
     // A warp is 4 by 8, and lanes pair up both ways: paired lanes read local memory twice as fast.
     const uint item = local_id(0), warp = item / 32;
     own.down = warp % (DOWN / 4) * 4 + (item >> 3 & 2) + (item & 1);
     own.across = warp / (DOWN / 4) * 8 + (item >> 1 & 7);
     own.board = &board;
+    own.panel = panel;
     read_tile(&job, problem, &own);
 
 #if OPERATION == SUBSTITUTE
     EACH_SLOT(slot) {
-        const int i = own.place[slot] = nearest_entry(&team, slot);
+        const int i = nearest_entry(&team, slot);
         own.source[slot] = job.order[problem.matrix * N + i];
         own.diagonal[slot] = job.a[problem.matrix * job.a_step + i * (job.a_down + job.a_across)];
-    }
-    // Only a transposed sweep asks at which step a row was the pivot row.
-    if (ADJOINT) {
-        for (int i = item; i < N; i += GROUP_X) board.step[i] = i;
-        BARRIER();
     }
     conclude(&job, problem, &team, &own, 0);
 #else
@@ -313,9 +308,9 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
 #if OPERATION == INVERT
     finish_inverse(&job, problem, &team, &own, norm);
 #else
-    finish_lower(&own);
+    finish_factors(&own);
     EACH_SLOT(slot) {
-        own.place[slot] = own.source[slot] = board.order[nearest_entry(&team, slot)];
+        own.source[slot] = board.order[nearest_entry(&team, slot)];
         own.diagonal[slot] = board.pivots[nearest_entry(&team, slot)];
     }
     if (OPERATION == FACTOR) store_factors(&job, problem, &team, &own);

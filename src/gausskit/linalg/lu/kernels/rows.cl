@@ -36,13 +36,6 @@ FUNCTION int row_start(const Factors *factors, int i)
     return (OPERATION == SUBSTITUTE ? i : factors->order[i]) * PITCH;
 }
 
-#define PANEL TEAM
-
-FUNCTION bool open_panel(Factors *factors, const int slot, int panel, const bool transposed)
-{
-    return true;
-}
-
 FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, int k,
                            bool transposed)
 {

@@ -3,13 +3,11 @@
 // Each step broadcasts one finished unknown, and every lane takes it out of its own entries. A pass
 // carries COLUMNS right-hand sides and, with ESTIMATE, the condition estimate's probe.
 //
-// Defines: OPERATION, N, TEAM, COLUMNS, ESTIMATE, PANEL, and STEPS to unroll. The including file
-// also defines
+// Defines: OPERATION, N, TEAM, COLUMNS, ESTIMATE, and STEPS to unroll; or ACROSS for the sweeps of
+// blocks.cl instead. The including file also defines
 //
 //   Factors          what a lane knows of them
-//   open_panel()     called by all before PANEL lines are read, a line being a column or else a
-//                    row; false for lanes that have nothing to do with them
-//   line_entry()     the entry of a line which belongs to a slot
+//   line_entry()     the entry of a line which belongs to a slot, a line being a column or else a row
 
 #define CARRIED (COLUMNS + ESTIMATE)
 #define PRAGMA(text) _Pragma(#text)
@@ -20,7 +18,9 @@
 #define LOWER 1
 #define UPPER 2
 
-#if CARRIED
+#ifdef ACROSS
+#include "blocks.cl"
+#elif CARRIED
 // Finish the unknown in a slot of the lane `owner`, and take it out of those still open.
 FUNCTION void spread(Team *team, const Factors *factors, const scalar *inverses,
                      scalar x[SLOTS][CARRIED], const int first, const int triangle,
@@ -53,17 +53,10 @@ FUNCTION float sweep(Team *team, Factors *factors, const scalar *inverses, scala
     EACH_SLOT(stage) {
         const int slot = forward ? stage : SLOTS - 1 - stage;
         const int owners = min(TEAM, N - slot * TEAM);
-        const int panels = CEILING(owners, PANEL);
-        FOR_ROLLED(int done = 0; done < panels; done++) {
-            const int panel = forward ? done : panels - 1 - done;
-            if (!open_panel(factors, slot, slot * (TEAM / PANEL) + panel, transposed)) continue;
-            UNROLL_BY(STEPS) for (int step = 0; step < PANEL; step++)
-            {
-                const int owner = panel * PANEL + (forward ? step : PANEL - 1 - step);
-                if (owners % PANEL == 0 || owner < owners)
-                    spread(team, factors, inverses, x, first, triangle, transposed, slot, owner,
-                           &peak);
-            }
+        UNROLL_BY(STEPS) for (int step = 0; step < owners; step++)
+        {
+            const int owner = forward ? step : owners - 1 - step;
+            spread(team, factors, inverses, x, first, triangle, transposed, slot, owner, &peak);
         }
     }
     if (triangle != UNIT_LOWER)
@@ -101,15 +94,16 @@ FUNCTION uint load_sides(const Job *job, Problem problem, const int *rows, index
 FUNCTION uint store_sides(const Job *job, Problem problem, Team *team, const int *rows,
                           index_t first, scalar x[SLOTS][CARRIED], uint ranges)
 {
+    const index_t sides = COLUMNS == 1 ? 1 : job->sides;
     uint flags = 0;
     EACH_SLOT(slot) {
         if (!holds_entry(team, slot)) continue;
-        GLOBAL scalar *row = job->out + (problem.matrix * N + rows[slot]) * job->sides;
+        GLOBAL scalar *row = job->out + (problem.matrix * N + rows[slot]) * sides;
         FOR_UNROLLED(int c = 0; c < COLUMNS; c++) {
             const index_t side = side_of(job, problem, first, c);
             if (!is_finite(x[slot][c])) flags |= OUT_OF_RANGE;
             ranges |= range_of_answer(x[slot][c]) << c * RANGE_BITS;
-            if (problem.wanted && side < job->sides) row[side] = x[slot][c];
+            if (problem.wanted && side < sides) row[side] = x[slot][c];
         }
     }
     if (OPERATION == SOLVE) ranges = team_union(team, ranges);

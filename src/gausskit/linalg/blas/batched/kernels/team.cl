@@ -57,6 +57,16 @@ FUNCTION Team join_team(LOCAL scalar *mailboxes)
     return team;
 }
 
+// The work-item's number, from which the compiler can make no addresses early, to keep in registers.
+FUNCTION uint fresh_item(void)
+{
+    uint item = local_id(0);
+#if HAS_SHUFFLES
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(item));
+#endif
+    return item % GROUP_X;
+}
+
 FUNCTION int entry_number(const Team *team, int slot) { return slot * TEAM + team->lane; }
 
 FUNCTION bool holds_entry(const Team *team, int slot)

@@ -58,13 +58,7 @@ FUNCTION void read_packed(const Job *job, LOCAL scalar *tiles)
 
 FUNCTION void write_packed(const Job *job, const LOCAL scalar *tiles)
 {
-    int item = local_id(0);
-#if HAS_SHUFFLES
-    // Otherwise the compiler would keep read_packed's addresses in registers until now.
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(item));
-#endif
-    item = (uint)item % GROUP_X;
-    const int count = element_count(job);
+    const int item = fresh_item(), count = element_count(job);
     GLOBAL scalar *out = job->out + group_id(0) * ELEMENTS + item;
     if (count < ELEMENTS) {
         FOR_ROLLED(int start = 0; start + item < count; start += GROUP_X)
