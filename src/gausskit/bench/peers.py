@@ -180,6 +180,12 @@ class CuPy(DevicePeer):
     def from_cupy(self, array: Any) -> Any:
         return array
 
+    def ways(self, row: Row) -> dict[str, Routine]:
+        ways = super().ways(row)
+        if row.task == "batch-pos-solve" and row.variant == "sides":
+            del ways["posv"]  # It takes a batch's right-hand sides one at a time.
+        return ways
+
     @cached_property
     def structured(self) -> dict[str, dict[str, Routine]]:
         substitute = import_module("cupyx.scipy.linalg").solve_triangular
@@ -191,6 +197,7 @@ class CuPy(DevicePeer):
             "cholesky": {"": self.linalg.cholesky},
             "pos-solve": {"posv": import_module("cupyx.lapack").posv},
             "pos-inv": {"invh": import_module("cupyx.linalg").invh},
+            "batch-pos-inv": {},
             "tri-solve": {
                 "": partial(substitute, lower=True),
                 # In column order already, so that it need not be copied.
@@ -290,6 +297,11 @@ class Jax(DevicePeer):
 
     def wait(self, result: Any) -> None:
         self.library.block_until_ready(result)
+
+    def ways(self, row: Row) -> dict[str, Routine]:
+        # Its batched QR is meant for small matrices, and takes seconds over these.
+        is_hopeless = row.task == "batch-lstsq" and row.shape[0] > 4 and row.shape[2] >= 256
+        return {} if is_hopeless else super().ways(row)
 
     @cached_property
     def structured(self) -> dict[str, dict[str, Routine]]:
