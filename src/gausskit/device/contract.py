@@ -247,6 +247,10 @@ class Device:
     def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Pooled page-locked memory, for fast transfers that overlap with kernels."""
 
+    def reach(self, pinned: NDArray[Any]) -> Array | None:
+        """Memory from ``pinned`` as kernels see it, if they can. The host must ``finish`` first."""
+        return None
+
     # Transfers: between packed arrays of one type and size. device.copying has the general copy.
 
     def upload(self, target: Array, host: NDArray[Any], *, wait: bool = True) -> None:

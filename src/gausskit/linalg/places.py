@@ -123,6 +123,9 @@ class OnDevice(Place):
     def merged(self, array: Array, groups: Shape, dtype: np.dtype[Any]) -> Array:
         return stacks.merged(self.device, array, groups, dtype)
 
+    def stack(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        return stacks.merged(self.device, array, (len(array.shape) - 2, 1, 1), dtype)
+
     def as_reals(self, stack: Array) -> Array:
         stack, (count, n, k) = copying.packed(self.device, stack), stack.shape
         layout = (count, n, 2 * k), (2 * n * k, 2 * k, 1), 2 * stack.offset

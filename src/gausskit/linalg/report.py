@@ -27,6 +27,8 @@ _WORDS = _TALLIES + 3 * (1 + _NAMED)
 _ALL_BITS = 2**32 - 1
 # Millions of random matrices always hold a bad one, and a clearing for each call would show.
 _CLEARED_AT_ONCE = 64
+# Each bad matrix costs about 8 µs in a summary that lies in the host's memory.
+_MOST_FOR_THE_HOST = 512
 
 
 class Report(NamedTuple):
@@ -88,15 +90,25 @@ def trouble_in(status: ArrayLike, rcond: ArrayLike | None = None) -> Trouble | N
 
 
 class Summaries:
-    """One device's summaries, used in its session."""
+    """One device's summaries, used in its session.
+
+    Kernels write to a summary only when there is trouble. So until there is some, a small batch's
+    lies in the host's memory, which saves the download that is a sixth of such a call.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self._clean: list[Array] = []
-        self._landing = device.pinned((_WORDS,), np.uint32)
+        self._landing, self._seen = (device.pinned((_WORDS,), np.uint32) for _ in range(2))
+        self._seen.fill(0)
+        # An interrupted call never frees it, since its kernels may still write there.
+        self._on_host = self._free = device.reach(self._seen)
 
-    def take(self) -> Array:
+    def take(self, matrices: int = _ALL_BITS) -> Array:
         """A summary that holds zeros."""
+        if matrices <= _MOST_FOR_THE_HOST and (summary := self._free):
+            self._free = None
+            return summary
         if not self._clean:
             stock = self._device.empty((_CLEARED_AT_ONCE, _WORDS), np.uint32)
             self._device.zero(stock)
@@ -105,8 +117,13 @@ class Summaries:
 
     def words(self, summary: Array) -> list[int]:
         """Wait for the device and read a summary, which the caller gives up."""
+        if summary is self._on_host:
+            self._device.finish()
+            words: list[int] = self._seen.tolist()
+            self._free = None if any(words) else summary
+            return words
         self._device.download(self._landing, summary)
-        words: list[int] = self._landing.tolist()
+        words = self._landing.tolist()
         if not any(words):
             self._clean.append(summary)
         return words

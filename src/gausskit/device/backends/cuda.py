@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from functools import cached_property, partial
 from math import prod
+from types import SimpleNamespace
 from typing import Any, cast
 
 import cupy
@@ -16,7 +17,7 @@ from cupy.cuda import driver, nvrtc, runtime
 from numpy.typing import DTypeLike, NDArray
 
 from gausskit.device import source, timing
-from gausskit.device.array import Array
+from gausskit.device.array import Array, packed_strides
 from gausskit.device.backends import binary_cache, cuda_discovery, libcuda
 from gausskit.device.backends.cublas import Cublas
 from gausskit.device.contract import URGENT_LANE, Argument, Device, Kernel
@@ -194,6 +195,11 @@ class CudaDevice(Device):
     def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         memory = cupy.cuda.alloc_pinned_memory(max(prod(shape), 1) * np.dtype(dtype).itemsize)
         return np.frombuffer(memory, dtype, prod(shape)).reshape(shape)
+
+    def reach(self, pinned: NDArray[Any]) -> Array:
+        # Under unified addressing, which every supported system has, the two addresses are one.
+        memory = SimpleNamespace(ptr=pinned.ctypes.data, owner=pinned)
+        return Array(memory, pinned.dtype, pinned.shape, packed_strides(pinned.shape))
 
     def zero(self, array: Array) -> None:
         runtime.memsetAsync(address(array), 0, array.nbytes, self.launch_stream())

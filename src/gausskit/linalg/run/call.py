@@ -77,7 +77,7 @@ def run(operation: Operation, values: Sequence[Any], options: Options) -> Answer
 
 def run_plan(plan: Plan, home: Home, operands: list[Any], options: Options) -> Answer:
     place, work, factors = plan.place, plan.work, None
-    _, _, out, progress, checkpoint = options[:5]
+    out, progress, checkpoint = options.out, options.progress, options.checkpoint
     if work.has_vector:
         operands[1] = as_columns(operands[1])
     try:
@@ -112,7 +112,7 @@ def _run_whole(
     if options.strict and device and plan.summaries:
         # Only a summary of the verdicts is read, and only kept factors need any more written.
         outputs = [empty(device, *result) for result in plan.results[: work.values or None]]
-        summary = plan.summaries.take()
+        summary = plan.summaries.take(work.count)
         report = Report(summary, summary, summary, 0, SUMMARY, progress)
         if not work.values:
             report = Report(outputs[0], outputs[1], summary, 0, SUMMARY | EACH, progress)
