@@ -7,7 +7,7 @@ from batched import harness
 from lapack import ILL_CONDITIONED, NOT_FINITE, OK, SINGULAR, TYPES
 
 import gausskit as gk
-from gausskit.linalg.blas import batched
+from gausskit.linalg.blas import batched, strips
 from gausskit.linalg.lu.layout import fits_on_chip
 
 FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = TYPES
@@ -30,12 +30,7 @@ def test_any_strides_give_the_answer_of_a_copy(device, dtype, n):
         np.testing.assert_array_equal(strided.rcond, packed.rcond)
 
 
-@SIZES
-def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
-    dealt = []
-    shares = batched.shares_of
-    gk.release_memory()
-    monkeypatch.setattr(batched, "shares_of", lambda *a: dealt.append(shares(*a)) or dealt[-1])
+def check_trouble_among_many_sides(device, dtype, n):
     rng = np.random.default_rng(0)
     a = lapack.random(rng, (5, n, n), dtype)
     b = lapack.random(rng, (5, n, 101), dtype)
@@ -53,7 +48,21 @@ def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
     assert np.isnan(stored.value[1:3]).all()
     for result in solved, stored:
         assert lapack.solve_ratio(a[:1], b[:1], result.value[:1]) < lapack.THRESHOLD
+
+
+@SIZES
+def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
+    dealt = []
+    shares = batched.shares_of
+    monkeypatch.setattr(batched, "shares_of", lambda *a: dealt.append(shares(*a)) or dealt[-1])
+    with device.tuning.trying("strips", {"widest_order": 0}):
+        check_trouble_among_many_sides(device, dtype, n)
     assert min(dealt) > 1
+
+
+def test_many_right_hand_sides_in_several_launches(device, monkeypatch):
+    monkeypatch.setattr(strips, "_LAUNCH_WORK", 2 * 35 * 35 * 101)
+    check_trouble_among_many_sides(device, COMPLEX64, 35)
 
 
 def test_long_work_is_split_into_launches(device, monkeypatch, request):

@@ -46,7 +46,17 @@ def test_no_races_or_bad_accesses_in_blocks(oclgrind):
     narrow = {"largest_order": 0, "band": 32, "band_side": 8, "band_columns": 32, "kept_mib": 0}
     with oclgrind.tuning.trying("blocked", small), harness.tuned(oclgrind, **narrow):
         harness.check(oclgrind, matrices.definite((1, 40, 40), F32), lower=True)
-        harness.check_triangle(oclgrind, F32, 40, 1, False, "T", True, count=1)
+        with oclgrind.tuning.trying("strips", {"largest_order": 0}):
+            harness.check_triangle(oclgrind, F32, 40, 1, False, "T", True, count=1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n", "sides"), [(F32, 70, 97), (C64, 20, 9), (F64, 70, 1)], ids=str
+)
+def test_no_races_or_bad_accesses_in_strips(oclgrind, dtype, n, sides):
+    small = {"group": 64, "wide_group": 64}
+    with harness.tuned(oclgrind, largest_order=0), oclgrind.tuning.trying("strips", small):
+        harness.check_triangle(oclgrind, dtype, n, sides, sides > 1, "C", False, count=1)
 
 
 def test_no_races_or_bad_accesses_in_scaled_and_transposed_lu(oclgrind):

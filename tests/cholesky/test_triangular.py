@@ -38,7 +38,7 @@ def test_every_kernel(each_runtime, dtype, n):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
-@pytest.mark.parametrize("n", [1, 2, 8, 9, 32, 33, 64, 65, 128, 129, 256, 257])
+@pytest.mark.parametrize("n", [1, 2, 8, 9, 32, 33, 64, 65, 128, 129, 256, 257, 513])
 def test_every_combination_at_every_edge(any_device, n, dtype):
     check_combinations(any_device, dtype, n)
 
@@ -85,3 +85,23 @@ def test_trans_may_be_a_number(place):
     for trans in range(3):
         x = gk.solve_triangular(t, b, trans, device=place)
         assert_close(x, scipy.linalg.solve_triangular(t, b, trans))
+
+
+@pytest.mark.parametrize(("n", "sides"), [(20, 9), (130, 1), (130, 70), (520, 2)])
+def test_trouble_in_one_column_is_the_whole_systems(any_device, n, sides):
+    a, b = matrices.definite((3, n, n), C64), noise((3, n, sides), C64)
+    options = {"lower": True, "device": any_device}
+    faults = [
+        (b, (1, n // 2, -1), np.nan, ValueError, r"NaN or infinity in matrix \[1\] "),
+        (a, (2, -1, 0), np.inf, ValueError, r"NaN or infinity in matrix \[2\] "),
+        (a, (1, -2, -2), 0, np.linalg.LinAlgError, rf"matrix \[1\] .* column {n - 1}\."),
+    ]
+    for array, place, value, error, message in faults:
+        sound, array[place] = array[place], value
+        with pytest.raises(error, match=message):
+            gk.solve_triangular(a, b, **options)
+        array[place] = sound
+    b[0, :, -1] *= 1e-42
+    with pytest.warns(scipy.linalg.LinAlgWarning, match=r"matrix \[0\] .* underflowed"):
+        x = gk.solve_triangular(a, b, **options)
+    assert solve_ratio(np.tril(a), b, x)[1:].max() < THRESHOLD

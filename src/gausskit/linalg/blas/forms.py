@@ -13,13 +13,12 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
 from gausskit.linalg.blas.host import Stack, exponents_of, times_power_of_two
 from gausskit.linalg.blas.launching import groups_for, stack
-from gausskit.linalg.report import Report
 
 _SOURCE = Path(__file__).parent.with_name("kernels") / "transform.cl"
 
 # As in form.cl and transform.cl.
 MIRRORED, HERMITIAN, UNIT, CONJUGATE = 1, 2, 4, 8
-_SCALES_ROWS, _SCALES_COLUMNS, _INSPECTS = 1, 2, 4
+_SCALES_ROWS, _SCALES_COLUMNS = 1, 2
 ALL = 1 << 40
 _NO_EXPONENT = -(1 << 20)
 
@@ -77,20 +76,13 @@ def on_device(
     scales: Array | None = None,
     *,
     rows_only: bool = False,
-    report: Report | None = None,
 ) -> None:
-    """A larger ``target`` is padded with the identity. ``report`` hears of NaN and zero pivots."""
-    count = target.shape[0]
-    flags = device.empty((count,), np.uint32) if report else target
-    if report:
-        device.zero(flags)
+    """A larger ``target`` is padded with the identity."""
     scaling = _SCALES_ROWS + _SCALES_COLUMNS * (not rows_only) if scales else 0
-    extras = scales or target, flags, scaling + _INSPECTS * bool(report)
+    extras = scales or target, scaling
     shape: tuple[Argument, ...] = *stack(target)[::2], target.strides[1], *target.shape
     given = *form.arguments(origin), *origin.shape[1:]
     _launch(device, "transform", target.dtype, target.size, *shape, *given, *extras)
-    if report:
-        _launch(device, "grade", target.dtype, count, flags, *report.arguments, count)
 
 
 def scales_on_host(a: Stack) -> NDArray[np.int32]:

@@ -1,6 +1,7 @@
 """Solves with padded triangles that were made earlier."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,32 @@ from gausskit.linalg.blas.recording import Recording
 from gausskit.linalg.blas.trsm import MOST_SWEPT_SIDES, Triangle, Triangles
 
 _LARGEST_KEPT_BYTES = 1 << 24
+
+
+def needs_adjoint(steps: Sequence[Triangle], sides: int) -> bool:
+    """Products take no adjoints, so those are copied out for them."""
+    return sides > MOST_SWEPT_SIDES and any(step.is_adjoint for step in steps)
+
+
+class Divisions:
+    """Divides the first ``sides`` columns of a padded array by each triangle in turn."""
+
+    def __init__(
+        self, device: Device, triangles: Triangles, lu: Array, steps: Sequence[Triangle], sides: int
+    ) -> None:
+        self._device, self._triangles, self._sides = device, triangles, sides
+        self._lu, self._steps = lu, steps
+        self._adjoint = device.empty(lu.shape, lu.dtype) if needs_adjoint(steps, sides) else None
+
+    def __call__(self, x: Array) -> None:
+        if self._adjoint:
+            origin = self._lu.transpose(0, 2, 1)
+            forms.on_device(self._device, self._adjoint, origin, forms.CONJUGATED)
+        for step in self._steps if self._sides else ():
+            lu = self._lu
+            if step.is_adjoint and self._adjoint:
+                lu, step = self._adjoint, Triangle(not step.is_upper, step.is_unit)
+            self._triangles.solve_sides(lu, x, self._sides, step)
 
 
 class Substitution:
@@ -33,14 +60,12 @@ class Substitution:
             self._kept[sides, adjoint].solve(b, out)
             return
         steps = [step.adjoint() for step in self._steps[::-1]] if adjoint else self._steps
-        # Products take no adjoints, so those are copied out for them.
-        is_copied = sides > MOST_SWEPT_SIDES and any(step.is_adjoint for step in steps)
-        each = size * (round_up(sides) + size * is_copied) * b.dtype.itemsize
+        each = size * (round_up(sides) + size * needs_adjoint(steps, sides)) * b.dtype.itemsize
         at_once = stacks.at_once(device, each)
         for start in range(0, count, at_once):
             part = slice(start, start + at_once)
             swaps = self._swaps and self._swaps[part]
-            workspace = _Sides(device, self._lu[part], steps, swaps, sides, adjoint, is_copied)
+            workspace = _Sides(device, self._lu[part], steps, swaps, sides, adjoint)
             workspace.solve(b[part], out[part])
         # The workspace stays with the factors, so it must be small, and small beside them.
         if (
@@ -60,20 +85,11 @@ class _Sides:
         swaps: Array | None,
         sides: int,
         swaps_last: bool,
-        is_copied: bool,
     ) -> None:
         count, size, _ = lu.shape
-        self._device, self._sides, self._swaps_last = device, sides, swaps_last
-        self._steps = [(lu, step) for step in steps]
-        if is_copied:
-            copy = device.empty(lu.shape, lu.dtype)
-            forms.on_device(device, copy, lu.transpose(0, 2, 1), forms.CONJUGATED)
-            self._steps = [
-                (copy, Triangle(not step.is_upper, step.is_unit)) if step.is_adjoint else (lu, step)
-                for step in steps
-            ]
+        self._device, self._swaps_last = device, swaps_last
         products = Products(device, lu.dtype)
-        self._triangles = Triangles(device, lu.dtype, products)
+        self._divide = Divisions(device, Triangles(device, lu.dtype, products), lu, steps, sides)
         self._recording = Recording(device, products, count * size**2 * sides * len(steps) / 2)
         self._x = device.empty((count, size, round_up(sides)), lu.dtype)
         self._position = swaps and device.empty((count, size), np.int32)
@@ -83,12 +99,8 @@ class _Sides:
     def solve(self, b: Array, out: Array) -> None:
         device, (_, n, sides) = self._device, b.shape
         copies.load_sides(device, self._x, b, None if self._swaps_last else self._position)
-        self._recording.run(self._launch, None)
+        self._recording.run(partial(self._divide, self._x), None)
         if self._swaps_last and self._position:
             copies.store_sides(device, out, self._x, self._position)
         else:
             copying.copy(device, out, self._x[:, :n, :sides])
-
-    def _launch(self) -> None:
-        for lu, step in self._steps:
-            self._triangles.solve_sides(lu, self._x, self._sides, step)

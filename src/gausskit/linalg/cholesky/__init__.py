@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gausskit.linalg.blas import strips
 from gausskit.linalg.cholesky.batched import BatchedCholesky, BatchedTriangle
-from gausskit.linalg.cholesky.blocked import BlockedCholesky, BlockedTriangle
+from gausskit.linalg.cholesky.blocked import BlockedCholesky
 from gausskit.linalg.cholesky.host import HostCholesky, HostTriangle
 from gausskit.linalg.cholesky.layout import fits_on_chip
+from gausskit.linalg.cholesky.triangles import BlockedTriangle, TriangleInStrips
 from gausskit.linalg.factorisation import Factorisation, Method, Operation
 from gausskit.linalg.places import Place
 from gausskit.linalg.results import Status
@@ -23,7 +25,9 @@ class Cholesky(Method):
     _forms: Sequence[type[Factorisation]] = HostCholesky, BatchedCholesky, BlockedCholesky
 
     @classmethod
-    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
+    def at(
+        cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation, sides: int = 0
+    ) -> Factorisation:
         on_host, on_chip, blocked = cls._forms
         if place.device is None:
             return on_host(place, dtype, n, operation)
@@ -40,3 +44,12 @@ class Triangular(Cholesky):
     flops = 0
     failure = Status.SINGULAR
     _forms = HostTriangle, BatchedTriangle, BlockedTriangle
+
+    @classmethod
+    def at(
+        cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation, sides: int = 0
+    ) -> Factorisation:
+        device = place.device
+        if device and strips.suits(device, dtype, n, sides, fits_on_chip(device, dtype, n)):
+            return TriangleInStrips(place, dtype, n, operation)
+        return super().at(place, dtype, n, operation)

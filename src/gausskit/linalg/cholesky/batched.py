@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gausskit.device.array import Array
-from gausskit.linalg.blas import batched, stacks
+from gausskit.linalg.blas import batched, stacks, strips
 from gausskit.linalg.blas.batched import Job, Option, Variant
 from gausskit.linalg.cholesky.layout import choose
 from gausskit.linalg.cholesky.steps import steps_of
@@ -39,6 +39,8 @@ class BatchedCholesky(Factorisation):
     def fuses(self, goal: Goal, count: int, sides: int) -> bool:
         """Few matrices with many right-hand sides fill the device only if those are dealt out."""
         device, n = self.place.device, self.n
+        if goal == "solve" and strips.beats_fusing(device, self.dtype, n, sides):
+            return False
         mapped = choose(device, self.dtype, n, Variant(Job.SUBSTITUTE, several_sides=True))
         return goal != "solve" or batched.shares_of(device, mapped, count, n, sides) == 1
 
@@ -47,7 +49,12 @@ class BatchedCholesky(Factorisation):
         self.launch(_JOBS[goal], operands[0], operands[-1], out, report, options)
 
     def substitute(self, triangles: Array, b: Array, out: Array, report: Report) -> None:
-        self.launch(Job.SUBSTITUTE, triangles, b, out, report, self._options | Option.GIVEN)
+        device, operation = self.place.device, self.operation
+        if strips.suits(device, self.dtype, self.n, b.shape[2]):
+            steps = strips.encode(steps_of(operation), conjugated=operation.trans == "C")
+            strips.solve(device, steps, (triangles, b, out, b), report._replace(wants=0))
+        else:
+            self.launch(Job.SUBSTITUTE, triangles, b, out, report, self._options | Option.GIVEN)
 
     def launch(
         self, job: Job, a: Array, b: Array, out: Array, report: Report, options: int

@@ -1,4 +1,4 @@
-"""Cholesky of large matrices, with its condition estimate, and solves with large triangles."""
+"""Cholesky of large matrices, with its condition estimate."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -10,15 +10,14 @@ from gausskit.linalg.blas.blocked import Blocked, PaddedFactors
 from gausskit.linalg.blas.blocks import scratch_rows
 from gausskit.linalg.blas.launching import round_up, stack
 from gausskit.linalg.blas.substitution import Substitution
-from gausskit.linalg.blas.trsm import LOWER, UPPER, Triangle
+from gausskit.linalg.blas.trsm import LOWER, UPPER
 from gausskit.linalg.blas.workspace import Extent, Workspace
 from gausskit.linalg.cholesky.elimination import WIDEST_BAND, CholeskyBlocks
 from gausskit.linalg.cholesky.layout import KERNELS
-from gausskit.linalg.cholesky.steps import steps_of
 from gausskit.linalg.determinants import Pivots
-from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.factorisation import Goal
 from gausskit.linalg.places import OnDevice
-from gausskit.linalg.report import Progress, Report
+from gausskit.linalg.report import Report
 from gausskit.linalg.shapes import real_type
 
 _COPIES = KERNELS / "copies.cl"
@@ -148,33 +147,3 @@ class BlockedCholesky(Blocked):
     def _is_in_place(self, extent: Extent) -> bool:
         most = self.place.device.tuning("cholesky", self.dtype)["kept_mib"] << 20
         return extent.nbytes > most * extent.count or super()._is_in_place(extent)
-
-
-class BlockedTriangle(Factorisation):
-    def factor(self, a: Array, progress: Progress | None, *, estimate: bool = True) -> Factors:
-        return _PaddedTriangle(self, a)
-
-
-class _PaddedTriangle(Factors):
-    def __init__(self, engine: BlockedTriangle, a: Array) -> None:
-        (count, n, _), place, operation = a.shape, engine.place, engine.operation
-        super().__init__(place, count, a.dtype)
-        assert place.device
-        steps, lower, conjugates = steps_of(operation), operation.lower, operation.trans == "C"
-        # A column-major triangle is copied as it lies, which makes it its own adjoint.
-        if abs(a.strides[1]) < abs(a.strides[2]):
-            a, lower, conjugates = stacks.transposed(a), not lower, not conjugates
-            steps = [Triangle(not s.is_upper, s.is_unit, not s.is_adjoint) for s in steps]
-        form = forms.triangle(lower, forms.CONJUGATE * conjugates | forms.UNIT * operation.unit)
-        padded = place.device.empty((count, round_up(n), round_up(n)), a.dtype)
-        forms.on_device(
-            place.device, padded, a, form, report=Report.of_each(self.status, self.rcond)
-        )
-        self._diagonals = stacks.diagonals(padded[:, :n, :n])
-        self._substitution = Substitution(place.device, padded, steps)
-
-    def solve(self, b: Array, out: Array, *, adjoint: bool = False) -> None:
-        self._substitution(b, out)
-
-    def pivots(self) -> Pivots:
-        return Pivots(self._diagonals)

@@ -4,17 +4,15 @@
 
 #include "exponents.cl"
 #include "form.cl"
-#include "status.cl"
 
 #define SCALES_ROWS 1
 #define SCALES_COLUMNS 2
-#define INSPECTS 4
 
 // One work-item makes one element of `target`, whose rows are contiguous. Beyond the origin's size
-// it is the identity. With INSPECTS, `flags` notes entries that are not finite or zero pivots.
+// it is the identity.
 KERNEL transform(ARRAY(scalar, target), index_t step, index_t pitch, index_t count, index_t rows,
                  index_t columns, FORM_PARAMETERS, index_t given_rows, index_t given_columns,
-                 ARRAY(const int, scales), ARRAY(uint, flags), index_t extras)
+                 ARRAY(const int, scales), index_t scaling)
 {
     const index_t element = global_id(0), line = element / columns, matrix = line / rows;
     if (matrix >= count) return;
@@ -22,20 +20,10 @@ KERNEL transform(ARRAY(scalar, target), index_t step, index_t pitch, index_t cou
     const Form form = FORM_OF(matrix);
     scalar value = i < given_rows && j < given_columns ? entry_of(&form, i, j) : from_real(i == j);
     scales += scales_offset + matrix * 2 * rows;
-    if (extras & SCALES_ROWS)
-        value =
-            times_power_of_two(value, scales[i] + (extras & SCALES_COLUMNS ? scales[rows + j] : 0));
-    const uint found = !is_finite(value) ? BAD_INPUT : i == j && is_zero(value) ? ZERO_PIVOT : 0;
-    if (extras & INSPECTS && found) atomic_or(flags + flags_offset + matrix, found);
+    if (scaling & SCALES_ROWS)
+        value = times_power_of_two(value,
+                                   scales[i] + (scaling & SCALES_COLUMNS ? scales[rows + j] : 0));
     target[target_offset + matrix * step + i * pitch + j] = value;
-}
-
-// The verdict on each matrix from its flags alone.
-KERNEL grade(ARRAY(const uint, flags), REPORT_PARAMETERS, index_t count)
-{
-    const Report report = REPORT_ARGUMENTS;
-    if (global_id(0) < count)
-        judge_matrix(&report, global_id(0), flags[flags_offset + global_id(0)], 1);
 }
 
 // One work-item finds the exponent that brings the largest entry of a row, or with `of_columns` of

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 
 from gausskit.device.array import Array
-from gausskit.linalg.blas import batched, stacks
+from gausskit.linalg.blas import batched, stacks, strips
 from gausskit.linalg.blas.batched import Job, Option, Variant
+from gausskit.linalg.blas.trsm import UNIT_LOWER, UPPER
 from gausskit.linalg.determinants import Pivots, Swaps
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal
 from gausskit.linalg.lu.layout import choose
 from gausskit.linalg.places import OnDevice
 from gausskit.linalg.report import Progress, Report
+
+_IN_STRIPS = strips.encode((UNIT_LOWER, UPPER), reordered=True)
 
 
 class BatchedLU(Factorisation):
@@ -24,6 +27,8 @@ class BatchedLU(Factorisation):
     def fuses(self, goal: Goal, count: int, sides: int) -> bool:
         """Few matrices with many right-hand sides fill the device only if those are dealt out."""
         device, n = self.place.device, self.n
+        if goal == "solve" and strips.beats_fusing(device, self.dtype, n, sides):
+            return False
         mapped = choose(device, self.dtype, n, Variant(Job.SUBSTITUTE, several_sides=True))
         return goal == "invert" or batched.shares_of(device, mapped, count, n, sides) == 1
 
@@ -47,8 +52,12 @@ class _BatchedFactors(Factors):
         batched.launch(place.device, choose, Job.FACTOR, arrays, self._report, options)
 
     def solve(self, b: Array, out: Array, *, adjoint: bool = False) -> None:
-        arrays, options = (self.lu, b, out, self.order), Option.ADJOINT * adjoint
-        batched.launch(self.place.device, choose, Job.SUBSTITUTE, arrays, self._report, options)
+        device, arrays = self.place.device, (self.lu, b, out, self.order)
+        if not adjoint and strips.suits(device, self.dtype, b.shape[1], b.shape[2]):
+            strips.solve(device, _IN_STRIPS, arrays, self._report._replace(wants=0))
+        else:
+            options = Option.ADJOINT * adjoint
+            batched.launch(device, choose, Job.SUBSTITUTE, arrays, self._report, options)
 
     def pivots(self) -> Pivots:
         return Pivots(stacks.diagonals(self.lu), (Swaps.ORDER, self.order))
