@@ -117,14 +117,15 @@ class Summaries:
 
     def words(self, summary: Array) -> list[int]:
         """Wait for the device and read a summary, which the caller gives up."""
-        if summary is self._on_host:
+        is_on_host = summary is self._on_host
+        if is_on_host:
             self._device.finish()
-            words: list[int] = self._seen.tolist()
+        else:
+            self._device.download(self._landing, summary)
+        words: list[int] = (self._seen if is_on_host else self._landing).tolist()
+        if is_on_host:
             self._free = None if any(words) else summary
-            return words
-        self._device.download(self._landing, summary)
-        words = self._landing.tolist()
-        if not any(words):
+        elif not any(words):
             self._clean.append(summary)
         return words
 
