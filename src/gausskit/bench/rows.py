@@ -154,6 +154,8 @@ GPU_ROWS = (
     *_names(["cholesky"], [16384], _SINGLE, "tensor"),
     *_names(_BATCH, (4, 8, 16, 32, 64, 128), _BOTH),
     *_names(_BATCH, (3, 6, 25, 100), _SINGLE),
+    *_names(["batch-solve"], (120, 140, 250, 1024), _BOTH),
+    *_names(["batch-solve"], (8, 32, 64, 100, 140), _COMPLEX),
     *_names(_BATCH_STRUCTURED, (4, 8, 16, 32, 64, 128), _BOTH),
     *_names(["batch-cholesky"], [512], _BOTH),
     *_names(_BATCH_STRUCTURED, (7, 100), _SINGLE),
