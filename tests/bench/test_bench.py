@@ -213,6 +213,6 @@ def test_rendering_shows_losses_and_missed_targets(capsys, tmp_path):
     assert lines[2] == "- Ceilings: copy 3,000 GB/s, float32 50.0 TFLOP/s"
     assert lines[-1] == (
         "| `inv/1024/float32` | 2.00 ms (CuPy) | 1.00 ms | 2.00× | 5% | 1.3× met "
-        "| 5.00 ms | 0.40× | 1% | 0.5× **missed** | 270 ms | JAX failed |"
+        "| 5.00 ms | 0.40× | 1% | 1.1× **missed** | 270 ms | JAX failed |"
     )
     assert "inv/1024/float32" in chart.read_text()
