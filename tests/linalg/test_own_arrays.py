@@ -134,6 +134,19 @@ def test_views_and_promotion(kind, n):
     assert_close(kind.read(inverse, own), np.linalg.inv(regular((5, n, n), np.float32)))
 
 
+def test_calls_of_one_shape_may_differ_in_all_else(kind):
+    rng = np.random.default_rng(0)
+    whole = np.rint(9 * regular((2, 6, 4, 4))).astype(np.int32)
+    for _ in range(2):
+        for step in rng.permutation(4):
+            a, b = whole.astype(np.float64 if step % 2 else np.int32), rng.random((2, 3, 4, 2))
+            part = np.s_[:, ::2] if step < 2 else np.s_[:, 3:]
+            expected, given = np.linalg.solve(a[part], b), kind.put(a)[part]
+            for first in (a[part], given, given):
+                assert_close(kind.read(gk.solve(first, kind.put(b)), given), expected)
+            assert_close(kind.read(gk.solve_ex(given, b).value, given), expected)
+
+
 def test_only_a_few_bytes_cross_to_the_host(kind, monkeypatch):
     a, b = kind.put(regular((1000, 3, 3))), kind.put(noise((1000, 3, 1)))
     doubtful = regular((1000, 3, 3))

@@ -9,7 +9,7 @@ shape of the right size.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -25,6 +25,8 @@ from gausskit.linalg.shapes import Shape, real_type
 Goal = Literal["solve", "invert", "triangle", "factor"]
 Structure = Literal["general", "diagonal", "tridiagonal", "triangular", "symmetric", "hermitian"]
 Precision = Literal["mixed", "tensor"] | None
+# A prepared launch, which takes the arrays of job.cl: a, b, out, order and a report's three.
+Launch = Callable[..., None]
 # The most bytes that a batch of fits takes for each of its two needs: blocking and broadcasting.
 FIT_WORKSPACE = 1 << 27
 
@@ -86,8 +88,11 @@ class Factorisation(ABC):
         """The elements of a flat ``out`` that ``solve`` can work in, behind its result, or 0."""
         return 0
 
-    def solve(self, goal: Goal, operands: Sequence[Any], out: Any, report: Report) -> None:
-        """Reach the goal from a, or a and b, with verdicts. What has no answer gets NaN."""
+    def solve(self, goal: Goal, operands: Sequence[Any], out: Any, report: Report) -> Launch | None:
+        """Reach the goal from a, or a and b, with verdicts. What has no answer gets NaN.
+
+        If one prepared launch did it all, that may be returned, for other arrays of this layout.
+        """
         raise NotImplementedError
 
 

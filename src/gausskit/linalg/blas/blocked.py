@@ -11,7 +11,7 @@ from gausskit.device.array import WHOLE, Array
 from gausskit.linalg.blas import stacks
 from gausskit.linalg.blas.gemm import ARCHS_WITH_FAST_BFLOAT16
 from gausskit.linalg.blas.workspace import Extent, Workspace
-from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Launch
 from gausskit.linalg.places import OnDevice
 from gausskit.linalg.report import Progress, Report
 
@@ -62,11 +62,14 @@ class Blocked(Factorisation):
     def fuses(self, goal: Goal, count: int, sides: int) -> bool:
         return True
 
-    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+    def solve(
+        self, goal: Goal, operands: Sequence[Array], out: Array, report: Report
+    ) -> Launch | None:
         a, b, (count, _, sides) = operands[0], operands[1:], operands[-1].shape
         out = out.reshape(count, self.n, sides)
         for part, extent, own in self._parts(self._whole(goal, count, sides), report):
             self._kept(extent).run(a[part], b[0][part] if b else None, out[part], own)
+        return None
 
     def _is_in_place(self, extent: Extent) -> bool:
         """Smaller factors come from a kept workspace, whose launches are recorded, and are copied.

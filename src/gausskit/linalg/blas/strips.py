@@ -1,6 +1,6 @@
 """Launch strips.cl, which solves with triangles of any strides where they lie."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.linalg.blas.launching import KERNELS, groups_for, power_of_two_within, repeatable
 from gausskit.linalg.blas.trsm import MOST_SWEPT_SIDES, Triangle
+from gausskit.linalg.factorisation import Launch
 from gausskit.linalg.report import Report
 
 _SOURCE = KERNELS / "strips.cl"
@@ -46,20 +47,22 @@ def encode(steps: Sequence[Triangle], *, conjugated: bool = False, reordered: bo
 
 def solve(
     device: Device, steps: int, arrays: tuple[Array, Array, Array, Array], report: Report
-) -> None:
+) -> Launch | None:
     """``arrays`` are a, b, out and order. If the report wants nothing, nothing is checked."""
     a, b = arrays[:2]
     count, n, sides = b.shape
     at_once = _LAUNCH_WORK // (n * n * max(sides, _WIDE))
     if count <= max(at_once, 1):
         key = _prepare, steps, a.dtype, b.shape, a.strides, b.strides, report[3:5]
-        device.cached(key, lambda: _prepare(device, *key[1:]))(*arrays, *report[:3])
-        return
+        prepared = device.cached(key, lambda: _prepare(device, *key[1:]))
+        prepared(*arrays, *report[:3])
+        return prepared
     out = arrays[2].reshape(count, n, sides)
     for start in range(0, count, at_once):
         part = slice(start, min(start + at_once, count))
         own = report.part(part.start, part.stop, count)
         solve(device, steps, (a[part], b[part], out[part], arrays[3][part]), own)
+    return None
 
 
 def _prepare(
@@ -70,7 +73,7 @@ def _prepare(
     a_strides: tuple[int, ...],
     b_strides: tuple[int, ...],
     reported: tuple[int, int],
-) -> Callable[..., None]:
+) -> Launch:
     (count, n, sides), sizes, limits = shape, device.tuning("strips", dtype), device.limits
     is_short = groups_for(sides, _WIDE) * n <= _ROWS_FOR_ONE_GROUP
     columns, slots = (_NARROW, sizes["slots"]) if sides > 2 else (1, 1)
@@ -86,7 +89,7 @@ def _prepare(
     group = height * columns // (slots * each)
     defines["RESIDENT"] = _REGISTER_FILE // (group * sizes["registers"])
 
-    def launcher(name: str, groups: int) -> Callable[..., None]:
+    def launcher(name: str, groups: int) -> Launch:
         kernel = device.kernel(_SOURCE, name, dtype=dtype, group=group, **defines)
         return repeatable(
             kernel, (groups,), *reported, *a_strides, *b_strides, n, sides, shares, steps

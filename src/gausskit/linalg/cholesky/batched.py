@@ -12,7 +12,7 @@ from gausskit.linalg.blas.batched import Job, Option, Variant
 from gausskit.linalg.cholesky.layout import choose
 from gausskit.linalg.cholesky.steps import steps_of
 from gausskit.linalg.determinants import Pivots
-from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Launch
 from gausskit.linalg.places import OnDevice
 from gausskit.linalg.report import Progress, Report
 
@@ -44,9 +44,11 @@ class BatchedCholesky(Factorisation):
         mapped = choose(device, self.dtype, n, Variant(Job.SUBSTITUTE, several_sides=True))
         return goal != "solve" or batched.shares_of(device, mapped, count, n, sides) == 1
 
-    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+    def solve(
+        self, goal: Goal, operands: Sequence[Array], out: Array, report: Report
+    ) -> Launch | None:
         options = self._options | Option.ESTIMATES
-        self.launch(_JOBS[goal], operands[0], operands[-1], out, report, options)
+        return self.launch(_JOBS[goal], operands[0], operands[-1], out, report, options)
 
     def substitute(self, triangles: Array, b: Array, out: Array, report: Report) -> None:
         device, operation = self.place.device, self.operation
@@ -58,10 +60,10 @@ class BatchedCholesky(Factorisation):
 
     def launch(
         self, job: Job, a: Array, b: Array, out: Array, report: Report, options: int
-    ) -> None:
+    ) -> Launch | None:
         if not self.operation.lower:
             a = stacks.transposed(a)
-        batched.launch(self.place.device, choose, job, (a, b, out, a), report, options)
+        return batched.launch(self.place.device, choose, job, (a, b, out, a), report, options)
 
 
 class BatchedTriangle(BatchedCholesky):

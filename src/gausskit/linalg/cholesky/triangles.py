@@ -15,7 +15,7 @@ from gausskit.linalg.blas.workspace import Extent, Workspace
 from gausskit.linalg.cholesky.layout import KERNELS
 from gausskit.linalg.cholesky.steps import steps_of
 from gausskit.linalg.determinants import Pivots
-from gausskit.linalg.factorisation import Goal, Operation
+from gausskit.linalg.factorisation import Goal, Launch, Operation
 from gausskit.linalg.places import OnDevice
 from gausskit.linalg.report import Report
 
@@ -97,6 +97,8 @@ class TriangleInStrips(BlockedTriangle):
     def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
         return 0 if goal == "solve" else super().workspace_bytes(goal, count, sides)
 
-    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+    def solve(
+        self, goal: Goal, operands: Sequence[Array], out: Array, report: Report
+    ) -> Launch | None:
         a, b = operands
-        strips.solve(self.place.device, self._steps, (a, b, out, a), report)
+        return strips.solve(self.place.device, self._steps, (a, b, out, a), report)

@@ -7,7 +7,7 @@ from gausskit.linalg.blas import batched, stacks, strips
 from gausskit.linalg.blas.batched import Job, Option, Variant
 from gausskit.linalg.blas.trsm import UNIT_LOWER, UPPER
 from gausskit.linalg.determinants import Pivots, Swaps
-from gausskit.linalg.factorisation import Factorisation, Factors, Goal
+from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Launch
 from gausskit.linalg.lu.layout import choose
 from gausskit.linalg.places import OnDevice
 from gausskit.linalg.report import Progress, Report
@@ -32,10 +32,12 @@ class BatchedLU(Factorisation):
         mapped = choose(device, self.dtype, n, Variant(Job.SUBSTITUTE, several_sides=True))
         return goal == "invert" or batched.shares_of(device, mapped, count, n, sides) == 1
 
-    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+    def solve(
+        self, goal: Goal, operands: Sequence[Array], out: Array, report: Report
+    ) -> Launch | None:
         a, b = operands[0], operands[-1]
         job = Job.SOLVE if goal == "solve" else Job.INVERT
-        batched.launch(self.place.device, choose, job, (a, b, out, a), report)
+        return batched.launch(self.place.device, choose, job, (a, b, out, a), report)
 
 
 class _BatchedFactors(Factors):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gausskit.device.contract import end_interrupted_session
+from gausskit.device.contract import Device, end_interrupted_session
 from gausskit.device.interop import NUMPY, Home, home_of
 from gausskit.device.selection import DeviceChoice
 from gausskit.errors import DeviceMemoryError
@@ -22,7 +22,7 @@ from gausskit.linalg.results import Status
 from gausskit.linalg.run import cost, rank, streaming
 from gausskit.linalg.run.plan import Plan, plan_for
 from gausskit.linalg.run.stabilise import fetch, stabilise
-from gausskit.linalg.run.work import Work, work_of, work_with
+from gausskit.linalg.run.work import Work, work_of
 from gausskit.linalg.shapes import Shape
 from gausskit.resume import Checkpointer
 
@@ -53,16 +53,13 @@ def run(operation: Operation, values: Sequence[Any], options: Options) -> Answer
     if operation.trans != "N" and len(operands[0].shape) > 1:
         operands[0] = transposed(operands[0])
     wanted, from_host = home.choose(options.device), home.device is None
-    signature: Any = operation, *[(operand.shape, operand.dtype) for operand in operands]
-
-    def find_plan() -> Plan:
-        work = work_with(*signature)
-        return plan_for(cost.choose(wanted, work, from_host=from_host), work)
-
-    # Where the place is given, one look-up is enough.
-    plan = (
-        find_plan() if isinstance(wanted, str) else wanted.cached((signature, from_host), find_plan)
-    )
+    find_plan = partial(_find_plan, operation, operands, wanted, from_host)
+    if isinstance(wanted, str):
+        plan = find_plan()
+    else:
+        # Where the place is given, one look-up is enough.
+        a, b = operands[0], operands[-1]
+        plan = wanted.cached((operation, a.shape, a.dtype, b.shape, b.dtype, from_host), find_plan)
     if options.out is not None:
         _check_out(options.out, home, plan.work, operands)
     if options.checkpoint is not None and not from_host:
@@ -73,6 +70,13 @@ def run(operation: Operation, values: Sequence[Any], options: Options) -> Answer
         if plan.place is HOST or wanted != "auto" or operation.precision == "tensor":
             raise
     return run_plan(plan_for(HOST, plan.work), home, operands, options)
+
+
+def _find_plan(
+    operation: Operation, operands: Sequence[Any], wanted: str | Device, from_host: bool
+) -> Plan:
+    work = work_of(operation, operands)
+    return plan_for(cost.choose(wanted, work, from_host=from_host), work)
 
 
 def run_plan(plan: Plan, home: Home, operands: list[Any], options: Options) -> Answer:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from gausskit.device.array import Array
 from gausskit.linalg import refine
 from gausskit.linalg.blas import forms, host, stacks
-from gausskit.linalg.factorisation import FIT_WORKSPACE, Factorisation, Factors
+from gausskit.linalg.factorisation import FIT_WORKSPACE, Factorisation, Factors, Launch
 from gausskit.linalg.places import Place
 from gausskit.linalg.preprocess import Equilibrated, Filled, UnitDiagonal
 from gausskit.linalg.report import Progress, Report, Summaries, summaries_of
@@ -54,6 +55,9 @@ class Plan:
         self._is_light = self._nbytes + self._workspace < _LIGHT_BYTES
         stacked = [((count, work.m, k), work.dtype) for k in (work.n, sides)]
         self._takes_stacks = list(work.operands) == stacked[: len(work.operands)]
+        # The latest launch, and the layout of operands that it can take as they are.
+        self._launch: Launch | None = None
+        self._layout: object = None
 
     @cached_property
     def summaries(self) -> Summaries | None:
@@ -64,7 +68,9 @@ class Plan:
     def trimmed(self, value: Any) -> Any:
         """The first output, without the room behind it."""
         shape = self.work.results[0][0]
-        return value if value.size <= prod(shape) else value[: prod(shape)].reshape(*shape)
+        if value.shape is shape or value.size <= prod(shape):
+            return value
+        return value[: prod(shape)].reshape(*shape)
 
     def upload(self, operands: Sequence[Any]) -> Sequence[Any]:
         """The operands at the place. Work that cannot fit is refused before a long upload."""
@@ -89,7 +95,15 @@ class Plan:
 
     def run(self, operands: Sequence[Any], values: Sequence[Any], report: Report) -> Factors | None:
         """Fill the work's values, in the caller's memory. Returns the factors, if there are any."""
-        place, work, a = self.place, self.work, operands[0]
+        a, b = operands[0], operands[-1]
+        layout = None
+        if type(a) is Array:
+            # All the rest of a small call's route would lead to the same launch as last time.
+            layout = a.dtype, a.strides, b.dtype, b.strides, report.first, report.wants
+            if layout == self._layout and self._launch:
+                self._launch(a, b, values[0], a, report.status, report.rcond, report.summary)
+                return None
+        place, work = self.place, self.work
         dtype, shape = work.dtype, work.systems.shape
         if work.is_fit:
             if self._takes_stacks:
@@ -99,9 +113,12 @@ class Plan:
             return None
         if self._is_fused and not isinstance(a, Factors):
             if not self._takes_stacks:
-                sides = [place.stack(place.broadcast(b, shape), dtype) for b in operands[1:]]
+                sides = [place.stack(place.broadcast(b, shape), dtype)] if operands[1:] else []
                 operands = place.stack(a, dtype), *sides
-            self._engine.solve(work.goal, operands, values[0], report)
+            self._layout = None
+            self._launch = self._engine.solve(work.goal, operands, values[0], report)
+            if layout and operands[0].buffer is a.buffer and operands[-1].buffer is b.buffer:
+                self._layout = layout
             return None
         factors = self.factor(a, report.progress)
         if "rcond" not in work.outputs:

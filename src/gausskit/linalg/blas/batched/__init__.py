@@ -12,6 +12,7 @@ from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.device.info import Limits
 from gausskit.linalg.blas.launching import groups_for, repeatable, round_up
+from gausskit.linalg.factorisation import Launch
 from gausskit.linalg.report import Report
 
 # Multiply-adds in one launch: some tenths of a second on a slow card, or on a few cores.
@@ -80,14 +81,14 @@ def launch(
     arrays: tuple[Array, Array, Array, Array],
     report: Report,
     options: int = 0,
-) -> None:
+) -> Launch | None:
     """``arrays`` are a, b, out and order. A job with no right-hand sides is given a for b."""
     a, b = arrays[:2]
     key = choose, job, a.dtype, b.shape, a.strides, b.strides, report[3:5], options
     prepared = device.cached(key, lambda: _prepare(device, *key))
     if not isinstance(prepared, int):
         prepared(*arrays, *report[:3])
-        return
+        return prepared
     count, n, sides = b.shape
     at_once, out = prepared, arrays[2].reshape(count, n, sides)
     for start in range(0, count, at_once):
@@ -95,6 +96,7 @@ def launch(
         own = report.part(part.start, part.stop, count)
         parts = a[part], b[part], out[part], arrays[3][part]
         launch(device, choose, job, parts, own, options)
+    return None
 
 
 def _at_once(device: Device, n: int, sides: int) -> int:
@@ -167,7 +169,7 @@ def _prepare(
     b_strides: tuple[int, ...],
     reported: tuple[int, int],
     options: int,
-) -> Callable[..., None] | int:
+) -> Launch | int:
     """The launch, or if the work is too long for one, how many matrices one may take."""
     count, n, sides = shape
     if count > (at_once := _at_once(device, n, sides)):
