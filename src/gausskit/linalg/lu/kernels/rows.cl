@@ -89,6 +89,9 @@ FUNCTION void eliminate(scalar *row, scalar multiplier, const scalar *pivot_row,
 
 #if STAGE == 1
 #define EACH_STEP FOR_UNROLLED
+#elif SLOTS * N * (4 / PACKET) <= 64
+// With registers to spare, the next step's search for a pivot can start during this one's update.
+#define EACH_STEP UNROLL_BY(STEPS) for
 #else
 #define EACH_STEP FOR_ROLLED
 #endif
