@@ -16,6 +16,7 @@ from gausskit.linalg.blas.batched import (
     Variant,
     by_lanes,
     columns_in_grid,
+    is_batch,
     teams_in_group,
 )
 from gausskit.linalg.blas.launching import groups_for
@@ -30,11 +31,11 @@ _GRIDS = ((8, 8), (16, 8), (16, 16))
 def fits_on_chip(device: Device, dtype: np.dtype[Any], n: int, count: int = 1) -> bool:
     """Kernels for the largest tiles are slow to build, so only a batch gets them."""
     limits, sizes = device.limits, device.tuning("batched", dtype)
-    is_batch = count > max(limits.compute_units // 4, 1)
+    is_many = is_batch(limits, count)
     grid = _grid_size(limits, sizes, dtype, n)
-    most = sizes["batch_registers" if is_batch else "most_registers"]
+    most = sizes["batch_registers" if is_many else "most_registers"]
     fits = limits.cpu_kernels or (grid is not None and grid[2] <= most)
-    return fits and n <= sizes["batch_order" if is_batch else "largest_order"]
+    return fits and n <= sizes["batch_order" if is_many else "largest_order"]
 
 
 def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Mapped:
@@ -63,7 +64,7 @@ def by_rows(
         "SHUFFLES": shuffles,
         "PACKED": variant.packed,
         "STAGE": 1 if team == 1 else max(sizes["stage"], groups_for(n, 8)),
-        "RESIDENT": _resident(sizes, group, groups_for(n, team) * n * _words(dtype)),
+        "RESIDENT": 0,
     }
     return Mapped(KERNELS / "rows.cl", "by_rows", group, group // team, defines)
 

@@ -104,6 +104,10 @@ def _at_once(device: Device, n: int, sides: int) -> int:
     return budget // (n * n * (n + sides) + _PROBLEM_WORK) or 1
 
 
+def is_batch(limits: Limits, count: int) -> bool:
+    return count > max(limits.compute_units // 4, 1)
+
+
 def by_lanes(
     source: Path,
     limits: Limits,

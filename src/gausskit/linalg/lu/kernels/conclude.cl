@@ -2,6 +2,7 @@
 //
 // Defines: those of substitution.cl, with OPERATION, N and COLUMNS; and ADJOINT to substitute with
 // the conjugate transpose. `Factors` has, by slot, U's `diagonal` and the row's `source` in A.
+// With SIDES_RIDE the elimination has already solved with L, and ridden_entry() gives the result.
 
 #define ESTIMATE (OPERATION == SOLVE || OPERATION == FACTOR)
 
@@ -35,7 +36,13 @@ FUNCTION uint solve_pass(const Job *job, Problem problem, Team *team, Factors *f
         EACH_SLOT(slot)
             x[slot][CARRIED - 1] = from_real(sqrt(norm) * probe_entry(entry_number(team, slot)));
     conjugate_if(ADJOINT, x);
+#if SIDES_RIDE
+    EACH_SLOT(slot)
+        FOR_UNROLLED(int c = 0; c < CARRIED; c++)
+            x[slot][c] = ridden_entry(factors, c, nearest_entry(team, slot));
+#else
     sweep(team, factors, inverses, x, 0, ADJOINT ? UPPER : UNIT_LOWER, ADJOINT);
+#endif
     sweep(team, factors, inverses, x, 0, ADJOINT ? UNIT_LOWER : UPPER, ADJOINT);
     conjugate_if(ADJOINT, x);
     return flags | store_sides(job, problem, team, targets, first, x, ranges);

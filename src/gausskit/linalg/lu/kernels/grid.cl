@@ -26,6 +26,9 @@
 // A work-item's part of a line, in an odd number of packets to spread parts over the banks.
 #define PART(count) ((CEILING(count, PACKET) | 1) * PACKET)
 #define PITCH (N | 1)
+// If the tiles have two columns to spare, one side and the probe ride in them through the
+// elimination, which saves the sweep with L.
+#define SIDES_RIDE (OPERATION == SOLVE && COLUMNS == 1 && N + 2 <= WIDTH * ACROSS)
 // LU has finished with the columns to the left of a stage.
 #define FIRST_OPEN(stage) (OPERATION == INVERT ? 0 : (stage))
 
@@ -35,6 +38,7 @@ typedef struct {
     uint keys[DOWN];
     Divisor divisor;
     scalar pivots[N];
+    scalar sides[2][SIDES_RIDE ? N : 1];
     unsigned char order[N];  // the row that was the pivot row of each step
     unsigned char step[N];   // the step at which each row was
 } Board;
@@ -68,6 +72,8 @@ FUNCTION int step_of_row(const Factors *own, int r)
 
 FUNCTION scalar tile_entry(const Factors *own, const int r, const int c) { return own->tile[r][c]; }
 
+FUNCTION scalar ridden_entry(const Factors *own, int c, int i) { return own->board->sides[c][i]; }
+
 #include "conclude.cl"
 
 FUNCTION void read_tile(const Job *job, Problem problem, Factors *own)
@@ -100,6 +106,18 @@ FUNCTION real tile_norm(Team *team, const Factors *own)
     }
     BARRIER();
     return team_largest(team, largest);
+}
+
+FUNCTION void mount_sides(const Job *job, Problem problem, Factors *own, real norm)
+{
+    const int side = column_number(own, WIDTH - 1) - N;
+    const GLOBAL scalar *b = job->b + problem.matrix * job->b_step;
+    EACH_ROW(r) {
+        if (!has_row(own, r)) continue;
+        const int i = row_number(own, r);
+        if (side == 0) own->tile[r][WIDTH - 1] = b[i * job->b_down];
+        if (side == 1) own->tile[r][WIDTH - 1] = from_real(sqrt(norm) * probe_entry(i));
+    }
 }
 
 FUNCTION uint best_key(const LOCAL Board *board)
@@ -217,6 +235,12 @@ FUNCTION void finish_factors(Factors *own)
     LOCAL scalar *line = own->panel + own->across * PITCH;
     int steps[HEIGHT];
     EACH_ROW(r) steps[r] = step_of_row(own, r);
+    const uint side = column_number(own, WIDTH - 1) - N;
+    if (SIDES_RIDE && side < 2)
+        EACH_ROW(r) {
+            if (has_row(own, r)) own->board->sides[side][steps[r]] = own->tile[r][WIDTH - 1];
+            own->tile[r][WIDTH - 1] = from_real(0);
+        }
     EACH_COLUMN(c) {
         const Divisor divisor = divisor_of(own->board->pivots[min(column_number(own, c), N - 1)]);
         EACH_ROW(r)
@@ -304,6 +328,7 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
     conclude(&job, problem, &team, &own, 0);
 #else
     const real norm = tile_norm(&team, &own);
+    if (SIDES_RIDE) mount_sides(&job, problem, &own, norm);
     eliminate_all(&own);
 #if OPERATION == INVERT
     finish_inverse(&job, problem, &team, &own, norm);
