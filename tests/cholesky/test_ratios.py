@@ -25,6 +25,18 @@ def test_on_chip(any_device, dtype, n, lower, sides):
         check_nine_types(any_device, dtype, order, lower, sides)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "n"),
+    [(C64, 33), *(pytest.param(*case, marks=pytest.mark.gpu) for case in [(F32, 256), (F64, 131)])],
+    ids=str,
+)
+def test_a_batch_stays_on_chip_beyond_a_lone_matrix(device, dtype, n):
+    a, failing = matrices.nine_types(np.random.default_rng(n), n, dtype)
+    with tuned(device, largest_order=0, batch_order=n):
+        jobs = "factor", "solve", "inv"
+        check(device, np.concatenate([a] * 5), False, 5, np.tile(failing, 5), jobs)
+
+
 @pytest.mark.parametrize("dtype", [F64, C64], ids=str)
 def test_around_small_blocks(any_device, dtype):
     sizes = {"largest_order": 0, "block": 64, "batch_block": 64}

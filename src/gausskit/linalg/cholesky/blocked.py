@@ -10,10 +10,11 @@ from gausskit.linalg.blas.blocked import Blocked, PaddedFactors
 from gausskit.linalg.blas.blocks import scratch_rows
 from gausskit.linalg.blas.launching import round_up, stack
 from gausskit.linalg.blas.substitution import Substitution
-from gausskit.linalg.blas.trsm import LOWER, UPPER
+from gausskit.linalg.blas.trsm import LOWER, MOST_SWEPT_SIDES, UPPER
 from gausskit.linalg.blas.workspace import Extent, Workspace
+from gausskit.linalg.cholesky.batched import BatchedCholesky
 from gausskit.linalg.cholesky.elimination import WIDEST_BAND, CholeskyBlocks
-from gausskit.linalg.cholesky.layout import KERNELS
+from gausskit.linalg.cholesky.layout import KERNELS, fits_on_chip
 from gausskit.linalg.determinants import Pivots
 from gausskit.linalg.factorisation import Goal
 from gausskit.linalg.places import OnDevice
@@ -135,7 +136,11 @@ class BlockedCholesky(Blocked):
         return super().workspace_bytes(goal, count, sides) - result
 
     def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
-        a = operands[0]
+        place, a, (count, n, sides) = self.place, operands[0], operands[-1].shape
+        suits = goal != "solve" or sides <= MOST_SWEPT_SIDES
+        if suits and fits_on_chip(place.device, self.dtype, n, count):
+            BatchedCholesky(place, self.dtype, n, self.operation).solve(goal, operands, out, report)
+            return
         if out.size <= a.size or goal != "triangle":
             super().solve(goal, operands, out, report)
             return

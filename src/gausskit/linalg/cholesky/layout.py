@@ -15,6 +15,7 @@ from gausskit.linalg.blas.batched import (
     Variant,
     by_lanes,
     columns_in_grid,
+    is_batch,
     teams_in_group,
 )
 from gausskit.linalg.blas.launching import groups_for
@@ -22,11 +23,11 @@ from gausskit.linalg.blas.launching import groups_for
 KERNELS = Path(__file__).with_name("kernels")
 
 
-def fits_on_chip(device: Device, dtype: np.dtype[Any], n: int) -> bool:
+def fits_on_chip(device: Device, dtype: np.dtype[Any], n: int, count: int = 1) -> bool:
+    """Kernels for the largest tiles are slow to build, so only a batch gets them."""
     limits, sizes = device.limits, device.tuning("cholesky", dtype)
-    return n <= sizes["largest_order"] and bool(
-        limits.cpu_kernels or _side(limits, sizes, dtype, n)
-    )
+    largest = sizes["batch_order" if is_batch(limits, count) else "largest_order"]
+    return n <= largest and bool(limits.cpu_kernels or _side(limits, sizes, dtype, n))
 
 
 def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Mapped:

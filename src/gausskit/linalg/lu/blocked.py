@@ -98,7 +98,7 @@ class BlockedLU(Blocked):
 
     def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
         place, (count, n, sides) = self.place, operands[-1].shape
-        # One warp does a kernel's substitutions, which for many sides is slower than products.
+        # A kernel sweeps a few sides at a time, which for many is slower than products.
         suits = goal == "invert" or sides <= MOST_SWEPT_SIDES
         if suits and fits_on_chip(place.device, self.dtype, n, count):
             BatchedLU(place, self.dtype, n, self.operation).solve(goal, operands, out, report)
