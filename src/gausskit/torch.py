@@ -8,10 +8,9 @@ from __future__ import annotations
 import builtins
 import os
 import sys
-import threading
 import warnings
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
@@ -23,12 +22,11 @@ from gausskit.device import selection
 from gausskit.device.interop.torch import is_captured
 from gausskit.device.selection import DeviceChoice
 from gausskit.errors import DeviceError
-from gausskit.linalg.frontends import aten, crossover
+from gausskit.linalg.frontends import aten, crossover, overrides
+from gausskit.linalg.frontends.overrides import Call, Override
 from gausskit.linalg.results import Status
 
 __all__ = ["Switch", "enable"]
-
-Call = Callable[..., Any]
 
 # The operators under torch.linalg, and the names that they are counted by.
 _NAMES = {
@@ -57,10 +55,6 @@ _BACKWARD_PASSES: dict[str, Any] = {
 
 # The last decides. The kernels stay registered while there is any.
 _switches: list[Switch] = []
-_libraries: list[Any] = []
-# PyTorch frees a kernel that is unregistered, even while another thread waits in it for the GIL.
-_recent_kernels: deque[Any] = deque(maxlen=4096)
-_lock = threading.Lock()
 _transposers = cache(aten.find_transposers)
 
 
@@ -71,6 +65,7 @@ class Switch:
     ----------
     taken, passed
         The calls that gausskit did and those that it left to PyTorch, counted by operation.
+        Without a device, ``passed`` misses the calls that come while the switch steps aside.
     """
 
     def __init__(self, device: DeviceChoice) -> None:
@@ -85,11 +80,10 @@ class Switch:
 
     def disable(self) -> None:
         """Give PyTorch its own operations back."""
-        with _lock:
+        with overrides.lock:
             if self in _switches:
                 _switches.remove(self)
-            while not _switches and _libraries:
-                _libraries.pop()._destroy()
+                _follow_last_switch()
 
     def __enter__(self) -> Switch:
         return self
@@ -142,50 +136,53 @@ def enable(device: DeviceChoice = None) -> Switch:
     Parameters
     ----------
     device
-        Without it, gausskit takes only the calls that it does faster. With it, gausskit takes all
-        that it can do there; "auto" means wherever each tensor lies.
+        Without it, gausskit takes only the calls that it does faster, and steps aside for a
+        moment after a quick run of others. With it, gausskit takes all that it can do there; "auto"
+        means wherever each tensor lies.
     """
-    with _lock:
+    with overrides.lock:
         switch = Switch(device)
         _switches.append(switch)
-        if not _libraries:
-            _libraries.append(_register())
+        _follow_last_switch()
     return switch
 
 
-def _register() -> Any:
-    library = torch.library.Library("aten", "IMPL")
-    overrides: list[tuple[str, str, Call]] = []
+def _follow_last_switch() -> None:
+    if _switches:
+        overrides.hold(_kernels(), may_rest=not _switches[-1]._takes_all)
+    else:
+        overrides.release()
+
+
+def _kernels() -> Iterator[tuple[str, str, Callable[[Override], Call]]]:
     for backend in ["CPU", "CUDA"][: 1 + torch.backends.cuda.is_built()]:
-        overrides += [(operator, backend, _kernel) for operator in _NAMES]
-        overrides += [(x, f"Autograd{backend}", _with_gradient) for x in _BACKWARD_PASSES]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for operator, key, make in overrides:
-            ours = make(operator, torch.library.get_kernel(f"aten::{operator}", key).call_boxed)
-            library.impl(operator, ours, key, with_keyset=True, allow_override=True)
-            _recent_kernels.append(torch.library.get_kernel(f"aten::{operator}", key))
-    return library
+        yield from ((operator, backend, _kernel) for operator in _NAMES)
+        yield from ((x, f"Autograd{backend}", _with_gradient) for x in _BACKWARD_PASSES)
 
 
-def _kernel(operator: str, theirs: Call) -> Call:
+def _kernel(override: Override) -> Call:
+    operator, theirs = override.operator, override.theirs
     name = _NAMES[operator]
     place = name in _SIDES_FIRST
 
     def kernel(keys: Any, *given: Any, **options: Any) -> Any:
+        a = given[place]
         for switch in _switches[-1:]:
-            if given[place].numel() >= switch._fewest and switch._wants(name, given[place]):
+            if a.numel() >= switch._fewest and switch._wants(name, a):
                 outputs = switch._attempt(operator, partial(theirs, keys), given, options)
                 if outputs is not None:
                     switch.taken[name] += 1
+                    override.note_taken(a.numel())
                     return outputs if outputs[1:] else outputs[0]
             switch.passed[name] += 1
+            override.note_passed()
         return theirs(keys, *given, **options)
 
     return kernel
 
 
-def _with_gradient(operator: str, theirs: Call) -> Call:
+def _with_gradient(override: Override) -> Call:
+    operator, theirs = override.operator, override.theirs
     function, name = _BACKWARD_PASSES[operator], f"{_NAMES[operator]} backward"
 
     def kernel(keys: Any, *given: Any, **options: Any) -> Any:
@@ -193,8 +190,10 @@ def _with_gradient(operator: str, theirs: Call) -> Call:
         for switch in _switches[-1:]:
             is_wanted = a.numel() >= switch._fewest and a.requires_grad and switch._wants(name, a)
             if is_wanted and function.suits(*given, **options):
+                override.note_taken(a.numel())
                 device = switch._operators.device
                 return function.apply(partial(theirs, keys), options, device, *given)
+            override.note_passed()
         return theirs(keys, *given, **options)
 
     return kernel

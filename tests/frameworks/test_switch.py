@@ -166,6 +166,40 @@ def test_it_counts_nests_and_is_undone():
         gk.torch.enable("tpu")
 
 
+def sees_every_call(switch):
+    a, before = torch.eye(2), switch.passed.total() + switch.taken.total()
+    for _ in range(100):
+        linalg.inv(a)
+    return switch.passed.total() + switch.taken.total() == before + 100
+
+
+def test_it_steps_aside_from_small_calls_and_comes_back():
+    with gk.torch.enable() as switch:
+        assert not all(sees_every_call(switch) for _ in range(100))
+        seen, end = switch.passed["inv"], time.monotonic() + 60
+        while switch.passed["inv"] == seen and time.monotonic() < end:
+            linalg.inv(torch.eye(2))
+        assert switch.passed["inv"] > seen
+        assert not all(sees_every_call(switch) for _ in range(100))
+        with gk.torch.enable("host") as inner:
+            assert sees_every_call(inner)
+        assert not all(sees_every_call(switch) for _ in range(100))
+    time.sleep(0.3)
+    assert "overrides.py" not in torch._C._dispatch_dump("aten::linalg_inv_ex")
+
+
+def test_it_stays_for_deterministic_algorithms_and_for_threads():
+    with gk.torch.enable() as switch, ThreadPoolExecutor(1) as pool:
+        # The public setter takes seconds to import the compiler.
+        torch._C._set_deterministic_algorithms(True)
+        try:
+            assert sees_every_call(switch)
+        finally:
+            torch._C._set_deterministic_algorithms(False)
+        assert pool.submit(sees_every_call, switch).result()
+        assert sees_every_call(switch)
+
+
 def test_it_is_undone_while_other_threads_call():
     a, end = 4 * torch.eye(3).repeat(50, 1, 1), time.monotonic() + 1
 
@@ -236,6 +270,16 @@ def test_under_inductor(put):
     with gk.torch.enable("auto") as switch:
         close(torch.compile(f, fullgraph=True)(a, b), theirs)
     assert switch.taken.keys() == {"solve", "inv"}
+
+
+@pytest.mark.slow
+def test_the_compiler_does_not_follow_its_kernels():
+    torch.compiler.reset()
+    left_alone, graphs = torch.compiler.disable(lambda a: linalg.inv(a), recursive=False), []
+    f = torch.compile(lambda a: left_alone(a + 1), backend=lambda g, _: graphs.append(g) or g)
+    with gk.torch.enable("host") as switch:
+        f(torch.eye(2))
+    assert (switch.taken, len(graphs)) == ({"inv": 1}, 1)
 
 
 @pytest.mark.parametrize("upper", [False, True])
