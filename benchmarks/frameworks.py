@@ -7,7 +7,8 @@ programs     whole steps of unchanged packages, with and without the switch
 profile      each kernel of those passes and of a GPyTorch step, at the last size
 crossover    each operation with the switch forced on, which its rule is drawn from
 
-A ratio is the framework's time over ours. Each pair of results is compared before it is timed.
+A ratio is the framework's time over ours: the median of alternating turns, with their range. Each
+pair of results is compared before it is timed.
 """
 
 import argparse
@@ -24,32 +25,44 @@ import gausskit as gk
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+# Long enough for the switch to step aside and to come back, so that its whole cost is counted.
+PROGRAM_TURN = 0.3
 
-def seconds_of(call, wait, repeats):
-    """The median. A repeat stands for 10 ms, so quick calls get more and slow ones fewer."""
-    times = []
-    while len(times) < 2 or sum(times) < 0.01 * repeats:
+
+def times_of(call, wait, seconds):
+    """Each call's, after one that is not counted."""
+    wait(call())
+    times, end = [], time.perf_counter() + seconds
+    while not times or time.perf_counter() < end:
         start = time.perf_counter()
         wait(call())
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return times
 
 
-def compare(name, theirs, ours, *, wait, distance, repeats, under=nullcontext, target=None):
+def compare(
+    name, theirs, ours, *, wait, distance, repeats, under=nullcontext, target=None, turn=None
+):
+    """In alternating turns: of 10 ms by their medians, or of ``turn`` seconds by their means."""
     expected = theirs()
     with under() as switch:
         error = distance(ours(), expected)
-        assert error < 2e-3, f"{name}: the results differ by {error:.2g}"
-        del expected
-        wait(ours())
-        our_time = seconds_of(ours, wait, repeats)
-    wait(theirs())
-    their_time = seconds_of(theirs, wait, repeats)
-    ratio = their_time / our_time
+    assert error < 2e-3, f"{name}: the results differ by {error:.2g}"
+    del expected
+
+    def seconds_of(call, context):
+        with context():
+            times = times_of(call, wait, turn or 0.01)
+        return statistics.fmean(times) if turn else statistics.median(times)
+
+    pairs = [(seconds_of(theirs, nullcontext), seconds_of(ours, under)) for _ in range(repeats)]
+    ratios = [their_time / our_time for their_time, our_time in pairs]
+    ratio = statistics.median(ratios)
     note = f"target {target:g} {'met' if ratio >= target else 'MISSED'} " if target else ""
     note += f"taken: {' '.join(switch.taken) or '-'}" if switch else ""
-    times = f"{their_time * 1e3:9.3f} ms {our_time * 1e3:9.3f} ms {ratio:6.2f}x"
-    print(f"{name:44} {times}  {note}", flush=True)
+    times = " ".join(f"{statistics.median(x) * 1e3:9.3f} ms" for x in zip(*pairs, strict=True))
+    spread = f"({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"{name:44} {times} {ratio:6.2f}x {spread:16} {note}", flush=True)
 
 
 class Torch:
@@ -233,7 +246,8 @@ def programs(options):
         for count, n in shapes:
             count = max(count >> max(26 - options.elements, 0), 1)
             step = make(own, count, n)
-            own.compare(f"{package}/{count}x{n}", step, step, under=gk.torch.enable)
+            name = f"{package}/{count}x{n}"
+            own.compare(name, step, step, under=gk.torch.enable, target=0.95, turn=PROGRAM_TURN)
 
 
 def profile(options):
