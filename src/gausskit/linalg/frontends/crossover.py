@@ -28,7 +28,7 @@ _ON_CUDA: dict[str, list[tuple[int, float]]] = {
     "solve_triangular": [(4, 2**25), (8, 2**26)],
     "lstsq": [(32, 2**23)],
     # These wait for nothing, and gain whoever did the forward pass.
-    "cholesky backward": [(32, 2**22)],
+    "cholesky backward": [(8, 2**23), (32, 2**24)],
     "solve_triangular backward": [(32, 2**24)],
 }
 _LIKE = {
