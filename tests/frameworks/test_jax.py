@@ -59,9 +59,10 @@ def test_larger_matrices_whose_factors_are_reused(name, n):
 
 
 @pytest.mark.parametrize("place", ["cpu"], indirect=True)
-def test_the_backward_kernel_is_mapped_and_transposed(device):
-    a, b = operands("D", 5, (2,), ())
-    b = b[:, :1]
+@pytest.mark.parametrize("n", quick([5, 17], [5]))
+def test_the_backward_kernel_is_mapped_and_transposed(device, n):
+    a, b = operands("D", n, (2,), () if n == 5 else (2,))
+    b = b[..., :1]
 
     def derivatives(solve):
         x, back = jax.vjp(solve, a, b)
@@ -69,6 +70,36 @@ def test_the_backward_kernel_is_mapped_and_transposed(device):
 
     solves = partial(gk.solve, device=device), jnp.linalg.solve
     close(*(jax.jit(partial(derivatives, f))() for f in solves))
+
+
+@pytest.fixture
+def on_gpu(device):
+    """The solve of a device's kernels, for arrays that it can reach."""
+    is_cuda = device.info.backend == "cuda"
+    if is_cuda != (jnp.zeros(1).device.platform == "gpu"):
+        pytest.skip("the arrays lie elsewhere")
+    return partial(gk.solve, device=None if is_cuda else device)
+
+
+@pytest.mark.parametrize("axes", quick([(0, 0), (None, 0), (0, None)], [(0, 0)]), ids=str)
+def test_factors_that_are_kept_for_the_backward_kernel(on_gpu, axes):
+    a, b = operands("d", 17, *(() if axis is None else (3,) for axis in axes))
+    mapped = (jax.vmap(jax.grad(loss(f), (0, 1)), axes) for f in (on_gpu, jnp.linalg.solve))
+    close(*(jax.jit(f)(a[..., ::-1, :], b[..., 0]) for f in mapped))
+
+
+@pytest.mark.slow
+def test_kept_factors_in_trouble_and_to_second_order(on_gpu, device):
+    from jax.test_util import check_grads
+
+    a, b = troubled(17)
+    b = np.tile(b[:, None], (5, 1, 1))
+    gradients = jax.jit(jax.grad(lambda a, b: on_gpu(a, b).sum(), (0, 1)))
+    for gradient in gradients(a, b)[: 1 if device.limits.cpu_kernels else 2]:
+        assert np.isnan(gradient).all((1, 2)).tolist() == [False, False, True, True, True]
+    assert jax.vmap(gradients)(a[None][:0], b[None][:0])[0].shape == (0, *a.shape)
+    a, b = operands("d", 17, (2,), (2,))
+    check_grads(jax.jit(on_gpu), (a, b[..., :1]), order=2, eps=1e-6)
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ from gausskit.linalg.shapes import Shape, real_type, working_type
 _VALUES = {"solve": 1, "inv": 1, "det": 1, "slogdet": 2, "cholesky": 1, "factor": 0, "lstsq": 2}
 # Up to this order one kernel factors and solves in less time than factors take to store and read.
 _LARGEST_REFACTORED = 32
-_PLAIN_SOLVE = Operation("solve", LU)
+PLAIN_SOLVE = Operation("solve", LU)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class StepRequest:
     # derivatives. They take pairs of a constant and a change, and are linear in the changes:
     #   cholesky   push(factor, da) -> dfactor    pull(factor, g) -> of a
     #   solve      push(a, db, x, da) -> dx       pull(a, g, x) -> of b, of a
-    step: Literal["plain", "arrays", "push", "pull"] = "plain"
+    # "keep" is a small solve with two more outputs, which may follow those operands.
+    step: Literal["plain", "arrays", "keep", "push", "pull"] = "plain"
 
     @property
     def values(self) -> int:
@@ -89,7 +90,7 @@ class StepRequest:
         if not 0 < x.shape[-2] <= gradients.LARGEST_ORDER:
             return False
         return self.operation.name == "cholesky" or (
-            self.operation == _PLAIN_SOLVE
+            self.operation == PLAIN_SOLVE
             and not self.kept
             and x.shape[-1] == 1
             and a.shape[:-1] == x.shape[:-1]
@@ -99,7 +100,9 @@ class StepRequest:
         """The outputs. The operands are ``Viewed``."""
         operation, options, kept, home = self.operation, self.options, self.kept, (b or a).home
         if self.step == "pull" and operation.name == "solve":
-            return gradients.of_solve(a, b, arrays[0], device=options.device, masks=self.masks)
+            return gradients.of_solve(a, b, *arrays, device=options.device, masks=self.masks)
+        if self.step == "keep":
+            return gradients.solve_and_keep(a, b, device=options.device)
         if self.step == "pull":
             return [gradients.of_cholesky(a, b, lower=operation.lower, device=options.device)]
         if self.step == "arrays":
@@ -124,6 +127,8 @@ class StepRequest:
         if self.step == "arrays":
             swaps = [(a[:-1], np.dtype("i4"))] * (self.operation.method is LU)
             return [*verdicts, value, *swaps]
+        if self.step == "keep":
+            return [value, *verdicts, (a, dtype), (value[0], np.dtype("i4"))]
         if self.step == "pull" and name == "solve":
             return [value, ((*batch, *a[-2:]), dtype)]
         if self.step != "plain":
@@ -136,7 +141,7 @@ class StepRequest:
 
     def unstable(self, outputs: Sequence[Any]) -> Any:
         """Which systems are, or None if none can be."""
-        if self.operation.method is not LU or not self.values or self.step != "plain":
+        if self.operation.method is not LU or not self.values or self.step not in ("plain", "keep"):
             return None
         return outputs[self.values] == int(Status.UNSTABLE)
 

@@ -21,7 +21,7 @@ from jax.interpreters import ad, batching, mlir
 from gausskit.device.interop import NUMPY
 from gausskit.device.interop.jax import answer_xla, refuse_narrowing
 from gausskit.linalg.frontends.derivatives import Framework, StepRequest, adjoint
-from gausskit.linalg.gradients import gpu_for
+from gausskit.linalg.gradients import SMALLEST_KEPT, gpu_for
 
 _step = Primitive("gausskit")
 _step.multiple_results = True
@@ -67,7 +67,7 @@ class Tracers(Framework):
         if name == "cholesky":
             return [*self.apply(request, x, da)]
         db = jnp.zeros_like(x) if db is None else jnp.broadcast_to(db, x.shape)
-        return [*self.apply(request, a, db, x, da)]
+        return [*self.apply(request, a, db, x, da, *values[3:])]
 
 
 FRAMEWORK = Tracers()
@@ -77,6 +77,21 @@ def _placed(given: Sequence[Any], has_a: bool) -> list[Any]:
     """With None for what a primitive cannot take: a missing matrix or right-hand side."""
     operands = [*given] if has_a else [None, *given]
     return operands + [None] * (len(operands) == 1)
+
+
+def _without_kept(request: StepRequest, given: Sequence[Any]) -> Sequence[Any]:
+    """Of a push's or a pull's operands."""
+    return given[: 4 if request.step == "push" else 3]
+
+
+def _should_keep(request: StepRequest, a: Any, b: Any) -> bool:
+    return bool(
+        (request.step, request.operation.name) == ("plain", "solve")
+        and request.has_one_kernel(a, b)
+        and a.shape[-1] >= SMALLEST_KEPT
+        and a.size
+        and (jax.default_backend() == "gpu" or gpu_for(request.options.device))
+    )
 
 
 def _composed(request: StepRequest, a: Any, change: Any, x: Any = None, da: Any = None) -> Any:
@@ -96,10 +111,14 @@ def _shapes(*given: Any, request: StepRequest, has_a: bool) -> list[Any]:
 
 
 def _launch(*given: Any, request: StepRequest, has_a: bool, on_cpu: bool = False) -> Any:
-    needs_gpu = request.step == "pull" and request.operation.name == "solve"
-    if request.step == "push" or (needs_gpu and on_cpu and not gpu_for(request.options.device)):
-        return _composed(request, *given)
+    needs_gpu = request.step in ("keep", "pull") and request.operation.name == "solve"
+    lacks_gpu = needs_gpu and on_cpu and not gpu_for(request.options.device)
+    if request.step == "push" or (request.step == "pull" and lacks_gpu):
+        return _composed(request, *_without_kept(request, given))
     shapes = _shapes(*given, request=request, has_a=has_a)
+    if request.step == "keep" and (lacks_gpu or not given[0].size):
+        lu, order = (jnp.zeros(x.shape, x.dtype) for x in shapes[3:])
+        return [*FRAMEWORK.apply(replace(request, step="plain"), *given), lu + np.nan, order]
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in shapes]
     callback = buffer_callback(partial(answer_xla, request.compute), results)
     return request.masked(callback(*_placed(given, has_a)), jnp.where)
@@ -126,6 +145,11 @@ def _map(given: Any, axes: Any, *, request: StepRequest, has_a: bool) -> tuple[A
     is_derivative = request.step in ("push", "pull")
     if is_derivative:
         together = [1] * any(is_mapped[2:])
+        # Kept factors serve only a batch that is their own.
+        if not all(is_mapped[2:3] + is_mapped[-2:]):
+            moved, is_mapped = ([*_without_kept(request, x)] for x in (moved, is_mapped))
+    elif request.step == "keep":
+        together = [0, 1]
     if is_derivative or any(is_mapped[index] for index in together):
         for index in (index for index in together if not is_mapped[index]):
             moved[index], is_mapped[index] = jax.lax.broadcast(moved[index], (size,)), True
@@ -136,15 +160,20 @@ def _map(given: Any, axes: Any, *, request: StepRequest, has_a: bool) -> tuple[A
 def _jvp(given: Any, changes: Any, *, request: StepRequest, has_a: bool) -> tuple[Any, Any]:
     operands = _placed(given, has_a)
     if request.step in ("push", "pull"):
-        changes = tuple(map(ad.instantiate_zeros, changes))
+        given = _without_kept(request, given)
+        changes = tuple(map(ad.instantiate_zeros, changes[: len(given)]))
         outputs, tangents = jax.jvp(partial(_composed, request), tuple(given), changes)
         return outputs, tangents
     da, db = _placed([None if type(x) is ad.Zero else x for x in changes], has_a)[:2]
     if len(operands) == 2 and has_a:
         operands += FRAMEWORK.factors_for(request, operands[0])
+    count = None
+    if len(operands) == 2 and da is not None and _should_keep(request, *operands):
+        request, count = replace(request, step="keep"), 3
     outputs, tangents = FRAMEWORK.apply(request, *operands), []
     if request.values and not (da is None and db is None):
         tangents = FRAMEWORK.tangents(request, operands, outputs, da, db)
+    outputs = outputs[:count]
     zeros = [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in outputs[len(tangents) :]]
     return outputs, tangents + zeros
 
@@ -153,6 +182,8 @@ def _transpose(cotangents: Any, *given: Any, request: StepRequest, has_a: bool) 
     """A plain step is linear in its second operand, and in no other."""
     (a, _, *arrays), results = _placed(given, has_a), [None] * len(given)
     is_zero = [type(x) is ad.Zero for x in cotangents]
+    if request.step == "keep":
+        request = replace(request, step="plain")
     if ad.is_undefined_primal(a) or (request.step == "plain" and not all(is_zero[1:])):
         raise TypeError("only a solution is linear, in its right-hand side. Use jax.vjp.")
     if all(is_zero):
@@ -162,7 +193,8 @@ def _transpose(cotangents: Any, *given: Any, request: StepRequest, has_a: bool) 
     else:
         other = replace(request, step="pull" if request.step == "push" else "push")
         g, *rest = (ad.instantiate_zeros(x).conj() for x in cotangents)
-        changes = [x.conj() for x in FRAMEWORK.apply(other, a, g, *arrays[:1], *rest)]
+        kept = given[len(_without_kept(request, given)) :]
+        changes = [x.conj() for x in FRAMEWORK.apply(other, a, g, *arrays[:1], *rest, *kept)]
     for index, g in zip(range(has_a, len(given), 2), changes, strict=False):
         if ad.is_undefined_primal(given[index]):
             shape = given[index].aval.shape

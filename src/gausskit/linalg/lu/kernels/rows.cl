@@ -10,8 +10,8 @@
 // first and the loop needs no unrolling. LU's rows get shorter, so it starts a narrower loop every
 // STAGE steps.
 //
-// Defines: OPERATION, N, TEAM, COLUMNS and the rest of team.cl's and conclude.cl's; STAGE; and
-// PACKED if the matrices lie one after another.
+// Defines: OPERATION, N, TEAM, COLUMNS and the rest of team.cl's and conclude.cl's; STAGE;
+// PACKED if the matrices lie one after another; and KEEPS for a solve that keeps its factors.
 
 #define TRIANGLE 0
 #define LONGEST_MESSAGE (N > COLUMNS + 1 ? N : COLUMNS + 1)
@@ -181,8 +181,26 @@ FUNCTION void store_factors(const Job *job, Problem problem, const Team *team,
     write_packed(job, tiles);
 }
 
+// For gradients/, which takes the tiles as they are.
+FUNCTION void keep_factors(Job job, Problem problem, const Team *team, const Factors *factors,
+                           const LOCAL scalar *tiles, GLOBAL scalar *lu)
+{
+    EACH_SLOT(slot)
+        if (problem.wanted && holds_entry(team, slot))
+            job.order[problem.matrix * N + entry_number(team, slot)] = factors->source[slot];
+    job.out = lu;
+    BARRIER();
+    write_packed(&job, tiles);
+}
+
+#if KEEPS
+#define OWN_PARAMETERS ARRAY(scalar, lu),
+#else
+#define OWN_PARAMETERS
+#endif
+
 #if OPERATION != GRADIENT
-TEAM_KERNEL by_rows(JOB_PARAMETERS)
+TEAM_KERNEL by_rows(OWN_PARAMETERS JOB_PARAMETERS)
 {
     SHARED scalar tiles[TEAMS * TILE];
     SHARED scalar mailboxes[MAILBOXES] ALIGNED;
@@ -236,6 +254,9 @@ TEAM_KERNEL by_rows(JOB_PARAMETERS)
         factors.source[slot] =
             OPERATION == SUBSTITUTE ? job.order[problem.matrix * N + i] : factors.order[i];
     }
+#if KEEPS
+    keep_factors(job, problem, &team, &factors, tiles, lu + lu_offset);
+#endif
     conclude(&job, problem, &team, &factors, norm);
     if (OPERATION == FACTOR) store_factors(&job, problem, &team, &factors, tiles);
 #endif
