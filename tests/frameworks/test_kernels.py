@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from frameworks.calls import h, her, needs, operands, quick, troubled
+from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
 
@@ -34,13 +35,14 @@ def test_cholesky_gradient(device, case):
     check_cholesky_gradient(device, *case)
 
 
-def check_solve_gradient(device, dtype, n, transposed=False):
+def check_solve_gradient(device, dtype, n, transposed=False, packed=False):
     batch = (300 // n + 2,)
     a, b = operands(dtype, n, batch, batch)
     # Each matrix has pivots of its own.
     rows = np.random.default_rng(n).random(a.shape[:2]).argsort()
     a = torch.tensor(np.take_along_axis(a, rows[..., None], 1), requires_grad=True)
     b, weights = torch.tensor(b).split(1, -1)
+    b = b.contiguous() if packed else b
     ours = gk.solve(a, b.requires_grad_(), transposed=transposed, device=device)
     theirs = torch.linalg.solve(a.mT if transposed else a, b)
     close(*(torch.autograd.grad(x, (a, b), weights) for x in (ours, theirs)))
@@ -58,6 +60,7 @@ def test_solve_gradient(device, case):
 def test_largest_gradients(device, dtype, n):
     check_cholesky_gradient(device, dtype, n, False)
     check_solve_gradient(device, dtype, n)
+    check_solve_gradient(device, dtype, n, packed=True)
 
 
 def test_gradients_of_troubled_solves(device):
@@ -78,10 +81,38 @@ def test_gradients_of_troubled_solves(device):
     close(*(torch.autograd.grad(f(a[::4], b[::4]).sum(), (a, b)) for f in solves))
 
 
+def test_solves_that_keep_their_factors(device):
+    check_solve_gradient(device, "d", 17, packed=True)
+    place = "cuda" if device.info.backend == "cuda" and torch.cuda.is_available() else "cpu"
+    a, b = (torch.tensor(x, device=place) for x in troubled(17))
+    a, b = a.requires_grad_(), b.repeat(5, 1)[..., None]
+    ours = partial(gk.solve, device=device)
+    with pytest.warns(LinAlgWarning, match="ill-conditioned"):
+        ours(a[[0, 1, 0]], b[:3])
+    with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+        ours(a[:3], b[:3])
+
+    def derivatives(solve, some):
+        x = solve(a[some], b[some]).square().sum()
+        (first,) = torch.autograd.grad(x, a, retain_graph=True)
+        (again,) = torch.autograd.grad(x, a, create_graph=True)
+        return first, again, torch.autograd.grad(again.square().sum(), a)
+
+    for some in [0, 0, 0], [0, 0, 4]:
+        close(derivatives(ours, some), derivatives(torch.linalg.solve, some))
+
+    # What was saved comes back by columns.
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.mT.contiguous(), lambda x: x.mT):
+        x = ours(a[0] + a[4].tril(), b[0])
+    y = torch.linalg.solve(a[0] + a[4].tril(), b[0])
+    close(*(torch.autograd.grad(z.sum(), a) for z in (x, y)))
+
+
 @pytest.mark.slow
 def test_they_have_no_race(oclgrind):
     check_cholesky_gradient(oclgrind, "f", 7, False)
     check_solve_gradient(oclgrind, "f", 9)
+    check_solve_gradient(oclgrind, "F", 17, packed=True)
     test_lu_as_lapacks_arrays(oclgrind, 6)
 
 
@@ -129,8 +160,10 @@ def test_they_compile_for_cuda(nvrtc, dtype, n, team):
         "solve": {"COLUMNS": 1, "ADJOINT": 0, "PACKED": 1, "STEPS": 4, "STAGE": min(team, 4)},
     }.items():
         source = folder / f"gradients/kernels/{name}.cl"
-        report = nvrtc(source, dtype=dtype, group=32, **defines, **own)
+        report = nvrtc(source, dtype=dtype, group=32, KEPT=int(n == 9), **defines, **own)
         assert " 0 bytes stack frame" in report, report
+    defines |= {"OPERATION": 1, "KEEPS": 1}
+    nvrtc(folder / "lu/kernels/rows.cl", dtype=dtype, group=32, **defines, **own)
 
 
 @pytest.mark.slow
@@ -144,3 +177,25 @@ def test_mapped_gradients_from_factors_as_arrays(device, assume_a, n):
         return torch.vmap(torch.func.grad(lambda a: solve(a).square().sum()))(a)
 
     close(gradient(device), gradient("host"))
+
+
+@pytest.mark.gpu
+def test_kept_factors_off_a_boundary_on_a_side_stream_and_in_a_graph():
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no CUDA")
+    a, b = (torch.tensor(x, device="cuda") for x in operands("d", 17, (9,), (9,)))
+    a, b = (x[1:].requires_grad_() for x in (a, b[..., :1].contiguous()))
+
+    def gradients(solve):
+        return torch.autograd.grad(solve(a, b), (a, b), b.detach())
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        theirs = gradients(torch.linalg.solve)
+        close(gradients(gk.solve), theirs)
+        gradients(lambda a, b: gk.solve_ex(a, b).value)
+    with torch.cuda.graph(graph, stream=stream):
+        ours = gradients(gk.solve)
+    graph.replay()
+    close(ours, theirs)

@@ -56,7 +56,7 @@ class BareCudaHome(FrameworkHome):
 
     @property
     def queue(self) -> Any:
-        return _raw_stream(self._index)
+        return raw_stream(self._index)
 
     def empty(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         strides = packed_strides(shape)
@@ -81,7 +81,7 @@ class TorchCudaHome(BareCudaHome):
     def queue(self) -> Any:
         # Kept factors come here with no tensor, and a trace would hold only their `torch.empty`.
         _refuse_tracing()
-        stream = _raw_stream(self._index)
+        stream = raw_stream(self._index)
         # The default stream cannot be captured.
         if stream and torch.cuda.is_current_stream_capturing():
             raise TransformedError(
@@ -97,7 +97,7 @@ class TorchCudaHome(BareCudaHome):
 _CPU = TorchCpuHome()
 
 
-def _raw_stream(index: int) -> Any:
+def raw_stream(index: int) -> Any:
     # What PyTorch's own compiler calls. A Stream object takes longer to make than a launch.
     return torch._C._cuda_getCurrentRawStream(index)
 

@@ -12,7 +12,7 @@ from gausskit.device.interop.compiling import Arguments, Value
 from gausskit.labels import split_labels
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.frontends import TRACEABLE, in_order_of, is_lazy, needs_frontend
-from gausskit.linalg.frontends.derivatives import Framework, StepRequest, device_name
+from gausskit.linalg.frontends.derivatives import PLAIN_SOLVE, Framework, StepRequest, device_name
 from gausskit.linalg.results import Result
 from gausskit.linalg.run import call
 from gausskit.linalg.run.call import Options
@@ -29,6 +29,11 @@ def dispatch(
             from gausskit.linalg.frontends import dask
 
             return dask.run(operation, values, options)
+    is_trained = "torch" in sys.modules and getattr(values[0], "requires_grad", False) is True
+    if is_trained and operation == PLAIN_SOLVE:
+        x = _for_training()(*values, options)
+        if x is not None:
+            return [x], ""
     try:
         try:
             outputs, plan, _ = call.run(operation, values, options)
@@ -38,6 +43,13 @@ def dispatch(
         return framework.follow(StepRequest(operation, options), values), device_name(options)
     except np.linalg.LinAlgError as error:
         raise callers_error(error, values) from None
+
+
+@cache
+def _for_training() -> Callable[..., Any]:
+    from gausskit.linalg.frontends import training
+
+    return training.solve
 
 
 def callers_error(error: np.linalg.LinAlgError, values: Sequence[Any]) -> Exception:

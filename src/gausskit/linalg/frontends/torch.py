@@ -52,7 +52,7 @@ class Tensors(Framework):
                 f"the tensors are on {sorted(map(str, places))}. Put them on one device."
             )
         if torch.is_tensor(value):
-            return value.to(TORCH_TYPES[dtype])
+            return value if value.dtype is TORCH_TYPES[dtype] else value.to(TORCH_TYPES[dtype])
         return torch.tensor(np.array(NUMPY.view(value), dtype), device=next(iter(places), None))
 
     def apply(self, request: StepRequest, a: Any, b: Any = None, *arrays: Any) -> Sequence[Any]:
