@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from gausskit.linalg.report import Progress, Report
 
 # The device idles while the sizes are worked out, so that is done once.
 _extent = lru_cache(maxsize=256)(Extent)
+
+
+class _Address(NamedTuple):
+    ptr: int
 
 
 class PaddedFactors(Factors):
@@ -42,11 +46,7 @@ class Blocked(Factorisation):
         report = Report.of_each(factors.status, factors.rcond, progress)
         for part, extent, own in self._parts(whole, report):
             stored, size, in_place = factors.stored[part], extent.size, self._is_in_place(extent)
-            workspace = (
-                self._workspace(self.place.device, extent, stored)
-                if in_place
-                else self._kept(extent)
-            )
+            workspace = self._working_in(stored, extent) if in_place else self._kept(extent)
             workspace.run(a[part], None, None, own)
             if workspace.swaps:
                 self.place.copy(factors.swaps[part], workspace.swaps)
@@ -72,10 +72,7 @@ class Blocked(Factorisation):
         return None
 
     def _is_in_place(self, extent: Extent) -> bool:
-        """Smaller factors come from a kept workspace, whose launches are recorded, and are copied.
-
-        Larger ones are made where they stay, by launches long enough to hide Python's time.
-        """
+        """Small factors are copied from a kept workspace. Large ones are made where they stay."""
         return extent.nbytes > min(1 << 32, self.place.device.info.memory // 16)
 
     def _whole(self, goal: Goal, count: int, sides: int, estimate: bool = True) -> Extent:
@@ -102,6 +99,21 @@ class Blocked(Factorisation):
             stop = min(start + step, count)
             extent = replace(whole, count=stop - start)
             yield slice(start, stop), extent, report.part(start, stop, count)
+
+    def _working_in(self, stored: Array, extent: Extent) -> Workspace:
+        """A workspace round memory of the caller's, which it must not keep alive.
+
+        CUDA's launches hold bare addresses, and pools hand out the same ones again and again. So
+        there it is kept, with its recording, for the next result that lies in the same place.
+        """
+        device = self.place.device
+        if device.info.backend != "cuda" or not extent.multiply_adds:
+            return self._workspace(device, extent, stored)
+        address = _Address(stored.buffer.ptr)
+        stored = Array(address, stored.dtype, stored.shape, stored.strides, stored.offset)
+        key = extent, device.tuning.revision, address, stored.offset
+        nbytes = extent.nbytes - stored.nbytes
+        return device.keep(key, nbytes, lambda: self._workspace(device, extent, stored))
 
     def _kept(self, extent: Extent) -> Workspace:
         device = self.place.device

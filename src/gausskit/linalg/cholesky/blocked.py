@@ -146,7 +146,7 @@ class BlockedCholesky(Blocked):
             return
         extent = self._whole(goal, 1, 0)
         stored = out[out.size - prod(extent.stored_shape) :].reshape(*extent.stored_shape)
-        workspace = CholeskyWorkspace(self.place.device, extent, stored)
+        workspace = self._working_in(stored, extent)
         workspace.run(a, None, out[: a.size].reshape(*a.shape), report)
 
     def _is_in_place(self, extent: Extent) -> bool:
