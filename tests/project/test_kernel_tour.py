@@ -69,6 +69,12 @@ def test_tensor_products(device):
         check_solve(device, 800, F32, precision="tensor")
 
 
+def test_wide_inverse(device):
+    a = regular((260, 260), F32)
+    with device.tuning.trying("blocked", {"wide_inverse": 1}):
+        assert_close(gk.inv(a, device=device), np.linalg.inv(a))
+
+
 @pytest.mark.parametrize("n", [3, 25, 100])
 def test_batches(device, n):
     a, b = regular((70 // n + 2, n, n), F32), noise((n, 1), F32)

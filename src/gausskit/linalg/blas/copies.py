@@ -8,6 +8,7 @@ from gausskit.device.contract import Argument, Device, Kernel
 from gausskit.linalg.blas.launching import KERNELS, groups_for, stack
 
 _SOURCE = KERNELS / "copies.cl"
+_WIDE_ROWS_SOURCE = KERNELS / "wide_rows.cl"
 _POSITIONS_SOURCE = KERNELS / "positions.cl"
 
 Arguments = tuple[Argument, ...]
@@ -50,7 +51,14 @@ def store_inverse(
     device: Device, out: Array, work: Array, position: Array, sums: Array, flags: Array
 ) -> None:
     kernel, groups = walker(device, _SOURCE, "store_inverse", out, sums.shape[1])
-    kernel(groups, out, out.shape[1], *stack(work), work.shape[1], position, sums, flags)
+    count, n, _ = out.shape
+    arguments = out, n, *stack(work), work.shape[1], position
+    is_wide = 0 < device.tuning("blocked", out.dtype)["wide_inverse"] <= n
+    kernel(groups, *arguments, sums, flags, is_wide)
+    if is_wide:
+        group = min(1024, device.limits.max_group)
+        kernel = device.kernel(_WIDE_ROWS_SOURCE, "store_rows", dtype=out.dtype, group=group)
+        kernel((n, 1, count), *arguments, flags)
 
 
 def lift(device: Device, target: Array, origin: Array, *, upper_only: bool, reset: bool) -> None:

@@ -42,10 +42,10 @@ KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t all_rows
 }
 
 // Copies an inverse into packed `out`, with column j from column position[j], or NaN where there is
-// none. Its column sums are kept.
+// none. Its column sums are kept. With `only_sums` the copy is left to wide_rows.cl.
 KERNEL store_inverse(ARRAY(scalar, out), index_t n, ARRAY(const scalar, work), index_t pitch,
                      index_t stride, index_t all_rows, ARRAY(const int, position),
-                     ARRAY(real, sums), ARRAY(const uint, flags))
+                     ARRAY(real, sums), ARRAY(const uint, flags), index_t only_sums)
 {
     const index_t matrix = group_id(2), left = global_id(0) * RUN;
     const int run = min(n - left, (index_t)RUN);
@@ -59,11 +59,11 @@ KERNEL store_inverse(ARRAY(scalar, out), index_t n, ARRAY(const scalar, work), i
     for (int j = 0; j < RUN; j++) totals[j] = 0;
     for (index_t row = first; row < last; row += AHEAD)
         for (int j = 0; j < run; j++) {
-            const index_t column = position[left + j];
+            const index_t column = only_sums ? left + j : position[left + j];
             scalar values[AHEAD];
             EACH_AHEAD(i, row, last) values[i] = work[(row + i) * pitch + column];
             EACH_AHEAD(i, row, last) {
-                out[(row + i) * n + j] = has_answer ? values[i] : no_answer();
+                if (!only_sums) out[(row + i) * n + j] = has_answer ? values[i] : no_answer();
                 totals[RUN == 1 ? 0 : j] += magnitude(values[i]);
             }
         }
