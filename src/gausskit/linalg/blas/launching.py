@@ -24,6 +24,11 @@ def round_up(count: int, step: int = UNIT) -> int:
     return groups_for(count, step) * step
 
 
+def fills(device: Device, count: int) -> bool:
+    """Whether a batch of so many large matrices keeps the device busy."""
+    return 4 * count > device.limits.compute_units
+
+
 def pitch_for(columns: int) -> int:
     """Rows a power of two apart would all compete for the same cache sets."""
     return columns + UNIT * (columns % 256 == 0)

@@ -12,6 +12,7 @@ from gausskit.linalg.blas.launching import (
     KERNELS,
     UNIT,
     cpu_vector_reals,
+    fills,
     groups_for,
     power_of_two_within,
     round_up,
@@ -23,6 +24,8 @@ _SWEEP_SOURCES = KERNELS / "trsv.cl", KERNELS / "trsv_cpu.cl"
 
 # With more right-hand sides than this, products beat sweeps.
 MOST_SWEPT_SIDES = 16
+# LU's probes and one more.
+_MOST_SIDES_AT_ONCE = 5
 
 
 class Triangle(NamedTuple):
@@ -108,6 +111,9 @@ class Triangles:
         step = size if self._on_cpu else self._sweep_group
         each = self._sweep_sides
         relayed = size > step and groups_for(size, step) * sides * count <= self._most_relayed
+        if self._most_relayed and not relayed and fills(self._device, count):
+            # With groups to spare, each reads the triangle once for several sides.
+            each = sides if sides <= _MOST_SIDES_AT_ONCE else 4
         kernel = self._kernel(
             _SWEEP_SOURCES, "sweep", self._sweep_group, SIDES=each, RELAYED=relayed
         )
