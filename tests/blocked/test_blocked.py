@@ -307,3 +307,27 @@ def test_tensor_products_meet_the_same_ratios(device):
         units = np.exp2(rng.integers(-40, 40, 2100)).astype(F32)
         plain, scaled = (run(device, "solve", m, b, precision="tensor")[0] for m in (a, a * units))
         np.testing.assert_array_equal(scaled * units[:, None], plain)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("gap", [1e4, 1e12, 1e24])
+def test_tensor_products_keep_the_digits_of_small_rows(device, gap):
+    """Beyond float16's range such rows would be lost, and no ratio of norms would show it."""
+    if device.info.backend != "cuda":
+        pytest.skip("CUDA only")
+    rng = np.random.default_rng(4)
+    units = np.where(np.arange(1500) < 700, gap**0.5, gap**-0.5)[:, None]
+    a = rng.uniform(-1, 1, (2, 1500, 1500)) + 60 * np.eye(1500)
+    a[1] *= units
+    x = rng.uniform(-1, 1, (2, 1500, 1))
+    a, b = a.astype(F32), (a @ x).astype(F32)
+    with device.tuning.trying("blocked", {"block_fraction": 1}):
+        assert np.abs(run(device, "solve", a, b, precision="tensor")[0] - x).max() < 1e-4
+
+
+def test_an_inverse_is_the_same_when_stored_by_whole_rows(device):
+    a = lapack.random(np.random.default_rng(5), (2, 70, 70), F32)
+    a[1, :, 3] = 0
+    plain = run(device, "invert", a)
+    with device.tuning.trying("blocked", {"wide_inverse": 1}):
+        np.testing.assert_equal(run(device, "invert", a), plain)

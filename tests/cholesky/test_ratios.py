@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from cholesky import harness, matrices
 from cholesky.harness import check, check_nine_types, fetch, run, tuned
+from engines import put
 from lapack import TYPES
 
 import gausskit as gk
@@ -72,6 +73,35 @@ def test_one_matrix_again_and_again(device, look_ahead):
     with tuned(device, look_ahead=look_ahead):
         for seed in range(3):
             check(device, matrices.definite((1, 260, 260), F64, seed), lower=seed < 2)
+
+
+def test_chains_of_bands(device):
+    """Halves of a tall block, lone bands, and a last chain that ends in a short band."""
+    if device.limits.cpu_kernels:
+        pytest.skip("GPUs only")
+    groups = max(16 // device.limits.compute_units, 1)
+    blocks = {"block": 192, "block_fraction": 1, "inner_block": 64}
+    with tuned(device, chain_step=8, chained_groups=groups, **blocks):
+        check(device, matrices.definite((1, 470, 470), F64), lower=True, jobs=["factor", "solve"])
+        a = np.stack([np.eye(150)] * 2)
+        a[1, 100, 100] = -1
+        status = gk.cholesky_ex(a, device=device).status
+    assert status.tolist() == [gk.Status.OK, gk.Status.NOT_POSITIVE_DEFINITE]
+
+
+@pytest.mark.gpu
+def test_a_replay_fills_its_own_result_and_no_other(each_runtime):
+    """Launches are recorded for a result's address, which the pool hands out again."""
+    identity, kept = np.eye(300, dtype=F32), {}
+    with tuned(each_runtime, kept_mib=0):
+        for root in range(1, 9):
+            factor = gk.cholesky(put(each_runtime, identity * root**2), device=each_runtime)
+            np.testing.assert_allclose(factor.get(), identity * root, rtol=1e-6)
+            if root % 4 == 0:
+                kept[root] = factor
+            del factor
+    for root, factor in kept.items():
+        np.testing.assert_allclose(factor.get(), identity * root, rtol=1e-6)
 
 
 @pytest.mark.parametrize("lower", [True, False])

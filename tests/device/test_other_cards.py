@@ -119,6 +119,17 @@ def test_tensor_cores_are_used_only_where_they_pay(arch, pays):
     assert any(product.args[1].dtype.itemsize == 2 for product in products) == pays
 
 
+def test_hoppers_tensor_kernels_stay_in_registers(nvrtc_text):
+    card = nvidia(90, shared_kib=227)
+    with card.tuning.trying("cholesky", {"block": 512, "block_fraction": 1}):
+        gk.cholesky_ex(np.eye(2048, dtype="f"), device=card, precision="tensor")
+    (product,) = (text for text, name in card.programs.items() if name == "subtract_product")
+    report = nvrtc_text(product, "90a")
+    assert " 0 bytes stack frame" in report
+    # As when the compiler has to wait after every product.
+    assert "Performance Loss" not in report
+
+
 def test_a_large_solve_builds_its_kernels_side_by_side():
     card, threads = nvidia(86), set()
     build = card._build

@@ -332,7 +332,8 @@ class CudaDevice(Device):
     ) -> Kernel:
         # NVRTC is called directly because CuPy's own kernel classes flush denormals to zero.
         target = cuda_discovery.target_for(self.limits.nvidia_arch)
-        options = [f"-arch={target}", "-std=c++17"]
+        # Hopper's own tensor instructions need a target that no later card can run.
+        options = [f"-arch={target}{'a' * ('wgmma' in text)}", "-std=c++17"]
         output = nvrtc.getCUBIN if target == f"sm_{self.limits.nvidia_arch}" else nvrtc.getPTX
         entry = binary_cache.entry(text, *options, str(nvrtc.getVersion()))
         binary = binary_cache.load(entry)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gausskit.device.array import WHOLE, Array
 from gausskit.linalg.blas import stacks
-from gausskit.linalg.blas.gemm import ARCHS_WITH_FAST_BFLOAT16
+from gausskit.linalg.blas.tensor import room_per_line
 from gausskit.linalg.blas.workspace import Extent, Workspace
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Launch
 from gausskit.linalg.places import OnDevice
@@ -78,9 +78,7 @@ class Blocked(Factorisation):
     def _whole(self, goal: Goal, count: int, sides: int, estimate: bool = True) -> Extent:
         device, operation = self.place.device, self.operation
         # Under "mixed" too, whose refinement makes up for any rounding.
-        tensor = bool(operation.precision) and self.dtype == np.float32
-        tensor &= device.info.backend == "cuda"
-        tensor &= device.limits.nvidia_arch in ARCHS_WITH_FAST_BFLOAT16
+        tensor = room_per_line(device) if operation.precision and self.dtype == np.float32 else 0
         shape = count, self.n, sides * (goal == "solve"), estimate and goal != "invert"
         kind: type = self._workspace
         return _extent(kind, goal, self.dtype, *shape, tensor, operation.lower)

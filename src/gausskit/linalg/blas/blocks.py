@@ -4,12 +4,14 @@ With look-ahead three queues run at once. The urgent one factors the next block,
 updates what lies beyond it, and a third works on the finished columns to the left.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gausskit.device.array import Array
 from gausskit.device.contract import URGENT_LANE, Device
-from gausskit.linalg.blas.gemm import TENSOR_DEPTH, Products
-from gausskit.linalg.blas.launching import UNIT
+from gausskit.linalg.blas.gemm import Products
+from gausskit.linalg.blas.launching import UNIT, fills
+from gausskit.linalg.blas.tensor import DEPTH
 from gausskit.linalg.blas.trsm import Triangles
 
 _LEFT_LANE = URGENT_LANE + 1
@@ -22,9 +24,9 @@ def scratch_rows(size: int) -> int:
     return max(rows - rows % (128 if rows >= 128 else UNIT), 2 * UNIT)
 
 
-def tensor_room(count: int, size: int, columns: int) -> tuple[int, int]:
-    """The shape of the scratch for split operands: a row for each queue with large products."""
-    return 2, count * (size + columns) * 3 * TENSOR_DEPTH
+def tensor_room(count: int, size: int, columns: int, per_line: int) -> tuple[int, int]:
+    """The shape of the scratch for split operands: a row for each queue."""
+    return _LEFT_LANE + 1, count * (size + columns) * per_line
 
 
 def in_scratch(scratch: Array, rows: int, columns: int) -> Array:
@@ -35,11 +37,11 @@ def in_scratch(scratch: Array, rows: int, columns: int) -> Array:
 
 class BlockSteps:
     def __init__(
-        self, device: Device, work: Array, topic: str, *, invert: bool, tensor: bool
+        self, device: Device, work: Array, topic: str, *, invert: bool, tensor: int
     ) -> None:
         count, size, columns = work.shape
         self._sizes = sizes = dict(device.tuning(topic, work.dtype))
-        if 4 * count > device.limits.compute_units:
+        if fills(device, count):
             # A batch has no use for short steps, and its products are best when they are deep.
             sizes |= {key[6:]: value for key, value in sizes.items() if key.startswith("batch_")}
         self._device, self._work = device, work
@@ -47,14 +49,17 @@ class BlockSteps:
         self.triangles = Triangles(device, work.dtype, self.products)
         block = min(sizes["block"], max(size // sizes["block_fraction"], sizes["least_block"]))
         block = max(block - block % (128 if block >= 128 else UNIT), UNIT)
+        if tensor:
+            block = min(block, DEPTH)
         if invert:
             block = min(block, scratch_rows(size))
         self._blocks = [range(top, min(top + block, size)) for top in range(0, size, block)]
         # A batch fills the device without it.
         self._looks_ahead = sizes["look_ahead"] and 4 * count < device.limits.compute_units + 4
-        self._rooms: Any = [None, None]
-        if tensor:
-            self._rooms = device.empty(tensor_room(count, size, columns), work.dtype)
+        self._rooms = (
+            device.empty(tensor_room(count, size, columns, tensor), work.dtype) if tensor else None
+        )
+        self.products.tensor_room = self._rooms and self._rooms[0]
 
     def forward(self) -> None:
         if self._looks_ahead:
@@ -62,39 +67,48 @@ class BlockSteps:
             return
         for block in self._blocks:
             self._factor(block)
-            self._update(block, range(block.stop, self._work.shape[2]), self._rooms[0])
+            self._update(block, range(block.stop, self._work.shape[2]))
             self._update_left(block)
 
     def _forward_looking_ahead(self) -> None:
         device, (_, size, columns) = self._device, self._work.shape
         updated = device.mark()
-        with device.lane(URGENT_LANE):
+        with self._lane(URGENT_LANE):
             device.wait(updated)
             self._factor(self._blocks[0])
         for block, following in zip(
             self._blocks, [*self._blocks[1:], range(size, size)], strict=True
         ):
-            with device.lane(URGENT_LANE):
+            with self._lane(URGENT_LANE):
                 factored = device.mark()
                 device.wait(updated)
-                self._update(block, following, None)
+                self._update(block, following)
                 passed_on = device.mark()
                 self._factor(following)
             device.wait(factored)
-            self._update(block, range(following.stop, columns), self._rooms[0])
+            self._update(block, range(following.stop, columns))
             updated = device.mark()
             # The left side overwrites the L that both other queues have been reading.
-            with device.lane(_LEFT_LANE):
+            with self._lane(_LEFT_LANE):
                 device.wait(passed_on)
                 device.wait(updated)
                 self._update_left(block)
                 finished = device.mark()
         device.wait(finished)
 
+    @contextmanager
+    def _lane(self, number: int) -> Iterator[None]:
+        self.products.tensor_room = self._rooms and self._rooms[number]
+        try:
+            with self._device.lane(number):
+                yield
+        finally:
+            self.products.tensor_room = self._rooms and self._rooms[0]
+
     def _factor(self, block: range) -> None:
         raise NotImplementedError
 
-    def _update(self, block: range, later: range, room: Array | None) -> None:
+    def _update(self, block: range, later: range) -> None:
         """Bring some later columns, or rows, up to date with a factored block."""
         raise NotImplementedError
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
+from gausskit.linalg.blas import tensor
 from gausskit.linalg.blas.launching import (
     KERNELS,
     UNIT,
@@ -20,18 +21,11 @@ from gausskit.linalg.blas.launching import (
 _GPU_SOURCE = KERNELS / "gemm.cl"
 _MMA_SOURCE = KERNELS / "gemm_mma.cl"
 _CPU_SOURCE = KERNELS / "gemm_cpu.cl"
-_SPLIT_SOURCE = KERNELS / "split.cl"
 
 # Real multiply-adds in one launch, at most, for each compute unit. That is a third of a second on a
 # core or in a consumer card's float64: inside a desktop's watchdog, and Ctrl-C's second.
 _LONGEST_PER_UNIT = 1 << 30
 
-# A100, H100, B200 and B300. Elsewhere six bfloat16 products cost more than one in float32.
-ARCHS_WITH_FAST_BFLOAT16 = (80, 90, 100, 103)
-TENSOR_DEPTH = 1024
-# Below this many rows or columns, splitting the operands costs more than it saves.
-_SMALLEST_TENSOR_SIDE = 512
-_TERMS = 6  # as in split.cl
 # Only Hopper's matrix units are quicker in float64 than its plain ones, and take fragments so deep.
 _ARCH_WITH_MATRIX_UNITS = 90
 _BAND = 8
@@ -50,9 +44,10 @@ class Products:
             self._on_opencl = self._on_matrix_units
         # Is told the multiply-adds of each launch.
         self.on_launch: Callable[[int], None] | None = None
+        # Scratch for split operands, which allows tensor cores.
+        self.tensor_room: Array | None = None
 
-    def subtract(self, c: Array, a: Array, b: Array, tensor_room: Array | None = None) -> None:
-        """``tensor_room`` is scratch for split operands, and allows tensor cores."""
+    def subtract(self, c: Array, a: Array, b: Array) -> None:
         count, rows, columns = c.shape
         inner = a.shape[2]
         work = count * rows * columns * inner
@@ -63,54 +58,53 @@ class Products:
             cut = round_up(side // 2, 128 if side > 256 else UNIT)
             for part in (slice(cut), slice(cut, None)):
                 if side == inner:
-                    self.subtract(c, a[:, :, part], b[:, part], tensor_room)
+                    self.subtract(c, a[:, :, part], b[:, part])
                 elif side == rows:
-                    self.subtract(c[:, part], a[:, part], b, tensor_room)
+                    self.subtract(c[:, part], a[:, part], b)
                 else:
-                    self.subtract(c[:, :, part], a, b[:, :, part], tensor_room)
+                    self.subtract(c[:, :, part], a, b[:, :, part])
             return
         if self._device.info.backend == "cuda":
-            self._on_cuda(c, a, b, tensor_room)
+            self._on_cuda(c, a, b)
         else:
             self._on_opencl(c, a, b)
         if self.on_launch:
             self.on_launch(work)
 
-    def subtract_upper(
-        self, c: Array, a: Array, b: Array, tensor_room: Array | None = None
-    ) -> None:
+    def subtract_upper(self, c: Array, a: Array, b: Array) -> None:
         """On and above the diagonal of a square or wide ``c``, where ``a`` is the adjoint of the
         first columns of ``b``. What lies below may change too.
         """
         (count, rows, columns), device = c.shape, self._device
         work = count * rows * (2 * columns - rows) // 2 * a.shape[2]
         if rows <= UNIT or not work:
-            self.subtract(c, a, b, tensor_room)
+            self.subtract(c, a, b)
             return
         if work > self.longest:
             cut = round_up(rows // 2, 128 if rows > 256 else UNIT)
-            self.subtract_upper(c[:, :cut, :cut], a[:, :cut], b[:, :, :cut], tensor_room)
-            self.subtract(c[:, :cut, cut:], a[:, :cut], b[:, :, cut:], tensor_room)
-            self.subtract_upper(c[:, cut:, cut:], a[:, cut:], b[:, :, cut:], tensor_room)
+            self.subtract_upper(c[:, :cut, :cut], a[:, :cut], b[:, :, :cut])
+            self.subtract(c[:, :cut, cut:], a[:, :cut], b[:, :, cut:])
+            self.subtract_upper(c[:, cut:, cut:], a[:, cut:], b[:, :, cut:])
             return
         # cuBLAS has a slow kernel for the triangles that its tiles do not divide.
         suits_herk = 0 < self._sizes["least_herk"] <= rows and rows % 128 == 0
         if device.info.backend != "cuda":
             self._on_opencl(c, a, b, True)
-        elif count == 1 and not tensor_room and suits_herk:
+        elif count == 1 and not self.tensor_room and suits_herk:
             cast(Any, device).cublas.subtract_square(c[:, :, :rows], b[:, :, :rows])
             self.subtract(c[:, :, rows:], a, b[:, :, rows:])
         else:
-            self._on_cuda(c, a, b, tensor_room, self._sizes["herk_rows"])
+            # Short strips waste less below the diagonal, and a small triangle needs no more.
+            strip = self._sizes["herk_rows"]
+            is_small = rows <= 4 * strip and self._dtype.char in "dD"
+            self._on_cuda(c, a, b, strip // (1 + is_small))
         if self.on_launch:
             self.on_launch(work)
 
-    def _on_cuda(
-        self, c: Array, a: Array, b: Array, tensor_room: Array | None, strip: int = 0
-    ) -> None:
+    def _on_cuda(self, c: Array, a: Array, b: Array, strip: int = 0) -> None:
         """With ``strip``, so many rows at a time, each time from the diagonal on."""
-        cublas = cast(Any, self._device).cublas
-        count, rows, columns = c.shape
+        device, rows = self._device, c.shape[1]
+        cublas = cast(Any, device).cublas
 
         def subtract(a: Array, b: Array) -> None:
             if not 0 < strip < rows:
@@ -120,23 +114,10 @@ class Products:
                 part = slice(top, top + strip)
                 cublas.subtract_product(c[:, part, top:], a[:, part], b[:, :, top:])
 
-        if tensor_room is None or min(rows, columns, 4 * a.shape[2]) < _SMALLEST_TENSOR_SIDE:
+        if self.tensor_room and tensor.pays(device, c, a.shape[2]):
+            tensor.subtract(device, c, a, b, self.tensor_room, bool(strip), subtract)
+        else:
             subtract(a, b)
-            return
-        split = self._device.kernel(_SPLIT_SOURCE, "split", group=(32, 8))
-        halves = 2 * tensor_room.size
-        room = Array(tensor_room.buffer, np.dtype("H"), (halves,), (1,), 2 * tensor_room.offset)
-        for first in range(0, a.shape[2], TENSOR_DEPTH):
-            part = slice(first, first + TENSOR_DEPTH)
-            depth = a[:, :, part].shape[2]
-            a_parts = room[: count * rows * _TERMS * depth].reshape(count, rows, _TERMS * depth)
-            b_parts = room[a_parts.size :][: count * columns * _TERMS * depth]
-            b_parts = b_parts.reshape(count, columns, _TERMS * depth)
-            split((rows // 32, depth // 32, count), a_parts, *stack(a[:, :, part]), rows, depth, 0)
-            split(
-                (columns // 32, depth // 32, count), b_parts, *stack(b[:, part]), columns, depth, 1
-            )
-            subtract(a_parts, b_parts.transpose(0, 2, 1))
 
     def _on_matrix_units(self, c: Array, a: Array, b: Array, upper_only: bool = False) -> None:
         (count, rows, columns), sizes = c.shape, self._sizes

@@ -11,7 +11,7 @@ import numpy as np
 
 from gausskit.device import copying
 from gausskit.device.array import Array
-from gausskit.device.contract import Argument, Device
+from gausskit.device.contract import Argument, Device, Kernel
 from gausskit.device.rehearsal import build_ahead
 from gausskit.linalg import judge
 from gausskit.linalg.blas import copies
@@ -35,7 +35,8 @@ class Extent:
     sides: int = 0
     # Whether the condition number is estimated, from probe columns.
     probed: bool = False
-    tensor: bool = False
+    # Scratch for each line of a product on tensor cores, if they are used.
+    tensor: int = 0
     # Which triangle of the input is read, where only one is.
     lower: bool = True
 
@@ -55,7 +56,7 @@ class Extent:
     def nbytes(self) -> int:
         rows = 2 * copies.shares_of(self.size) + 3 + self.kind.spare_rows(self)
         elements = prod(self.stored_shape) + self.count * (self.size * rows + UNIT * UNIT)
-        elements += prod(tensor_room(self.count, self.size, self.columns)) * self.tensor
+        elements += prod(tensor_room(self.count, self.size, self.columns, self.tensor))
         return elements * self.dtype.itemsize
 
     @property
@@ -149,20 +150,20 @@ class Workspace:
             loaders[1](b)
 
     def _commands(self) -> None:
-        if self._extent.probed and not self._extent.sides:
-            copies.load_sides(self._device, self._probes, self._probes[:, :0, :0])
         self._launch()
         if self._extent.goal in ("solve", "triangle"):
             self._conclude(self._own)
 
     def _per_matrix(self, name: str, *arguments: Argument) -> None:
         """Launch one of the kernels that estimate the condition number."""
+        self._condition_kernel(name)((self._extent.count,), *arguments)
+
+    def _condition_kernel(self, name: str) -> Kernel:
         limits, extent = self._device.limits, self._extent
         is_alone = limits.shuffles and extent.n > 512 and extent.count < limits.compute_units
         most = min(1024 if is_alone else 256, limits.max_group)
         group = 1 if limits.cpu_kernels else power_of_two_within(most)
-        kernel = self._device.kernel(self._condition_source, name, dtype=extent.dtype, group=group)
-        kernel((extent.count,), *arguments)
+        return self._device.kernel(self._condition_source, name, dtype=extent.dtype, group=group)
 
     def _loader(self, a: Array) -> Callable[[Array], None]:
         """Loads any matrices of those strides, with their column sums and flags."""

@@ -8,12 +8,12 @@ from gausskit.device.contract import Device
 from gausskit.linalg.blas import copies, forms, stacks
 from gausskit.linalg.blas.blocked import Blocked, PaddedFactors
 from gausskit.linalg.blas.blocks import scratch_rows
-from gausskit.linalg.blas.launching import round_up, stack
+from gausskit.linalg.blas.launching import UNIT, groups_for, round_up, stack
 from gausskit.linalg.blas.substitution import Substitution
 from gausskit.linalg.blas.trsm import LOWER, MOST_SWEPT_SIDES, UPPER
 from gausskit.linalg.blas.workspace import Extent, Workspace
 from gausskit.linalg.cholesky.batched import BatchedCholesky
-from gausskit.linalg.cholesky.elimination import WIDEST_BAND, CholeskyBlocks
+from gausskit.linalg.cholesky.elimination import COPIES, WIDEST_BAND, CholeskyBlocks
 from gausskit.linalg.cholesky.layout import KERNELS, fits_on_chip
 from gausskit.linalg.determinants import Pivots
 from gausskit.linalg.factorisation import Goal
@@ -21,7 +21,6 @@ from gausskit.linalg.places import OnDevice
 from gausskit.linalg.report import Report
 from gausskit.linalg.shapes import real_type
 
-_COPIES = KERNELS / "copies.cl"
 _HERMITIAN = forms.MIRRORED | forms.HERMITIAN
 # A factor that is made in its result's memory starts this share of it in, and moves up in as many
 # launches.
@@ -33,7 +32,7 @@ def _store_triangle(
 ) -> None:
     n = out.shape[1]
     for top in range(0, n, step):
-        kernel, groups = copies.walker(device, _COPIES, "store_triangle", out[:, top : top + step])
+        kernel, groups = copies.walker(device, COPIES, "store_triangle", out[:, top : top + step])
         kernel(groups, out, *stack(square), n, top, min(top + step, n), not lower, status)
 
 
@@ -46,8 +45,8 @@ class CholeskyWorkspace(Workspace):
         super().__init__(device, extent, stored)
         self._roots = device.empty((extent.count, 2, extent.n), real_type(extent.dtype))
         self._rows_at_once = extent.n if stored is None else _lead_rows(extent.n)
-        options = {"invert": extent.goal == "invert", "tensor": extent.tensor}
-        self._blocks = CholeskyBlocks(device, self._work, self._flags, **options)
+        invert, tensor = extent.goal == "invert", extent.tensor
+        self._blocks = CholeskyBlocks(device, self._work, self._flags, invert=invert, tensor=tensor)
 
     @staticmethod
     def spare_rows(extent: Extent) -> int:
@@ -56,9 +55,9 @@ class CholeskyWorkspace(Workspace):
     def _loader(self, a: Array) -> Callable[[Array], None]:
         device, extent, square = self._device, self._extent, self._square
         given = None, *forms.triangle(extent.lower, _HERMITIAN).arguments(a)[1:], extent.n
-        kernel, groups = copies.walker(device, _COPIES, "find_roots", a, 1)
+        kernel, groups = copies.walker(device, COPIES, "find_roots", a, 1)
         find_roots = kernel.prepare(groups, self._roots, *given)
-        kernel, groups = copies.walker(device, _COPIES, "load", square, self._sums.shape[1])
+        kernel, groups = copies.walker(device, COPIES, "load", square, self._sums.shape[1])
         rest = self._roots, self._sums, self._flags
         load = kernel.prepare(groups, *stack(square), extent.size, *given, *rest)
 
@@ -71,7 +70,10 @@ class CholeskyWorkspace(Workspace):
     def _launch(self) -> None:
         extent, probes = self._extent, self._probes
         if extent.probed:
-            self._per_matrix("plant_probes", *stack(probes), extent.size, extent.n, self._roots)
+            width = self.probes if extent.sides else UNIT
+            arguments = *stack(probes), extent.size, extent.n, width, self._roots
+            groups = groups_for(extent.size * width, 1024), 1, extent.count
+            self._condition_kernel("plant_probes")(groups, *arguments)
         self._blocks.forward()
         if extent.probed:
             sides = self.probes + extent.sides
@@ -83,7 +85,7 @@ class CholeskyWorkspace(Workspace):
             status, step = self._own.status, self._rows_at_once
             _store_triangle(device, out, square, status, lower=extent.lower, step=step)
             return
-        kernel, groups = copies.walker(device, _COPIES, "store_inverse", out, self._sums.shape[1])
+        kernel, groups = copies.walker(device, COPIES, "store_inverse", out, self._sums.shape[1])
         given = forms.triangle(False, _HERMITIAN).arguments(square)
         kernel(groups, out, *given, extent.n, self._roots, self._inverse_sums, self._flags)
 

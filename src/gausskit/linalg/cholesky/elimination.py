@@ -1,33 +1,31 @@
 """Blocked Cholesky, in place in the upper triangle of a padded working matrix [A | B].
 
-A block of rows is factored left-looking, a band to a launch, and then updates the triangle beyond
-it in one large product. It carries B along. Each band also leaves L = U' below the diagonal, so
-that no product needs a transpose.
+A block of rows is factored left-looking, a band or a chain of bands to a launch, and then updates
+the triangle beyond it in one large product. A tall block does the same with its halves. It carries
+B along. Each band also leaves L = U' below the diagonal, so that no product needs a transpose.
 
 For an inverse, V = inv(U) takes the place of U by back substitution, with true triangular solves.
 Then each block of V's columns gives way to its share of -V V'.
 That is n³ operations in all.
 """
 
-from itertools import groupby
-from operator import itemgetter
-
-from gausskit.device import copying
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
 from gausskit.linalg.blas import copies, forms
 from gausskit.linalg.blas.blocks import BlockSteps, in_scratch, scratch_rows
-from gausskit.linalg.blas.launching import cpu_vector_reals, groups_for, stack
+from gausskit.linalg.blas.launching import cpu_vector_reals, groups_for, round_up, stack
 from gausskit.linalg.blas.trsm import UPPER
+from gausskit.linalg.cholesky.chains import TALLEST_BAND, Chains
 from gausskit.linalg.cholesky.layout import KERNELS
 
+COPIES = KERNELS / "copies.cl"
 WIDEST_BAND = 128
 _CPU_SHARE = 1024
 
 
 class CholeskyBlocks(BlockSteps):
     def __init__(
-        self, device: Device, work: Array, flags: Array, *, invert: bool, tensor: bool
+        self, device: Device, work: Array, flags: Array, *, invert: bool, tensor: int
     ) -> None:
         count, size, _ = work.shape
         super().__init__(device, work, "cholesky", invert=False, tensor=tensor)
@@ -37,8 +35,14 @@ class CholeskyBlocks(BlockSteps):
         self._scratch = (
             device.empty((2, count, scratch_rows(size) * size), work.dtype) if invert else None
         )
+        self._chains = None
+        if self._sizes["chain_step"] and self._band <= TALLEST_BAND:
+            self._chains = Chains(device, self._sizes, work, self._diagonals, flags)
+            self._join_last_blocks(self._chains)
 
     def forward(self) -> None:
+        if self._chains:
+            self._chains.start()
         super().forward()
         self._restore_diagonals()
         if self._scratch is not None:
@@ -50,12 +54,37 @@ class CholeskyBlocks(BlockSteps):
             for block in blocks:
                 self._add_columns(block, self._scratch)
 
+    def _join_last_blocks(self, chains: Chains) -> None:
+        """As many as make one chain, unless that would move the edges of their bands."""
+        blocks, size = self._blocks, self._work.shape[1]
+        if len(blocks[0]) % self._band:
+            return
+        while blocks[1:] and chains.suits(last := range(blocks[-2].start, size)):
+            blocks[-2:] = [last]
+        self._looks_ahead = self._looks_ahead and len(blocks) > 1
+
     def _factor(self, block: range) -> None:
+        if self._chains and self._chains.suits(block):
+            self._chains.factor(block)
+        elif len(block) > self._sizes["inner_block"]:
+            cut = round_up(len(block) // 2, self._band)
+            self._factor(block[:cut])
+            self._update(block[:cut], block[cut:])
+            self._factor(block[cut:])
+        else:
+            self._factor_by_bands(block)
+
+    def _factor_by_bands(self, block: range) -> None:
         work = self._work
         for top in block[:: self._band]:
             rows, done = slice(top, min(top + self._band, block.stop)), slice(block.start, top)
             self.products.subtract(work[:, rows, top:], work[:, rows, done], work[:, done, top:])
-            self._factor_band(work[:, rows, top:], self._diagonals[:, rows], work.shape[1] - top)
+            if self._chains:
+                self._chains.factor(range(top, rows.stop))
+            else:
+                self._factor_band(
+                    work[:, rows, top:], self._diagonals[:, rows], work.shape[1] - top
+                )
 
     def _factor_band(self, band: Array, diagonal: Array, square: int) -> None:
         device, sizes, (count, rows, columns) = self._device, self._sizes, band.shape
@@ -70,13 +99,10 @@ class CholeskyBlocks(BlockSteps):
         groups = max(groups_for(columns - rows, share), 1), 1, count
         kernel(groups, *stack(band), rows, square, columns, *stack(diagonal), self._flags)
 
-    def _update(self, block: range, later: range, room: Array | None) -> None:
-        # Nothing happens on the left, so its room is free for the urgent queue.
-        work, top, room = self._work, later.start, room or self._rooms[1]
+    def _update(self, block: range, later: range) -> None:
+        work, top = self._work, later.start
         rows, done = slice(top, later.stop), slice(block.start, block.stop)
-        self.products.subtract_upper(
-            work[:, rows, top:], work[:, rows, done], work[:, done, top:], room
-        )
+        self.products.subtract_upper(work[:, rows, top:], work[:, rows, done], work[:, done, top:])
 
     def _take_columns(self, block: range, scratch: Array) -> Array:
         """Move a block's columns, down to the diagonal block's end, and leave zeros."""
@@ -94,25 +120,15 @@ class CholeskyBlocks(BlockSteps):
         )
         self.triangles.solve(columns[:, top:], rows[:, :, top:size], UPPER)
         above = work[:, :top, top:size]
-        self.products.subtract(above, columns[:, :top], rows[:, :, top:size], self._rooms[0])
+        self.products.subtract(above, columns[:, :top], rows[:, :, top:size])
 
     def _add_columns(self, block: range, scratch: Array) -> None:
         columns, bottom = self._take_columns(block, scratch[0]), block.stop
         rows = in_scratch(scratch[1], len(block), bottom)
         forms.on_device(self._device, rows, columns.transpose(0, 2, 1), forms.CONJUGATED)
-        self.products.subtract_upper(self._work[:, :bottom, :bottom], columns, rows, self._rooms[0])
+        self.products.subtract_upper(self._work[:, :bottom, :bottom], columns, rows)
 
     def _restore_diagonals(self) -> None:
-        """Copy the bands' diagonal blocks into place: in one launch for each run of equal ones."""
-        work, stored, band, blocks = self._work, self._diagonals, self._band, self._blocks
-        bands = [(top, min(band, block.stop - top)) for block in blocks for top in block[::band]]
-        for rows, run in groupby(bands, key=itemgetter(1)):
-            tops = [top for top, _ in run]
-            step = tops[1] - tops[0] if tops[1:] else 0
-            shape = work.shape[0], len(tops), rows, rows
-            views = []
-            for corner, across in ((work[:, tops[0] :, tops[0] :], 1), (stored[:, tops[0] :], 0)):
-                matrix, pitch, _ = corner.strides
-                strides = matrix, step * (pitch + across), pitch, 1
-                views.append(Array(corner.buffer, corner.dtype, shape, strides, corner.offset))
-            copying.copy(self._device, *views)
+        work, stored, size = self._work, self._diagonals, self._work.shape[1]
+        kernel, groups = copies.walker(self._device, COPIES, "restore_diagonals", stored, size // 8)
+        kernel(groups, *stack(work), stored, size, len(self._blocks[0]), self._band)

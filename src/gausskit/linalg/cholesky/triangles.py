@@ -39,7 +39,7 @@ class TriangleWorkspace(Workspace):
         self, device: Device, extent: _TriangleExtent, stored: Array | None = None
     ) -> None:
         super().__init__(device, extent, stored)
-        self._blocks = BlockSteps(device, self._work, "cholesky", invert=False, tensor=False)
+        self._blocks = BlockSteps(device, self._work, "cholesky", invert=False, tensor=0)
         steps = steps_of(extent.operation)
         self._divide = Divisions(device, self._blocks.triangles, self._square, steps, extent.sides)
 

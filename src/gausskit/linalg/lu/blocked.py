@@ -10,7 +10,7 @@ from gausskit.device.contract import Device
 from gausskit.linalg.blas import copies, stacks
 from gausskit.linalg.blas.blocked import Blocked, PaddedFactors
 from gausskit.linalg.blas.blocks import scratch_rows
-from gausskit.linalg.blas.launching import stack
+from gausskit.linalg.blas.launching import fills, groups_for, stack
 from gausskit.linalg.blas.substitution import Substitution
 from gausskit.linalg.blas.trsm import MOST_SWEPT_SIDES, UNIT_LOWER, UPPER
 from gausskit.linalg.blas.workspace import Extent, Workspace
@@ -39,8 +39,10 @@ class LUWorkspace(Workspace):
         self._position = device.empty((extent.count, extent.size), np.int32)
         self._bound = device.empty((extent.count,), real_type(extent.dtype))
         self._peaks = self._findings[1]
-        options = {"invert": extent.goal == "invert", "tensor": extent.tensor}
-        self._blocks = Elimination(device, self._work, self.swaps, self._flags, **options)
+        invert, tensor = extent.goal == "invert", extent.tensor
+        self._blocks = Elimination(
+            device, self._work, self.swaps, self._flags, invert=invert, tensor=tensor
+        )
 
     @staticmethod
     def spare_rows(extent: Extent) -> int:
@@ -52,10 +54,16 @@ class LUWorkspace(Workspace):
     def _launch(self) -> None:
         device, extent, square, probes = self._device, self._extent, self._square, self._probes
         triangles = self._blocks.triangles
+        if extent.probed and not extent.sides:
+            copies.load_sides(device, probes, probes[:, :0, :0])
         if extent.probed:
             self._per_matrix("plant_probes", *stack(probes), extent.size, extent.n)
         self._blocks.forward()
-        measure, groups = copies.walker(device, _KERNELS / "growth.cl", "measure_growth", square)
+        # A batch has groups enough without short shares.
+        shares = groups_for(extent.size, 64) if fills(device, extent.count) else None
+        measure, groups = copies.walker(
+            device, _KERNELS / "growth.cl", "measure_growth", square, shares
+        )
         measure(groups, *stack(square), extent.n, self._peaks)
         if extent.goal == "invert":
             self._blocks.backward()

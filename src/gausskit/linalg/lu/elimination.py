@@ -24,7 +24,7 @@ class Elimination(BlockSteps):
         flags: Array,
         *,
         invert: bool,
-        tensor: bool,
+        tensor: int,
     ) -> None:
         super().__init__(device, work, "blocked", invert=invert, tensor=tensor)
         count, size, _ = work.shape
@@ -45,9 +45,7 @@ class Elimination(BlockSteps):
             height = rows.shape[1]
             upper = in_scratch(self._scratch, height, size - top)
             copies.lift(self._device, upper, rows[:, :, top:], upper_only=True, reset=True)
-            self.products.subtract(
-                rows, upper[:, :, height:], work[:, top + height :], self._rooms[0]
-            )
+            self.products.subtract(rows, upper[:, :, height:], work[:, top + height :])
             self.triangles.solve(upper, rows, UPPER)
 
     def _factor(self, block: range) -> None:
@@ -57,13 +55,13 @@ class Elimination(BlockSteps):
             top = start
             while top < stop:
                 bottom = self._panels.factor(top, block, stop)
-                self._eliminate_below(range(top, bottom), range(bottom, stop), None)
+                self._eliminate_below(range(top, bottom), range(bottom, stop))
                 top = bottom
             band = slice(start, stop)
             self.triangles.solve(work[:, band, band], work[:, band, stop : block.stop], UNIT_LOWER)
-            self._eliminate_below(range(start, stop), range(stop, block.stop), None)
+            self._eliminate_below(range(start, stop), range(stop, block.stop))
 
-    def _update(self, block: range, later: range, room: Array | None) -> None:
+    def _update(self, block: range, later: range) -> None:
         work, top, columns = self._work, block.start, later
         self.triangles.swap_and_solve(
             work[:, top:, columns.start : columns.stop],
@@ -72,13 +70,13 @@ class Elimination(BlockSteps):
             top,
             solved=range(len(columns)),
         )
-        self._eliminate_below(block, columns, room)
+        self._eliminate_below(block, columns)
 
-    def _eliminate_below(self, pivots: range, columns: range, room: Array | None) -> None:
+    def _eliminate_below(self, pivots: range, columns: range) -> None:
         work, below = self._work, pivots.stop
         inner, across = slice(pivots.start, below), slice(columns.start, columns.stop)
         self.products.subtract(
-            work[:, below:, across], work[:, below:, inner], work[:, inner, across], room
+            work[:, below:, across], work[:, below:, inner], work[:, inner, across]
         )
 
     def _update_left(self, block: range) -> None:
@@ -94,7 +92,5 @@ class Elimination(BlockSteps):
         self.triangles.swap_and_solve(
             left, factors, pivots, top, unswapped=block, solved=range(bottom)
         )
-        self.products.subtract(
-            left[:, height:], factors[:, height:], left[:, :height], self._rooms[1]
-        )
+        self.products.subtract(left[:, height:], factors[:, height:], left[:, :height])
         copies.lift(device, panel, factors[:, :height], upper_only=True, reset=False)

@@ -11,14 +11,18 @@
 // Ones, and scattered values.
 FUNCTION real own_probe(int which, index_t row, index_t n) { return probe(2 * which, row, n); }
 
+// Fills the first `width` columns, with zeros after the probes.
+// Groups: (share of the entries, 1, matrix).
 KERNEL plant_probes(ARRAY(scalar, x), index_t pitch, index_t stride, index_t size, index_t n,
-                    ARRAY(const real, roots))
+                    index_t width, ARRAY(const real, roots))
 {
-    x += x_offset + group_id(0) * stride;
-    roots += roots_offset + group_id(0) * 2 * n;
-    for (index_t row = local_id(0); row < size; row += GROUP_X)
-        FOR_UNROLLED(int which = 0; which < PROBES; which++)
-            x[row * pitch + which] = from_real(row < n ? own_probe(which, row, n) * roots[row] : 0);
+    x += x_offset + group_id(2) * stride;
+    roots += roots_offset + group_id(2) * 2 * n;
+    for (uint entry = global_id(0); entry < size * width; entry += group_count(0) * GROUP_X) {
+        const uint row = entry / (uint)width, which = entry % (uint)width;
+        x[row * pitch + which] =
+            from_real(row < n && which < PROBES ? own_probe(which, row, n) * roots[row] : 0);
+    }
 }
 
 // The inverse's norm comes from its column sums if `is_inverse`, else from the probes and the

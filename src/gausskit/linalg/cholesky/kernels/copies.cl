@@ -61,6 +61,26 @@ KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t size, FO
     if (!all_finite) atomic_or(flags + flags_offset + matrix, BAD_INPUT);
 }
 
+// Puts the bands' diagonal blocks, which are packed in `stored`, in their places.
+KERNEL restore_diagonals(ARRAY(scalar, work), index_t pitch, index_t stride,
+                         ARRAY(const scalar, stored), index_t size, index_t block, index_t band)
+{
+    SHARE(size, first, last);
+    // A share lies within one band, and a block's last band may be short.
+    const int start = (int)first / (int)block * block,
+              top = first - (int)(first - start) % (int)band;
+    const index_t left = global_id(0) * RUN, width = min(band, min(start + block, size) - top);
+    work += work_offset + group_id(2) * stride + top;
+    stored += stored_offset + group_id(2) * size * band;
+
+    for (index_t row = first; row < last; row += AHEAD)
+        for (index_t j = left; j < min(left + RUN, width); j++) {
+            scalar values[AHEAD];
+            EACH_AHEAD(i, row, last) values[i] = stored[(row + i) * band + j];
+            EACH_AHEAD(i, row, last) work[(row + i) * pitch + j] = values[i];
+        }
+}
+
 // The working matrix holds the inverse's negative.
 KERNEL store_inverse(ARRAY(scalar, out), FORM_PARAMETERS, index_t n, ARRAY(const real, roots),
                      ARRAY(real, sums), ARRAY(const uint, flags))
