@@ -5,8 +5,9 @@
 // block on the diagonal. DOWN lanes for each column of x then add up the shares and solve with the
 // block. So only that short solve is serial, and few of the factors pass through local memory.
 //
-// Defines: those of substitution.cl, and the four above. `Factors` has a work-item's `down` and
-// `across` and SWEEP_SCALARS of local memory in `panel`, and tile_entry() gives an entry of its tile.
+// Defines: those of substitution.cl, with OPERATION and SHUFFLES; and the four above. `Factors` has
+// a work-item's `down` and `across` and SWEEP_SCALARS of local memory in `panel`, and tile_entry()
+// gives an entry of its tile.
 
 #define PADDED (HEIGHT * DOWN)
 #define SWEEP_SCALARS ((CARRIED + 1) * (PADDED + DOWN * (DOWN + 1)))
