@@ -19,6 +19,12 @@
 #define HEIGHT (STAGES + EXTRA)
 // A work-item's part of a column, in an odd number of packets to spread parts over the banks.
 #define PART (((HEIGHT + PACKET - 1) / PACKET | 1) * PACKET)
+// Two steps at a time hide some of a reciprocal's wait, where that is long and the code short.
+#if HAS_SHUFFLES && IS_DOUBLE && !IS_COMPLEX && !EXTRA && STAGES <= 8
+#define FOR_STEPS _Pragma("unroll 2") for
+#else
+#define FOR_STEPS FOR_ROLLED
+#endif
 #define EACH_ROW(r) FOR_UNROLLED(int r = 0; r < HEIGHT; r++)
 #define EACH_COLUMN(c) FOR_UNROLLED(int c = 0; c < STAGES; c++)
 #define EACH_ENTRY(r, c) \
@@ -109,9 +115,8 @@ FUNCTION void eliminate(Tile *tile, LOCAL Board *board, const int stage, int ste
 // Entries above the diagonal are never used, and end as rubbish.
 FUNCTION void eliminate_all(Tile *tile, LOCAL Board *board)
 {
-    EACH_COLUMN(stage)
-        FOR_ROLLED(int step = 0; step < min(SIDE, N - stage * SIDE); step++)
-            eliminate(tile, board, stage, step);
+    EACH_COLUMN(stage) FOR_STEPS(int step = 0; step < min(SIDE, N - stage * SIDE); step++)
+    eliminate(tile, board, stage, step);
     BARRIER();
     for (int k = local_id(0); k < N; k += SIDE * SIDE)
         board->roots[k] = root_of(board->roots[k].value);
