@@ -11,7 +11,7 @@ import gausskit as gk
 from gausskit import Status
 
 F32, F64, C64, C128 = TYPES
-TALL = [(8, {}), (40, {}), (600, {}), (300, GRID), (40, BLOCKED), (600, SLABS)]
+TALL = [(8, {}), (40, {}), (600, {"grid_registers": 0}), (300, GRID), (40, BLOCKED), (600, SLABS)]
 each_tall_form = pytest.mark.parametrize(("m", "sizes"), TALL, ids=str)
 
 

@@ -28,7 +28,7 @@ class DeviceFit(host.HostFit):
         device, (count, m, n), k = self.place.device, a.shape, b.shape[2]
         if not (m and n and k):
             return self._without_work
-        kernel = layout.choose(device, a.dtype, m, n, k)
+        kernel = layout.choose(device, a.dtype, m, n, k, count)
         step = batched.at_once(m, n, k) if kernel else blocked.at_once(device, a, k)
         if step < count:
             return partial(self._in_parts, step)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gausskit.device.contract import Device
-from gausskit.linalg.blas.batched import WARP, Job
+from gausskit.linalg.blas.batched import WARP, Job, is_batch
 from gausskit.linalg.blas.launching import cpu_vector_reals, groups_for, round_up
 
 KERNELS = Path(__file__).with_name("kernels")
@@ -29,8 +29,10 @@ class FitKernel(NamedTuple):
     defines: dict[str, Any]
 
 
-def choose(device: Device, dtype: np.dtype[Any], m: int, n: int, k: int) -> FitKernel | None:
-    """For m x n matrices with k right-hand sides. None if they must be blocked."""
+def choose(
+    device: Device, dtype: np.dtype[Any], m: int, n: int, k: int, count: int
+) -> FitKernel | None:
+    """For that many m x n matrices with k right-hand sides. None if they must be blocked."""
     order, length, sizes = min(m, n), max(m, n), device.tuning("qr", dtype)
     sides = 1 if k == 1 else 4 if k <= 4 else _SIDES_IN_SHARE
     defines = {"N": order, "SIDES": sides, "IS_WIDE": int(m < n), "OPERATION": int(Job.SOLVE)}
@@ -45,7 +47,10 @@ def choose(device: Device, dtype: np.dtype[Any], m: int, n: int, k: int) -> FitK
     whole = _by_rows(device, dtype, length, defines | {"SIDES": _SIDES_IN_SHARE if k > 1 else 1})
     if whole or m < n:
         return whole
-    return _by_grid(device, dtype, m, defines) or _by_columns(device, dtype, m, defines)
+    # Few problems cannot hide each other's waits, so each needs its rows in the fewest blocks.
+    suits = m >= sizes["grid_rows"] or not is_batch(device.limits, count)
+    grid = _by_grid(device, dtype, m, defines) if suits and sizes["grid_registers"] else None
+    return grid or _by_columns(device, dtype, m, defines)
 
 
 def _by_rows(
@@ -79,13 +84,12 @@ def _by_grid(
 ) -> FitKernel | None:
     sizes, n, sides = device.tuning("qr", dtype), defines["N"], defines["SIDES"]
     limits, columns = device.limits, n + sides
-    if not sizes["grid_registers"] or m < sizes["grid_rows"]:
-        return None
     teams = 1 << (groups_for(columns, _COLUMNS_PER_TEAM) - 1).bit_length()
-    team = min(max(sizes["grid_group"] // teams, 8), WARP)
+    group = sizes["grid_group"] * (1 if m >= sizes["grid_rows"] else 2)
+    team = min(max(group // teams, 8), WARP)
     # The vector takes the registers of one more column. Rows come in whole packets.
     packets = sizes["grid_registers"] // 4 // (groups_for(columns, teams) + 1)
-    rows = min(packets * 16 // dtype.itemsize, _MOST_ROWS_IN_GRID)
+    rows = min(packets * 16 // dtype.itemsize, _MOST_ROWS_IN_GRID, round_up(groups_for(m, team), 4))
     if _local_bytes(dtype, n, sides, team * (rows + 4)) > limits.local_memory - 256:
         return None
     defines = defines | {"ROWS": rows, "TEAM": team, "SHUFFLES": int(limits.shuffles)}

@@ -33,6 +33,7 @@ _UNIT_UPPER = Triangle(is_upper=True, is_unit=True)
 # A product's slices take at most this fraction of the matrix's memory.
 _SLICES_FRACTION = 16
 _LEAST_SLICE = 512
+_SHORT = 1024
 # The products take multiples of this.
 _DEPTH = 16
 
@@ -166,7 +167,9 @@ class Reflections:
         else:
             source, each = "panel.cl", 4 * sizes["panel_registers"] // dtype.itemsize
             group = min(sizes["panel_group"], power_of_two_within(limits.max_group))
-            if rows - UNIT <= group // 2 // UNIT * each:
+            # A lone short leaf of the widest type is quicker in smaller groups.
+            is_short = sizes["relayed"] and count == 1 and dtype.itemsize == 16 and rows <= _SHORT
+            if is_short or rows - UNIT <= group // 2 // UNIT * each:
                 group //= 2
             groups = groups_for(rows - UNIT, group // UNIT * each) or 1
             relayed = sizes["relayed"] and groups > 1 and groups * count <= limits.compute_units

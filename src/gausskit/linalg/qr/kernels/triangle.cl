@@ -27,6 +27,19 @@ FUNCTION real squares(const scalar *block)
 
 FUNCTION real moderate_inverse(real x) { return real_part(fast_inverse(from_real(x), true)); }
 
+// Eight entries are read before any is written: for all the compiler knows, the columns overlap.
+FUNCTION void take_multiple(LOCAL scalar *own, const LOCAL scalar *other, scalar factor, int count)
+{
+    int top = 0;
+    FOR_ROLLED(; top + 8 <= count; top += 8) {
+        scalar values[8];
+        FOR_UNROLLED(int i = 0; i < 8; i++)
+            values[i] = minus_product(own[top + i], other[top + i], factor);
+        FOR_UNROLLED(int i = 0; i < 8; i++) own[top + i] = values[i];
+    }
+    FOR_ROLLED(; top < count; top++) own[top] = minus_product(own[top], other[top], factor);
+}
+
 // The column is scaled by its `peak`, and `left` is the sum of squares that it has left over. Spare
 // work-items have column -1.
 FUNCTION void finish(const Fits *fits, const Piece *piece, LOCAL scalar *triangle,
@@ -64,7 +77,7 @@ FUNCTION void finish(const Fits *fits, const Piece *piece, LOCAL scalar *triangl
         if (column > j) {
             const LOCAL scalar *earlier = triangle + START_OF(j);
             const scalar z = scale(own[j], real_part(earlier[j]));
-            for (int i = 0; i < j; i++) own[i] = minus_product(own[i], earlier[i], z);
+            take_multiple(own, earlier, z, j);
             weight = fma(magnitude(z), notes->lengths[first + j], weight);
             own[j] = z;
         }
