@@ -115,8 +115,10 @@ FUNCTION void eliminate(Tile *tile, LOCAL Board *board, const int stage, int ste
 // Entries above the diagonal are never used, and end as rubbish.
 FUNCTION void eliminate_all(Tile *tile, LOCAL Board *board)
 {
-    EACH_COLUMN(stage) FOR_STEPS(int step = 0; step < min(SIDE, N - stage * SIDE); step++)
-    eliminate(tile, board, stage, step);
+    EACH_COLUMN(stage) {
+        const int steps = min(SIDE, N - stage * SIDE);
+        FOR_STEPS(int step = 0; step < steps; step++) eliminate(tile, board, stage, step);
+    }
     BARRIER();
     for (int k = local_id(0); k < N; k += SIDE * SIDE)
         board->roots[k] = root_of(board->roots[k].value);
