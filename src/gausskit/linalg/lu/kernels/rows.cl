@@ -10,7 +10,7 @@
 // first and the loop needs no unrolling. LU's rows get shorter, so it starts a narrower loop every
 // STAGE steps.
 //
-// Defines: OPERATION, N, TEAM, COLUMNS and the rest of team.cl's and conclude.cl's; STAGE;
+// Defines: OPERATION, N, TEAM, COLUMNS, STEPS and the rest of team.cl's and conclude.cl's; STAGE;
 // PACKED if the matrices lie one after another; and KEEPS for a solve that keeps its factors.
 
 #define TRIANGLE 0
