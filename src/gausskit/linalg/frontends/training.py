@@ -35,6 +35,8 @@ from gausskit.linalg.run.streaming import CPU_CHUNK
 
 Tensors = tuple[Any, ...]
 
+# Under gradients.SMALLEST_KEPT the kernels lose a little, but less than the Python that is saved.
+_SMALLEST_ORDER = 12
 _keys_of, _guards = torch._C._dispatch_keys, torch._C._dynamo.guards
 _CLASSES = torch.Tensor, torch.nn.Parameter
 _TYPES = {TORCH_TYPES[dtype]: dtype for dtype in map(np.dtype, "fdFD")}
@@ -85,7 +87,7 @@ def _is_unwatched() -> bool:
 def _passes_for(a: Any, b: Any, choice: DeviceChoice) -> _Passes | None:
     if not (
         a.ndim > 1
-        and gradients.SMALLEST_KEPT <= a.shape[-1] == a.shape[-2] <= gradients.LARGEST_ORDER
+        and _SMALLEST_ORDER <= a.shape[-1] == a.shape[-2] <= gradients.LARGEST_ORDER
         and (b.shape, b.dtype, b.device) == ((*a.shape[:-1], 1), a.dtype, a.device)
         and a.dtype in _TYPES
         # A large batch in the host's memory is streamed.
