@@ -15,7 +15,6 @@ import dataclasses
 import functools
 import os
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,8 +22,6 @@ import pytest
 _scratch = tempfile.TemporaryDirectory(prefix="gausskit-tests-")
 OCLGRIND_LOG = Path(_scratch.name, "oclgrind.log")
 os.environ.pop("GAUSSKIT_DEVICE", None)
-# Intel's compiler spends over half of its time on vectorising the portable kernels.
-os.environ.setdefault("CL_CONFIG_CPU_VECTORIZER_MODE", "1")
 os.environ.update(
     GAUSSKIT_TUNING_DIR=str(Path(_scratch.name, "tuning")),
     OCLGRIND_LOG=str(OCLGRIND_LOG),
@@ -55,23 +52,6 @@ def pytest_configure(config):
         cupy.cuda.set_allocator(None)
 
 
-_crashes = Counter()
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_handlecrashitem(crashitem, report, sched):
-    """Give a test of the portable kernels two more tries if it takes its process down.
-
-    On those kernels Intel's compiler (2026.2, in ReduceCrossBarrierValuesPass) reads memory that it
-    has freed, and crashes in about one run of eight; MALLOC_PERTURB_=77 makes it certain. Without
-    that pass it builds wrong code, and PoCL takes over ten times as long.
-    """
-    _crashes[crashitem] += 1
-    if "portable" in crashitem.partition("[")[2] and _crashes[crashitem] <= 2:
-        sched.mark_test_pending(crashitem)
-        report.outcome = "rerun"
-
-
 @functools.cache
 def real_devices():
     return [d for d in selection.devices() if d.backend != "host" and "Oclgrind" not in d.name]
@@ -88,7 +68,12 @@ def restricted(*, float64=True):
         max_allocation=real.limits.max_allocation,
         alignment=real.limits.alignment,
     )
-    return OpenCLDevice(real.handle, dataclasses.replace(real.info, float64=float64), limits)
+    device = OpenCLDevice(real.handle, dataclasses.replace(real.info, float64=float64), limits)
+    # On these kernels, which no user runs on a CPU, Intel's optimiser (2026.2) reads memory that it
+    # has freed, and builds wrong code for AVX-512. PoCL is right but takes over ten times as long.
+    if "Intel" in real.info.driver and not real.info.is_gpu:
+        device._options.append("-cl-opt-disable")
+    return device
 
 
 def _open(name):
