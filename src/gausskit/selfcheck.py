@@ -100,6 +100,9 @@ def _fits(count: int, m: int, n: int, k: int, device: Device, dtype: np.dtype[An
     if m > n:
         yield fit.residuals, np.linalg.norm(b - a @ x, axis=1) ** 2
     tall = a if m > n else a.swapaxes(1, 2)
+    if min(m, n) <= 4:  # A larger problem's condition may be an estimate.
+        r = np.linalg.qr(_wide(tall) / np.linalg.norm(tall, axis=1, keepdims=True), mode="r")
+        yield fitting.lstsq_ex(a, b, device=device).rcond, 1 / np.linalg.cond(r, 1)
     tall[0, :, -1], b[1, -1, -1] = tall[0, :, 0], np.nan
     right = [Status.SINGULAR, Status.NOT_FINITE] + [Status.OK] * count
     yield fitting.lstsq_ex(a, b, device=device).status, np.array(right)

@@ -97,7 +97,7 @@ FUNCTION uint scale_columns(Team *team, Factors *f)
 }
 
 // Of a strict upper triangle, the column sums of its sizes or squares, with a weight for each row.
-FUNCTION void sum_columns(Team *team, real *own, const scalar *triangle, const real *weights,
+FUNCTION void sum_columns(Team *team, real *own, scalar (*triangle)[N], const real *weights,
                           const bool squared)
 {
     real sums[N];
@@ -105,10 +105,10 @@ FUNCTION void sum_columns(Team *team, real *own, const scalar *triangle, const r
         sums[c] = 0;
         EACH_SLOT_TO(slot, c)
         {
-            const real square = plus_square(0, triangle[slot * N + c]);
+            const real square = plus_square(0, triangle[slot][c]);
             const real size = squared      ? square
                               : IS_COMPLEX ? sqrt(square)
-                                           : rough_magnitude(triangle[slot * N + c]);
+                                           : rough_magnitude(triangle[slot][c]);
             sums[c] = fma(size, weights[slot], sums[c]);
         }
     }
@@ -151,10 +151,10 @@ FUNCTION real factor(Team *team, Factors *f)
 
     real diagonal[SLOTS], lengths[SLOTS], sums[SLOTS], inverse_sums[SLOTS], norm = 0,
                                                                             inverse_norm = 0;
-    sum_columns(team, lengths, f->upper[0], squares, true);
+    sum_columns(team, lengths, f->upper, squares, true);
     EACH_SLOT(slot) diagonal[slot] = sqrt(squares[slot]), lengths[slot] = sqrt(lengths[slot]);
-    sum_columns(team, sums, f->upper[0], diagonal, false);
-    sum_columns(team, inverse_sums, inverse[0], lengths, false);
+    sum_columns(team, sums, f->upper, diagonal, false);
+    sum_columns(team, inverse_sums, inverse, lengths, false);
     EACH_SLOT(slot) {
         norm = LARGER(norm, sums[slot] / lengths[slot]);
         inverse_norm = LARGER(inverse_norm, inverse_sums[slot] / diagonal[slot]);
