@@ -99,14 +99,19 @@ FUNCTION void solve_block(LOCAL Sweep *posts, const int first, const bool forwar
     BARRIER();
     if (item >= count) return;
     LOCAL scalar *x = posts->x[first + item] + block * DOWN;
-    scalar values[DOWN];
-    FOR_UNROLLED(int i = 0; i < DOWN; i++) values[i] = x[i];
-    FOR_UNROLLED(int step = 0; step < DOWN; step++) {
-        const int j = forward ? step : DOWN - 1 - step;
-        if (!is_unit) values[j] = multiply(values[j], posts->inverses[block * DOWN + j]);
-        x[j] = values[j];
-        EACH_BETWEEN(i, forward ? j + 1 : 0, forward ? DOWN : j, DOWN)
-            values[i] = minus_product(values[i], posts->block[j][i], values[j]);
+    // A step moves the open unknowns down by one register, so that the loop can stay rolled.
+    // Unrolled, it has the whole block fetched at once, and spills on Radeons.
+    scalar open[DOWN];
+    FOR_UNROLLED(int i = 0; i < DOWN; i++) open[i] = x[forward ? i : DOWN - 1 - i];
+    FOR_ROLLED(uint step = 0; step < DOWN; step++) {
+        const uint j = forward ? step : DOWN - 1 - step;
+        const scalar known =
+            is_unit ? open[0] : multiply(open[0], posts->inverses[block * DOWN + j]);
+        x[j] = known;
+        FOR_UNROLLED(int i = 1; i < DOWN; i++) {
+            const scalar entry = posts->block[j][(forward ? j + i : j + DOWN - i) % DOWN];
+            open[i - 1] = minus_product(open[i], entry, known);
+        }
     }
 }
 #endif
