@@ -102,10 +102,23 @@ def test_solves_that_keep_their_factors(device):
         close(derivatives(ours, some), derivatives(torch.linalg.solve, some))
 
     # What was saved comes back by columns.
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.mT.contiguous(), lambda x: x.mT):
-        x = ours(a[0] + a[4].tril(), b[0])
+    x = ours(a[0] + a[4].tril(), b[0])
+    for saved in x.grad_fn._raw_saved_tensors:
+        if saved.data is not None:
+            saved.register_hooks(lambda x: x.mT.contiguous(), lambda x: x.mT)
     y = torch.linalg.solve(a[0] + a[4].tril(), b[0])
     close(*(torch.autograd.grad(z.sum(), a) for z in (x, y)))
+
+
+def test_a_checkpoint_may_get_its_inputs_back_in_another_layout(device):
+    from torch.utils.checkpoint import checkpoint
+
+    a, b = (torch.tensor(x, requires_grad=True) for x in operands("d", 17, (3,), (3,)))
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda x: x):
+        solve = partial(gk.solve, device=device)
+        x = checkpoint(solve, a, b[..., :1], use_reentrant=False)
+    y = torch.linalg.solve(a, b[..., :1])
+    close(*(torch.autograd.grad(z.square().sum(), (a, b)) for z in (x, y)))
 
 
 @pytest.mark.slow

@@ -38,6 +38,7 @@ Tensors = tuple[Any, ...]
 # Under gradients.SMALLEST_KEPT the kernels lose a little, but less than the Python that is saved.
 _SMALLEST_ORDER = 12
 _keys_of, _guards = torch._C._dispatch_keys, torch._C._dynamo.guards
+_hooks_on_saving = torch._C._autograd._top_saved_tensors_default_hooks
 _CLASSES = torch.Tensor, torch.nn.Parameter
 _TYPES = {TORCH_TYPES[dtype]: dtype for dtype in map(np.dtype, "fdFD")}
 
@@ -59,6 +60,9 @@ def solve(a: Any, b: Any, options: Options) -> Any:
     if not (strict and out is None and progress is None and checkpoint is None):
         return None
     if not (torch.is_grad_enabled() and _is_plain(a) and _is_plain(b) and _is_unwatched()):
+        return None
+    # A checkpoint must save the same tensors when it runs again, perhaps in another mode or layout.
+    if _hooks_on_saving(True):
         return None
     index, wanted = a.get_device(), selection.requested(choice)
     if index < 0 and wanted in ("auto", "host"):
