@@ -200,6 +200,15 @@ def test_it_stays_for_deterministic_algorithms_and_for_threads():
         assert sees_every_call(switch)
 
 
+def test_it_stays_when_no_thread_can_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    with gk.torch.enable() as switch:
+        assert sees_every_call(switch)
+
+
 def test_it_is_undone_while_other_threads_call():
     a, end = 4 * torch.eye(3).repeat(50, 1, 1), time.monotonic() + 1
 

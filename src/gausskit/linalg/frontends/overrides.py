@@ -101,7 +101,10 @@ class Override:
             if _timer is None:
                 timer = threading.Timer(REST_SECONDS, _end_rest)
                 timer.daemon = True
-                timer.start()
+                try:
+                    timer.start()
+                except RuntimeError:  # Python is ending, or has all the threads that it may.
+                    return
                 _timer = timer
             # PyTorch leaks a little for each library, so this one is emptied and used again.
             self._is_registered = False
