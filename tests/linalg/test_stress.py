@@ -13,6 +13,7 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -222,12 +223,14 @@ def memory_limit(device, nbytes):
     if device.info.backend == "cuda":
         import cupy
 
-        pool = cupy.get_default_memory_pool()
-        pool.set_limit(size=pool.total_bytes() + nbytes)
-        try:
+        # A new pool, as the default one has room in the blocks that earlier tests have split.
+        pool = cupy.cuda.MemoryPool()
+        pool.set_limit(size=nbytes)
+        with (
+            cupy.cuda.using_allocator(pool.malloc),
+            mock.patch.object(cupy, "get_default_memory_pool", return_value=pool),
+        ):
             yield
-        finally:
-            pool.set_limit(size=0)
     else:
         info = device.info
         device.info = dataclasses.replace(info, memory=device._pool.active_bytes + nbytes)
