@@ -92,3 +92,10 @@ FUNCTION uint jordan_flags(scalar pivot, real norm)
 {
     return pivot_flags(pivot) | pivot_growth(pivot, norm, N);
 }
+
+// True only if jordan_flags() finds nothing, and far cheaper to ask.
+FUNCTION bool is_ordinary(scalar pivot, real norm)
+{
+    const real size = rough_magnitude(pivot);
+    return (size >= 2 * REAL_TINY) & (size < norm * (GROWTH_LIMIT / WEIGHT));
+}

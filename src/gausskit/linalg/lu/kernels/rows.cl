@@ -124,15 +124,21 @@ FUNCTION uint invert(Team *team, Rows *rows, LOCAL scalar *tile, LOCAL unsigned 
     // The pivot row of step i holds row i of the inverse, and its entry k belongs in column order[k].
     int columns[N];
     FOR_UNROLLED(int k = 0; k < N; k++) columns[k] = order[k];
+    // A team of one judges every pivot. With more than a few, it first asks whether any needs it.
+    const bool screens = TEAM == 1 && N > 4;
+    bool ordinary = true;
     uint flags = isfinite(norm) ? 0 : BAD_INPUT;
     EACH_SLOT(slot) {
-        if (holds_entry(team, slot)) flags |= jordan_flags(pivots[slot], norm);
+        if (screens) ordinary &= is_ordinary(pivots[slot], norm);
+        else if (holds_entry(team, slot)) flags |= jordan_flags(pivots[slot], norm);
         const scalar inverse = inverse_of(pivots[slot]);
         if (holds_entry(team, slot))
             FOR_UNROLLED(int k = 0; k < N; k++)
                 tile[rows->tags[slot] * PITCH + columns[k]] =
                     multiply(rows->entries[slot][k], inverse);
     }
+    if (!ordinary)
+        EACH_SLOT(slot) flags |= jordan_flags(pivots[slot], norm);
     return flags;
 }
 
