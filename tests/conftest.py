@@ -96,7 +96,10 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+    is_slow = item.get_closest_marker("slow") or (
+        item.get_closest_marker("slow_if_portable") and "portable" in item.callspec.id.split("-")
+    )
+    if is_slow and not item.config.getoption("--slow"):
         pytest.skip("slow: pass --slow")
     if item.get_closest_marker("gpu") and not any(d.is_gpu for d in real_devices()):
         pytest.skip("needs a GPU")

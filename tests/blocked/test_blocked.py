@@ -92,6 +92,7 @@ def check_random(device, dtype, n, sides, count=1):
     check_all(device, a, np.zeros(count, bool), sides)
 
 
+@pytest.mark.slow_if_portable
 @pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
 def test_eleven_types_around_block_edges(device, dtype):
     sizes = {} if device.limits.cpu_kernels else SMALL_BLOCKS
@@ -109,6 +110,7 @@ def test_eleven_types_around_block_edges(device, dtype):
             check_eleven_types(device, dtype, n, sides)
 
 
+@pytest.mark.slow_if_portable
 @pytest.mark.parametrize("look_ahead", [0, 1])
 def test_recorded_calls_see_new_values(device, look_ahead):
     rng = np.random.default_rng(look_ahead)
@@ -167,6 +169,7 @@ def test_pivots_at_the_ends_of_the_range(device, dtype):
     np.testing.assert_allclose(logarithm, np.log(np.abs(a[:, 3, 3])), rtol=4 * info.eps)
 
 
+@pytest.mark.slow_if_portable
 @pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
 def test_doubled_leaves(device, dtype):
     if device.limits.cpu_kernels:

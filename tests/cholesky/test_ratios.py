@@ -38,6 +38,7 @@ def test_a_batch_stays_on_chip_beyond_a_lone_matrix(device, dtype, n):
         check(device, np.concatenate([a] * 5), False, 5, np.tile(failing, 5), jobs)
 
 
+@pytest.mark.slow_if_portable
 @pytest.mark.parametrize("dtype", [F64, C64], ids=str)
 def test_around_small_blocks(any_device, dtype):
     sizes = {"largest_order": 0, "block": 64, "batch_block": 64}

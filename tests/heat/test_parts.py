@@ -48,6 +48,7 @@ def test_random_parts_step_as_defined(any_device, shape, dtype):
             assert_array_equal(run.u[mask], u[mask])
 
 
+@pytest.mark.slow_if_portable
 @kinds
 def test_random_parts_balance_when_steady(any_device, shape, dtype):
     for seed in range(4, 10):

@@ -54,6 +54,7 @@ def test_no_ok_answer_is_wrong(place, n, dtype):
     check_family(place, n, dtype)
 
 
+@pytest.mark.slow_if_portable
 @pytest.mark.parametrize(("dtype", "n"), [(F32, 12), (C64, 36), (F64, 150)], ids=str)
 def test_the_portable_kernels_see_growth(device, dtype, n):
     check_family(device, n, dtype, seed=1)

@@ -137,6 +137,7 @@ def check_verdicts(device, m, n, k, dtype):
     np.testing.assert_allclose(residuals, squares, rtol=1e-4, atol=1e-9)
 
 
+@pytest.mark.slow_if_portable
 @each_tall_form
 def test_verdicts(any_device, m, sizes):
     with tuned(any_device, sizes):
