@@ -1,5 +1,6 @@
 """Strides, many right-hand sides, long batches, and which matrices the engine takes."""
 
+import engines
 import lapack
 import numpy as np
 import pytest
@@ -94,3 +95,22 @@ def test_the_supported_orders_have_no_gaps(device, dtype):
     supported = [n for n in range(1, 140) if fits_on_chip(device, dtype, n)]
     assert supported == list(range(1, len(supported) + 1))
     assert len(supported) == 128 or (dtype == COMPLEX128 and 80 <= len(supported) < 128)
+
+
+@pytest.mark.parametrize(("dtype", "n"), [(FLOAT64, 7), (COMPLEX64, 16)], ids=str)
+def test_factors_too_large_for_the_cache(device, dtype, n):
+    if not device.limits.cpu_kernels:
+        pytest.skip("for the CPU kernel")
+    rng, count = np.random.default_rng(0), (9 << 20) // (n * n * dtype.itemsize) | 1
+    a = lapack.random(rng, (count, n, n), dtype)
+    a = a + a.conj().swapaxes(1, 2) + 4 * n * np.eye(n, dtype=dtype)
+    b = lapack.random(rng, (count, n, 1), dtype)
+    x = gk.lu_factor(a, device=device).solve(b)
+    assert lapack.solve_ratio(a, b, x).max() < lapack.THRESHOLD
+
+    expected = np.linalg.cholesky(a)
+    a[100, 2, 2] = expected[100] = np.nan
+    result = engines.call(device, "cholesky", a, lower=True)
+    assert np.flatnonzero(result.status).tolist() == [100]
+    tolerance = n * np.finfo(dtype).eps * np.nanmax(np.abs(expected))
+    np.testing.assert_allclose(result.value, expected, rtol=0, atol=tolerance)

@@ -193,4 +193,5 @@ KERNEL by_lanes(LANES_PARAMETERS)
         const bool spoils = OPERATION != FACTOR || is_probed;
         if (OPERATION != SUBSTITUTE) deliver_verdicts(&job, &block, weights, spoils);
     }
+    finish_streams();
 }

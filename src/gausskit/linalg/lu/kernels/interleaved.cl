@@ -217,4 +217,5 @@ KERNEL by_lanes(LANES_PARAMETERS)
         if (estimates(&job)) weights = estimate(&block, norm);
         if (OPERATION != SUBSTITUTE) deliver_verdicts(&job, &block, weights, OPERATION != FACTOR);
     }
+    finish_streams();
 }

@@ -12,6 +12,15 @@
 
 #define EACH_COLUMN(c, width) FOR_UNROLLED(int c = 0; c < (width); c++)
 
+// PoCL and Intel's runtime have Clang's builtins for the cache.
+#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint)
+#define STEERS_CACHE 1
+#else
+#define STEERS_CACHE 0
+#endif
+// More than a chunk of streaming.py, which is read again at once.
+#define STREAMED_BYTES (8 << 20)
+
 typedef struct {
     index_t n, pitch;
     GLOBAL Number *lu, *inverse;         // n rows of `pitch`
@@ -21,6 +30,7 @@ typedef struct {
     int wanted;  // how many of them
     mask flags;
     size_t next_input, output;  // addresses for fetch_ahead
+    bool streams;               // whether the output bypasses the cache
 } Block;
 
 FUNCTION void note(Block *block, mask where, int flag) { block->flags |= where & flag; }
@@ -67,18 +77,45 @@ FUNCTION void read_matrices(const Job *job, Block *block)
     }
 }
 
+// An ordinary store first reads its line from memory, which is wasted on factors too large to stay
+// in the cache. An inverse has the arithmetic to hide that. Streaming stores must be aligned and in
+// order, so they copy from the room of the inverse.
+FUNCTION bool streaming_pays(const Job *job, const Block *block)
+{
+    const index_t bytes = block->n * block->n * sizeof(scalar);
+    return STEERS_CACHE && OPERATION == FACTOR && job->problems * bytes >= STREAMED_BYTES
+           && block->output % sizeof(reals) == 0;
+}
+
+FUNCTION void stream(GLOBAL reals *to, const GLOBAL reals *from, index_t count)
+{
+#if STEERS_CACHE
+    FOR_ROLLED(index_t i = 0; i < count; i++) __builtin_nontemporal_store(from[i], to + i);
+#endif
+}
+
+// Other cores may not see streamed results before this.
+FUNCTION void finish_streams(void)
+{
+#if STEERS_CACHE
+    if (OPERATION == FACTOR) __sync_synchronize();
+#endif
+}
+
 FUNCTION void write_matrices(const Job *job, const Block *block, const GLOBAL Number *matrices)
 {
     const index_t n = block->n;
     GLOBAL scalar *out = job->out + block->problems[0].matrix * n * n;
     if (line_length(block) >= WIDTH && block->wanted == WIDTH) {
+        GLOBAL scalar *to = block->streams ? (GLOBAL scalar *)block->inverse : out;
         EACH_SQUARE(block, outside, inside) {
             reals square[WIDTH];
             EACH_LANE(i) square[i] = ((const GLOBAL reals *)matrices)[inside + i];
             transpose(square);
             EACH_LANE(lane)
-                WIDE(vstore, WIDTH)(square[lane], 0, (GLOBAL real *)(out + lane * n * n) + outside);
+                WIDE(vstore, WIDTH)(square[lane], 0, (GLOBAL real *)(to + lane * n * n) + outside);
         }
+        if (block->streams) stream((GLOBAL reals *)out, (GLOBAL reals *)to, n * n * PARTS);
     } else {
         FOR_ROLLED(int lane = 0; lane < block->wanted; lane++)
             FOR_ROLLED(index_t i = 0; i < n; i++)
@@ -88,14 +125,15 @@ FUNCTION void write_matrices(const Job *job, const Block *block, const GLOBAL Nu
 }
 
 // A block reads and writes all at once, so memory would idle while it computes. OpenCL's own
-// prefetch does nothing on PoCL and Intel's runtime, which the condition picks out.
+// prefetch does nothing on PoCL and Intel's runtime.
 FUNCTION void fetch_ahead(const Block *block, index_t step)
 {
-#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_vec_len_hint)
+#if STEERS_CACHE
     const index_t bytes = block->n * sizeof(Number);
     FOR_ROLLED(index_t byte = step * bytes; byte < (step + 1) * bytes; byte += 64) {
         __builtin_prefetch((const char *)(block->next_input + byte), 0, 2);
-        if (!HAS_RIGHT_SIDES) __builtin_prefetch((const char *)(block->output + byte), 1, 2);
+        if (!HAS_RIGHT_SIDES && !block->streams)
+            __builtin_prefetch((const char *)(block->output + byte), 1, 2);
     }
 #endif
 }
@@ -251,5 +289,6 @@ FUNCTION void next_block(const Job *job, Block *block, index_t first, index_t en
     block->flags = 0;
     block->next_input = (size_t)(job->a + (block->problems[0].matrix + WIDTH) * job->a_step);
     block->output = (size_t)(job->out + first * block->n * block->n);
+    block->streams = streaming_pays(job, block);
     read_matrices(job, block);
 }
