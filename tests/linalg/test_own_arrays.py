@@ -12,6 +12,7 @@ from scipy.linalg import LinAlgWarning
 import gausskit as gk
 from gausskit.device import selection
 from gausskit.device.contract import Device
+from gausskit.linalg.report import Summaries
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -91,7 +92,8 @@ def kind(request):
         assert (type(result), where(result)) == (type(like), where(like))
         return get(result)
 
-    return SimpleNamespace(put=put, read=read, on_device=request.param not in ("torch", "jax"))
+    on_device = request.param not in ("torch", "jax")
+    return SimpleNamespace(put=put, read=read, on_device=on_device, is_opencl=name == "pyopencl")
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -152,6 +154,7 @@ def test_only_a_few_bytes_cross_to_the_host(kind, monkeypatch):
     doubtful = regular((1000, 3, 3))
     doubtful[::7] = np.diag([1, 1, 1e-20])
     doubtful = kind.put(doubtful)
+    gk.release_memory()
     gk.inv(a)
     moved = []
     for name, position in (("upload", 1), ("download", 0)):
@@ -169,7 +172,27 @@ def test_only_a_few_bytes_cross_to_the_host(kind, monkeypatch):
     gk.solve(a, b)
     with pytest.warns(LinAlgWarning, match=r"143 matrices of 1,000 \(\[0\], \[7\], .* 1e-20"):
         gk.inv(doubtful)
-    assert moved == [80] * 3 * kind.on_device
+    # On CUDA only trouble is fetched.
+    assert moved == [80] * (3 if kind.is_opencl else kind.on_device)
+
+
+def test_a_call_within_a_call_hides_no_trouble(kind, monkeypatch):
+    """As one that a signal's handler makes, between a launch and the reading of its verdicts."""
+    good, bad = regular((3, 4, 4)), regular((3, 4, 4))
+    bad[1, :, 2] = 0
+    good, bad, read = kind.put(good), kind.put(bad), Summaries.trouble
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        for _ in range(2):
+            gk.inv(good)
+        return read(*arguments)
+
+    for _ in range(3):
+        monkeypatch.setattr(Summaries, "trouble", interrupted)
+        with pytest.raises(np.linalg.LinAlgError, match=r"matrix \[1\]"):
+            gk.inv(bad)
+        gk.inv(good)
 
 
 def test_errors_name_the_matrix(kind):

@@ -247,9 +247,9 @@ class Device:
     def pinned(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Pooled page-locked memory, for fast transfers that overlap with kernels."""
 
-    def reach(self, pinned: NDArray[Any]) -> Array | None:
-        """Memory from ``pinned`` as kernels see it, if they can. The host must ``finish`` first."""
-        return None
+    def address_of(self, pinned: NDArray[Any]) -> int:
+        """Where kernels can write to memory from ``pinned``, or 0. ``finish`` shows their writes."""
+        return 0
 
     # Transfers: between packed arrays of one type and size. device.copying has the general copy.
 

@@ -27,8 +27,6 @@ _WORDS = _TALLIES + 3 * (1 + _NAMED)
 _ALL_BITS = 2**32 - 1
 # Millions of random matrices always hold a bad one, and a clearing for each call would show.
 _CLEARED_AT_ONCE = 64
-# Each bad matrix costs about 8 µs in a summary that lies in the host's memory.
-_MOST_FOR_THE_HOST = 512
 
 
 class Report(NamedTuple):
@@ -92,45 +90,51 @@ def trouble_in(status: ArrayLike, rcond: ArrayLike | None = None) -> Trouble | N
 class Summaries:
     """One device's summaries, used in its session.
 
-    Kernels write to a summary only when there is trouble. So until there is some, a small batch's
-    lies in the host's memory, which saves the download that is a sixth of such a call.
+    A kernel that finds trouble also sets an alarm in the host's memory, if it can reach that. So a
+    call with none saves the download, which is a sixth of a short one.
     """
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self._clean: list[Array] = []
-        self._landing, self._seen = (device.pinned((_WORDS,), np.uint32) for _ in range(2))
-        self._seen.fill(0)
-        # An interrupted call never frees it, since its kernels may still write there.
-        self._on_host = self._free = device.reach(self._seen)
+        self._landing, alarm = (device.pinned((size,), np.uint32) for size in (_WORDS, 1))
+        address = device.address_of(alarm)
+        self._alarm, self._is_heard = memoryview(alarm), bool(address)
+        self._alarm[0] = not address
+        self._blank = np.zeros((_CLEARED_AT_ONCE, _WORDS + 2), np.uint32)
+        self._blank.view(np.uint64)[:, -1] = address
+        # The alarm may be any of theirs. That of an interrupted call is never read.
+        self._unread = 0
 
-    def take(self, matrices: int = _ALL_BITS) -> Array:
+    def take(self) -> Array:
         """A summary that holds zeros."""
-        if matrices <= _MOST_FOR_THE_HOST and (summary := self._free):
-            self._free = None
-            return summary
         if not self._clean:
-            stock = self._device.empty((_CLEARED_AT_ONCE, _WORDS), np.uint32)
-            self._device.zero(stock)
-            self._clean = [stock[number] for number in range(_CLEARED_AT_ONCE)]
+            stock = self._device.empty(self._blank.shape, np.uint32)
+            self._device.upload(stock, self._blank, wait=False)
+            self._clean = [stock[number, :_WORDS] for number in range(_CLEARED_AT_ONCE)]
+        self._unread += 1
         return self._clean.pop()
 
     def words(self, summary: Array) -> list[int]:
         """Wait for the device and read a summary, which the caller gives up."""
-        is_on_host = summary is self._on_host
-        if is_on_host:
-            self._device.finish()
-        else:
-            self._device.download(self._landing, summary)
-        words: list[int] = (self._seen if is_on_host else self._landing).tolist()
-        if is_on_host:
-            self._free = None if any(words) else summary
-        elif not any(words):
+        self._device.download(self._landing, summary)
+        self._unread -= 1
+        words: list[int] = self._landing.tolist()
+        if not any(words):
             self._clean.append(summary)
+            if self._is_heard and not self._unread:
+                self._alarm[0] = 0
         return words
 
     def trouble(self, summary: Array, dtype: np.dtype[Any]) -> Trouble | None:
         """As ``words``, for matrices of that type. Unstable ones are neither counted nor named."""
+        # The alarm outlasts its trouble by a call, so that a run of bad batches waits once for each.
+        if not self._alarm[0]:
+            self._device.finish()
+            if not self._alarm[0]:
+                self._unread -= 1
+                self._clean.append(summary)
+                return None
         words = self.words(summary)
         if not any(words):
             return None

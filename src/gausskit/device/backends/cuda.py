@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Callable
 from functools import cached_property, partial
 from math import prod
-from types import SimpleNamespace
 from typing import Any, cast
 
 import cupy
@@ -17,7 +16,7 @@ from cupy.cuda import driver, nvrtc, runtime
 from numpy.typing import DTypeLike, NDArray
 
 from gausskit.device import source, timing
-from gausskit.device.array import Array, packed_strides
+from gausskit.device.array import Array
 from gausskit.device.backends import binary_cache, cuda_discovery, libcuda
 from gausskit.device.backends.cublas import Cublas
 from gausskit.device.contract import URGENT_LANE, Argument, Device, Kernel
@@ -196,10 +195,9 @@ class CudaDevice(Device):
         memory = cupy.cuda.alloc_pinned_memory(max(prod(shape), 1) * np.dtype(dtype).itemsize)
         return np.frombuffer(memory, dtype, prod(shape)).reshape(shape)
 
-    def reach(self, pinned: NDArray[Any]) -> Array:
+    def address_of(self, pinned: NDArray[Any]) -> int:
         # Under unified addressing, which every supported system has, the two addresses are one.
-        memory = SimpleNamespace(ptr=pinned.ctypes.data, owner=pinned)
-        return Array(memory, pinned.dtype, pinned.shape, packed_strides(pinned.shape))
+        return pinned.ctypes.data
 
     def zero(self, array: Array) -> None:
         runtime.memsetAsync(address(array), 0, array.nbytes, self.launch_stream())

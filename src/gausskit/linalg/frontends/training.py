@@ -108,7 +108,7 @@ class _Passes:
     def __init__(self, gpu: Device, a: Any, choice: DeviceChoice) -> None:
         self.request = StepRequest(PLAIN_SOLVE, Options(True, choice))
         self._gpu, self._index, self._dtype = gpu, a.get_device(), _TYPES[a.dtype]
-        self._batch, self._count = tuple(a.shape[:-2]), math.prod(a.shape[:-2])
+        self._batch = tuple(a.shape[:-2])
         self._solves = gradients.KeptSolves(gpu, tuple(a.shape), self._dtype, masks=False)
         # What PyTorch's own compiler calls. A session has set the card.
         empty = _guards._empty_strided_cuda if a.is_cuda else _guards._empty_strided_cpu
@@ -126,7 +126,7 @@ class _Passes:
             with session:
                 outputs = self._new_columns(), self._new_matrices(), self._new_order()
                 summaries = summaries_of(self._gpu)
-                summary = summaries.take(self._count)
+                summary = summaries.take()
                 self._launch(self._solves.solve, (a, b), outputs, summary, summary, summary)
                 answer = _Solved.apply(self, outputs, a, b)
                 trouble = summaries.trouble(summary, self._dtype)

@@ -1,9 +1,10 @@
 // The verdict on a matrix: from what the kernels found out, to its status and a batch's summary.
 //
-// verdicts.py reads the summary. It starts as zeros, so a least value is kept as the largest of its
+// report.py reads the summary. It starts as zeros, so a least value is kept as the largest of its
 // complement. After the two words below come three tallies, for statuses 1 to 3: how many matrices
 // have the status, then the numbers of the first NAMED of them. No factorisation can find both
-// SINGULAR and NOT_POSITIVE_DEFINITE, so they share a tally.
+// SINGULAR and NOT_POSITIVE_DEFINITE, so they share a tally. On CUDA the address of an alarm follows:
+// a word in the host's memory, which tells that the summary is worth fetching.
 
 #define OK 0u
 #define ILL_CONDITIONED 1u
@@ -20,9 +21,10 @@
 #define NOT_POSITIVE 16u
 #define NO_ANSWER (ZERO_PIVOT | BAD_INPUT | NOT_POSITIVE)
 
-#define SUMMARY_UNSTABLE 0  // whether any matrix is
+#define SUMMARY_UNSTABLE 0  // how many matrices are
 #define SUMMARY_RCOND 1     // the leading bits of the lowest rcond of an ill-conditioned matrix
 #define NAMED 5
+#define SUMMARY_ALARM (2 + 3 * (1 + NAMED))
 
 // A `Report` of factorisation.py. An array that is not wanted is a stand-in.
 #define WANTS_EACH 1
@@ -89,16 +91,23 @@ FUNCTION uint underflow_in(uint range)
     return range & B_IS_NONZERO && ~range & (B_IS_NORMAL | X_IS_NORMAL) ? OUT_OF_RANGE : 0;
 }
 
+// Adds one to a word of a summary. The host's memory is slow to reach, so only the first writes to it.
+FUNCTION void count_in(GLOBAL uint *summary, int word)
+{
+    if (atomic_add(summary + word, 1u)) return;
+#if IS_CUDA
+    **(uint **)(summary + SUMMARY_ALARM) = 1;
+#endif
+}
+
 FUNCTION void summarise(const Report *report, index_t matrix, uint status, real rcond)
 {
     if (status == OK || !(report->wants & WANTS_SUMMARY)) return;
-    if (status == UNSTABLE) {
-        atomic_or(report->summary + SUMMARY_UNSTABLE, 1u);
-        return;
-    }
     if (status == NOT_POSITIVE_DEFINITE) status = SINGULAR;
-    GLOBAL uint *tally = report->summary + 2 + (status - 1) * (1 + NAMED);
-    atomic_add(tally, 1u);
+    const int word = status == UNSTABLE ? SUMMARY_UNSTABLE : 2 + (status - 1) * (1 + NAMED);
+    count_in(report->summary, word);
+    if (status == UNSTABLE) return;
+    GLOBAL uint *tally = report->summary + word;
     // Each place keeps the earlier of two matrices and passes the later one on, so the outcome does
     // not depend on who comes first. Most of a long bad run are too late for even the last place.
     uint key = ~(uint)(report->first + matrix);

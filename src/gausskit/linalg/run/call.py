@@ -116,7 +116,7 @@ def _run_whole(
     if options.strict and device and plan.summaries:
         # Only a summary of the verdicts is read, and only kept factors need any more written.
         outputs = [empty(device, *result) for result in plan.results[: work.values or None]]
-        summary = plan.summaries.take(work.count)
+        summary = plan.summaries.take()
         report = Report(summary, summary, summary, 0, SUMMARY, progress)
         if not work.values:
             report = Report(outputs[0], outputs[1], summary, 0, SUMMARY | EACH, progress)
