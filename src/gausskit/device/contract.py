@@ -248,7 +248,7 @@ class Device:
         """Pooled page-locked memory, for fast transfers that overlap with kernels."""
 
     def address_of(self, pinned: NDArray[Any]) -> int:
-        """Where kernels can write to memory from ``pinned``, or 0. ``finish`` shows their writes."""
+        """Where kernels can write to memory from ``pinned``, or 0. ``finish`` before reading it."""
         return 0
 
     # Transfers: between packed arrays of one type and size. device.copying has the general copy.

@@ -128,7 +128,7 @@ class Summaries:
 
     def trouble(self, summary: Array, dtype: np.dtype[Any]) -> Trouble | None:
         """As ``words``, for matrices of that type. Unstable ones are neither counted nor named."""
-        # The alarm outlasts its trouble by a call, so that a run of bad batches waits once for each.
+        # The alarm outlasts its trouble by a call, so each of a run of bad batches waits once.
         if not self._alarm[0]:
             self._device.finish()
             if not self._alarm[0]:
