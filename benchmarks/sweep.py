@@ -2,7 +2,8 @@
 
     python benchmarks/sweep.py run.json --map docs/map.png [--orders 8 100] [--types float64]
 
---draw-only draws a saved run. The worst cells are printed.
+--draw-only draws a saved run. --earlier saves most of the time of a second one: it leaves out the
+peers' ways that were far behind their fastest. The worst cells are printed.
 """
 
 import argparse
@@ -27,7 +28,9 @@ TASKS = (
 TYPES = ("float32", "float64", "complex64", "complex128")
 ORDERS = (2, 5, 16, 25, 64, 100, 140, 256, 512, 1024)
 BATCHES = ("one matrix", "middling batch", "full batch")
-SECONDS = 0.001  # for each contestant in each cell, which gets three calls at least
+SECONDS = 0.002  # for each contestant in each cell, which gets three calls at least
+# A short call's time wanders with the host's load, so a cell under this is a median of turns.
+CLOSE, TURNS = 1.3, 5
 PEERS = [peer.name.lower() for peer in peers.PEERS]
 
 
@@ -52,19 +55,35 @@ def benchmark_on(device, others):
 
 
 def run_cells(setting, ceilings, budget, cells):
-    benchmark = benchmark_on(*setting)
+    benchmark, outcomes = benchmark_on(*setting), []
     benchmark.ceilings, benchmark.budget = ceilings, budget
-    return list(map(benchmark.run, cells))
+    for row, left_out in cells:
+        turns = [benchmark.run(row, left_out=left_out)]
+        if budget and 0 < (speedup_of(turns[0]) or 0) < CLOSE:
+            left_out = {*left_out, *far_behind(turns[0])}
+            turns += [benchmark.run(row, left_out=left_out) for _ in range(TURNS - 1)]
+            turns.sort(key=speedup_of)
+        # A failure in any turn stands.
+        outcomes.append(turns[len(turns) // 2 if speedup_of(turns[0]) else 0])
+    return outcomes
+
+
+def far_behind(outcome):
+    """The names of the peers' ways that trail their fastest by more than noise could explain."""
+    timed = [entry for entry in outcome.entries if entry.role == "peer" and entry.seconds]
+    fastest = min((entry.seconds for entry in timed), default=0)
+    return {entry.name for entry in timed if entry.seconds > 1.2 * fastest + 40e-6}
+
+
+def speedup_of(outcome):
+    """0 where gausskit failed, and None where it has no peer."""
+    ours = next((entry for entry in outcome.entries if entry.role == "gausskit"), None)
+    return ours and (0 if ours.failure else ours.speedup)
 
 
 def speedups(document):
-    """By cell. One where gausskit failed has 0, and one with no peer is left out."""
-    return {
-        outcome.row.name: entry.speedup or 0
-        for outcome in runner.outcomes_of(document)
-        for entry in outcome.entries
-        if entry.role == "gausskit" and (entry.speedup or entry.failure)
-    }
+    found = {outcome.row.name: speedup_of(outcome) for outcome in runner.outcomes_of(document)}
+    return {name: speedup for name, speedup in found.items() if speedup is not None}
 
 
 def draw(path, document):
@@ -103,9 +122,12 @@ def sweep(arguments):
     gpu, run = benchmark.devices[0].info.is_gpu, partial(run_cells, setting, benchmark.ceilings)
     for worker in workers:
         free.put(worker)
+    earlier = arguments.earlier and runner.outcomes_of(json.loads(arguments.earlier.read_text()))
+    behind = {outcome.row.name: far_behind(outcome) for outcome in earlier or ()}
 
     def rehearse(kind):
-        cells, worker = [cell(*kind, batch, gpu) for batch in arguments.batches], free.get()
+        own, worker = [cell(*kind, batch, gpu) for batch in arguments.batches], free.get()
+        cells = [(row, behind.get(row.name, ())) for row in own]
         try:
             worker.submit(run, 0, cells).result()
         finally:
@@ -127,6 +149,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("run", type=Path, help="the JSON file for the results")
     parser.add_argument("--map", type=Path)
+    parser.add_argument("--earlier", type=Path, help="another run's JSON file, from this card")
     parser.add_argument("--draw-only", action="store_true")
     parser.add_argument("--device", default="auto")
     parser.add_argument(

@@ -3,7 +3,7 @@
 import secrets
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -97,8 +97,8 @@ class Benchmark:
         multipliers = peers.installed(self._stage, [peers.CuPy, peers.NumPy])
         return ceilings.measure(self.devices, [*multipliers, *self.peers])
 
-    def run(self, row: Row, *, insist: bool = False) -> Outcome:
-        """Time a row. With `insist`, even one that would take long."""
+    def run(self, row: Row, *, insist: bool = False, left_out: Container[str] = ()) -> Outcome:
+        """Time a row, but for the entries `left_out`. With `insist`, even one that takes long."""
         device = self.devices[0]
         if row.real_dtype == "float64" and not device.info.float64:
             return Outcome(row, skipped="the device has no float64")
@@ -113,7 +113,7 @@ class Benchmark:
         problems: dict[tuple[Device, bool], Workload] = {}
         outcome = Outcome(row)
         for contestant in self.contestants:
-            outcome.entries += self._enter(contestant, row, problems)
+            outcome.entries += self._enter(contestant, row, problems, left_out)
         problems.clear()
         for contestant in self.contestants:
             contestant.tidy()
@@ -133,24 +133,30 @@ class Benchmark:
         }
 
     def _enter(
-        self, contestant: Contestant, row: Row, problems: dict[tuple[Device, bool], Workload]
+        self,
+        contestant: Contestant,
+        row: Row,
+        problems: dict[tuple[Device, bool], Workload],
+        left_out: Container[str],
     ) -> list[Entry]:
         """An entry for each of the contestant's ways."""
         try:
             ways = contestant.ways(row)
         except Exception as error:
             return [Entry(contestant.name, contestant.role, failure=_describe(error))]
-        return [self._time(contestant, *way, row, problems) for way in ways.items()]
+        named = {f"{contestant.name} {way}".rstrip(): routine for way, routine in ways.items()}
+        chosen = [way for way in named.items() if way[0] not in left_out]
+        return [self._time(contestant, *way, row, problems) for way in chosen]
 
     def _time(
         self,
         contestant: Contestant,
-        way: str,
+        name: str,
         routine: Routine,
         row: Row,
         problems: dict[tuple[Device, bool], Workload],
     ) -> Entry:
-        entry = Entry(f"{contestant.name} {way}".rstrip(), contestant.role)
+        entry = Entry(name, contestant.role)
         device = contestant.device
         try:
             key = device, contestant.pivots or row.task == "heat"
