@@ -1,31 +1,18 @@
 // Determinants, or their signs and logarithms, from the diagonals of stored factors.
 //
-// The pivots' mantissas are multiplied and their exponents added, so nothing overflows on the way.
-// A team of TEAM work-items, which is either a whole group or a single one, takes one matrix. A
-// determinant that does not fit its type is reported as ILL_CONDITIONED. Each pivot counts `power`
-// times, and `scales` are the exponents by which the rows and then the columns were equilibrated.
+// A team of TEAM work-items, which is either a whole group or a single one, takes one matrix. Each
+// pivot counts `power` times, and `scales` are the exponents by which the rows and then the columns
+// were equilibrated.
 //
 // Defines: TEAM, and SWAPS for what `swaps` holds: their SEQUENCE as in LAPACK, the ORDER of at most 128
 // rows, which needs a team of one, or 0 for nothing.
 
-#include "exponents.cl"
 #include "status.cl"
+
+#include "product.cl"
 
 #define SEQUENCE 1
 #define ORDER 2
-
-#if IS_DOUBLE
-#define LOG_TWO 0.6931471805599453
-#else
-#define LOG_TWO 0.69314718f
-#endif
-
-FUNCTION scalar mantissa(scalar value, int *exponents)
-{
-    const int exponent = exponent_of(value);
-    *exponents += exponent;
-    return times_power_of_two(value, -exponent);
-}
 
 // The sign changes once for each pair of rows that is out of order.
 FUNCTION bool is_odd(const GLOBAL int *order, index_t n)
@@ -70,30 +57,19 @@ KERNEL determinant(ARRAY(scalar, value), ARRAY(real, logarithm), ARRAY(const sca
 #if TEAM > 1
     products[member] = product;
     sums[member] = exponents;
-    BARRIER();
-    if (member) return;
-    for (int other = 1; other < TEAM; other++) {
-        exponents += sums[other];
-        product = mantissa(multiply(product, products[other]), &exponents);
+    FOR_ROLLED(int distance = 1; distance < TEAM; distance *= 2) {
+        BARRIER();
+        if (member & (2 * distance - 1) || member + distance >= TEAM) continue;
+        exponents += sums[member + distance];
+        product = mantissa(multiply(product, products[member + distance]), &exponents);
+        products[member] = product;
+        sums[member] = exponents;
     }
+    if (member) return;
 #endif
 
-    const uint given = matrix_status[matrix_status_offset + matrix];
-    const real size = magnitude(product);
-    // In [1, 2), a determinant of one has a logarithm of exactly zero.
-    real log_size = fma((real)(exponents - 1), LOG_TWO, log(2 * size));
-    scalar result =
-        wants_logarithm ? direction_of(product) : times_power_of_two(product, exponents);
-    // A subnormal determinant is sound if it lost no digit.
-    const scalar lost = subtract(times_power_of_two(result, -exponents), product);
-    const bool in_range =
-        isfinite(log_size) && (wants_logarithm || rough_magnitude(lost) <= REAL_EPSILON * size);
-    uint verdict = given >= NOT_FINITE ? given : in_range ? OK : ILL_CONDITIONED;
-    if (given == SINGULAR) result = from_real(0), log_size = -INFINITY, verdict = OK;
-    if (given == NOT_FINITE || given == NOT_POSITIVE_DEFINITE) result = no_answer(), log_size = NAN;
-    value[value_offset + matrix] = result;
-    if (wants_logarithm) logarithm[logarithm_offset + matrix] = log_size;
     const Report report = REPORT_ARGUMENTS;
-    if (wants & WANTS_EACH) report.status[matrix] = verdict;
-    summarise(&report, matrix, verdict, 0);
+    deliver_determinant(&report, matrix, matrix_status[matrix_status_offset + matrix], product,
+                        exponents, value + value_offset, logarithm + logarithm_offset,
+                        wants_logarithm);
 }
