@@ -26,6 +26,7 @@ Goal = Literal["solve", "invert", "triangle", "factor"]
 Structure = Literal["general", "diagonal", "tridiagonal", "triangular", "symmetric", "hermitian"]
 Precision = Literal["mixed", "tensor"] | None
 # A prepared launch, which takes the arrays of job.cl: a, b, out, order and a report's three.
+# The last of the work's values stands for order.
 Launch = Callable[..., None]
 # The most bytes that a batch of fits takes for each of its two needs: blocking and broadcasting.
 FIT_WORKSPACE = 1 << 27
@@ -94,6 +95,12 @@ class Factorisation(ABC):
         If one prepared launch did it all, that may be returned, for other arrays of this layout.
         """
         raise NotImplementedError
+
+    def determinants(self, a: Any, values: Sequence[Any], report: Report) -> Launch | None:
+        """Fill the outputs of determinants.py. The result is as that of ``solve``."""
+        factors = self.factor(a, report.progress, estimate=False)
+        self.place.determinants(factors.pivots(), factors.status, values, report)
+        return None
 
 
 class Operation(NamedTuple):

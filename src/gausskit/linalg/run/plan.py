@@ -34,6 +34,7 @@ class Plan:
         self.place, self.work = place, work
         count, _, sides = work.systems.folded
         self._engine = engine = _engine_for(place, work)
+        self._is_determinant = "rcond" not in work.outputs
         self._is_fused = work.is_fit or bool(
             count
             and (sides or work.goal == "triangle")
@@ -88,7 +89,7 @@ class Plan:
     def factor(self, a: Any, progress: Progress | None) -> Factors:
         if isinstance(a, Factors):
             return a
-        stack, estimate = self.place.stack(a, self.work.dtype), "rcond" in self.work.outputs
+        stack, estimate = self.place.stack(a, self.work.dtype), not self._is_determinant
         factors = self._engine.factor(stack, progress, estimate=estimate)
         factors.shape = a.shape
         return factors
@@ -101,7 +102,7 @@ class Plan:
             # All the rest of a small call's route would lead to the same launch as last time.
             layout = a.dtype, a.strides, b.dtype, b.strides, report.first, report.wants
             if layout == self._layout and self._launch:
-                self._launch(a, b, values[0], a, report.status, report.rcond, report.summary)
+                self._launch(a, b, values[0], values[-1], *report[:3])
                 return None
         place, work = self.place, self.work
         dtype, shape = work.dtype, work.systems.shape
@@ -111,17 +112,20 @@ class Plan:
             else:
                 self._fit(operands, values, report)
             return None
-        if self._is_fused and not isinstance(a, Factors):
+        if (self._is_fused or self._is_determinant) and not isinstance(a, Factors):
             if not self._takes_stacks:
                 sides = [place.stack(place.broadcast(b, shape), dtype)] if operands[1:] else []
                 operands = place.stack(a, dtype), *sides
             self._layout = None
-            self._launch = self._engine.solve(work.goal, operands, values[0], report)
+            if self._is_determinant:
+                self._launch = self._engine.determinants(operands[0], values, report)
+            else:
+                self._launch = self._engine.solve(work.goal, operands, values[0], report)
             if layout and operands[0].buffer is a.buffer and operands[-1].buffer is b.buffer:
                 self._layout = layout
             return None
         factors = self.factor(a, report.progress)
-        if "rcond" not in work.outputs:
+        if self._is_determinant:
             place.determinants(factors.pivots(), factors.status, values, report)
         elif work.goal in ("factor", "triangle"):
             if work.goal == "triangle":
