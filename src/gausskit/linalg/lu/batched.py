@@ -39,6 +39,14 @@ class BatchedLU(Factorisation):
         job = Job.SOLVE if goal == "solve" else Job.INVERT
         return batched.launch(self.place.device, choose, job, (a, b, out, a), report)
 
+    def determinants(self, a: Array, values: Sequence[Array], report: Report) -> Launch | None:
+        device = self.place.device
+        if device.limits.cpu_kernels:
+            return super().determinants(a, values, report)
+        arrays = a, a, values[0], values[-1].reshape(a.shape[0])
+        options = Option.DETERMINANT | Option.LOGARITHM * (len(values) - 1)
+        return batched.launch(device, choose, Job.FACTOR, arrays, report, options)
+
 
 class _BatchedFactors(Factors):
     """``order`` holds, for each row of ``lu``, the number of the row of A that it came from."""

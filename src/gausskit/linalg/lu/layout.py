@@ -121,6 +121,7 @@ def _job_defines(n: int, columns: int, variant: Variant) -> dict[str, int]:
         "OPERATION": variant.job,
         "COLUMNS": columns if variant.job in (Job.SOLVE, Job.SUBSTITUTE) else 0,
         "ADJOINT": bool(variant.options & Option.ADJOINT),
+        "DETERMINANT": bool(variant.options & Option.DETERMINANT),
     }
 
 

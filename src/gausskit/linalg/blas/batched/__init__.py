@@ -41,9 +41,10 @@ class Job(IntEnum):
 
 
 class Option:
-    """The bits of job.cl's `options`. The last two only choose the kernel."""
+    """The bits of job.cl's `options`. The last three only choose the kernel."""
 
-    ESTIMATES, FORWARD, BACKWARD, CONJUGATED, UNIT, GIVEN, ADJOINT = (1 << bit for bit in range(7))
+    ESTIMATES, FORWARD, BACKWARD, CONJUGATED, UNIT, LOGARITHM = (1 << bit for bit in range(6))
+    GIVEN, ADJOINT, DETERMINANT = (1 << bit for bit in range(6, 9))
 
 
 class Variant(NamedTuple):
@@ -89,8 +90,8 @@ def launch(
     if not isinstance(prepared, int):
         prepared(*arrays, *report[:3])
         return prepared
-    count, n, sides = b.shape
-    at_once, out = prepared, arrays[2].reshape(count, n, sides)
+    count = b.shape[0]
+    at_once, out = prepared, arrays[2].reshape(count, arrays[2].size // count)
     for start in range(0, count, at_once):
         part = slice(start, min(start + at_once, count))
         own = report.part(part.start, part.stop, count)

@@ -3,10 +3,14 @@
 // Defines: those of substitution.cl, with OPERATION, N and COLUMNS; and ADJOINT to substitute with
 // the conjugate transpose. `Factors` has, by slot, U's `diagonal` and the row's `source` in A.
 // With SIDES_RIDE the elimination has already solved with L, and ridden_entry() gives the result.
+// With DETERMINANT that is the answer, and ORDER_OF() gives all rows' sources in local memory.
 
 #define ESTIMATE (OPERATION == SOLVE || OPERATION == FACTOR)
 
 #include "../../blas/batched/kernels/substitution.cl"
+#if DETERMINANT
+#include "../../blas/batched/kernels/determinant.cl"
+#endif
 
 // The conjugate of a number's direction, at the length `size`.
 FUNCTION scalar conjugate_sign(scalar value, real size)
@@ -80,7 +84,11 @@ FUNCTION void conclude(const Job *job, Problem problem, Team *team, Factors *fac
     }
     const real weights = estimates(job) ? size * team_largest(team, largest) : WEIGHT * WEIGHT;
     flags = with_overflow(team_union(team, flags | growth_flags(peak, norm, N)));
+#if DETERMINANT
+    conclude_determinant(job, problem, team, factors->diagonal, ORDER_OF(factors), flags);
+#else
     if (problem.wanted && team->lane == 0) report(job, problem.number, flags, weights);
+#endif
     if (OPERATION == SOLVE && flags & NO_ANSWER && problem.wanted) spoil_answer(job, problem, team);
 #endif
 }

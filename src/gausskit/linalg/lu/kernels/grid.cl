@@ -74,6 +74,8 @@ FUNCTION scalar tile_entry(const Factors *own, const int r, const int c) { retur
 
 FUNCTION scalar ridden_entry(const Factors *own, int c, int i) { return own->board->sides[c][i]; }
 
+#define ORDER_OF(own) (own)->board->order
+
 #include "conclude.cl"
 
 FUNCTION void read_tile(const Job *job, Problem problem, Factors *own)
@@ -338,7 +340,7 @@ TEAM_KERNEL by_grid(JOB_PARAMETERS)
         own.source[slot] = board.order[nearest_entry(&team, slot)];
         own.diagonal[slot] = board.pivots[nearest_entry(&team, slot)];
     }
-    if (OPERATION == FACTOR) store_factors(&job, problem, &team, &own);
+    if (STORES_FACTORS) store_factors(&job, problem, &team, &own);
     conclude(&job, problem, &team, &own, norm);
 #endif
 #endif

@@ -43,6 +43,8 @@ FUNCTION scalar line_entry(const Team *team, const Factors *factors, int slot, i
                                     : factors->start[slot] + k];
 }
 
+#define ORDER_OF(factors) (factors)->order
+
 #include "conclude.cl"
 
 typedef struct {
@@ -264,7 +266,7 @@ TEAM_KERNEL by_rows(OWN_PARAMETERS JOB_PARAMETERS)
     keep_factors(job, problem, &team, &factors, tiles, lu + lu_offset);
 #endif
     conclude(&job, problem, &team, &factors, norm);
-    if (OPERATION == FACTOR) store_factors(&job, problem, &team, &factors, tiles);
+    if (STORES_FACTORS) store_factors(&job, problem, &team, &factors, tiles);
 #endif
 }
 #endif

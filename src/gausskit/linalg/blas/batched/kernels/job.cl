@@ -4,7 +4,7 @@
 // right-hand sides are dealt like cards. There is one share unless stored factors of few matrices
 // meet many right-hand sides.
 //
-// Defines: OPERATION, one of the five below.
+// Defines: OPERATION, one of the five below; and DETERMINANT, for which FACTOR stores no factors.
 
 #include "../../../kernels/status.cl"
 
@@ -15,6 +15,13 @@
 #define GRADIENT 4    // the kernels of gradients/
 
 #define HAS_RIGHT_SIDES (OPERATION == SOLVE || OPERATION == SUBSTITUTE)
+#if DETERMINANT
+#define STORES_FACTORS 0
+typedef real order_t;
+#else
+#define STORES_FACTORS (OPERATION == FACTOR)
+typedef int order_t;
+#endif
 
 // The bits of `options`, as `Option` has them.
 #define ESTIMATES 1
@@ -22,12 +29,13 @@
 #define BACKWARD 4    // and then with its adjoint
 #define CONJUGATED 8  // the matrix is the conjugate of what is stored
 #define UNIT_DIAGONAL 16
+#define LOGARITHM 32
 
 // Row i of L U is row order[i] of the matrix. An operation ignores the arrays that it has no use for.
-#define JOB_PARAMETERS                                                                       \
-    ARRAY(const scalar, a), ARRAY(const scalar, b), ARRAY(scalar, out), ARRAY(int, order),   \
-        REPORT_PARAMETERS, index_t a_step, index_t a_down, index_t a_across, index_t b_step, \
-        index_t b_down, index_t b_across, index_t problems, index_t sides, index_t shares,   \
+#define JOB_PARAMETERS                                                                         \
+    ARRAY(const scalar, a), ARRAY(const scalar, b), ARRAY(scalar, out), ARRAY(order_t, order), \
+        REPORT_PARAMETERS, index_t a_step, index_t a_down, index_t a_across, index_t b_step,   \
+        index_t b_down, index_t b_across, index_t problems, index_t sides, index_t shares,     \
         index_t options
 
 // clang-format off
@@ -40,7 +48,7 @@
 typedef struct {
     const GLOBAL scalar *a, *b;
     GLOBAL scalar *out;
-    GLOBAL int *order;
+    GLOBAL order_t *order;
     Report report;
     index_t a_step, a_down, a_across, b_step, b_down, b_across;
     index_t problems, sides, shares;
@@ -49,7 +57,7 @@ typedef struct {
 
 FUNCTION bool estimates(const Job *job)
 {
-    return OPERATION == SOLVE || (OPERATION == FACTOR && job->options & ESTIMATES);
+    return OPERATION == SOLVE || (STORES_FACTORS && job->options & ESTIMATES);
 }
 
 typedef struct {
