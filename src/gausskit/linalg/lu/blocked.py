@@ -15,7 +15,7 @@ from gausskit.linalg.blas.substitution import Substitution
 from gausskit.linalg.blas.trsm import MOST_SWEPT_SIDES, UNIT_LOWER, UPPER
 from gausskit.linalg.blas.workspace import Extent, Workspace
 from gausskit.linalg.determinants import Pivots, Swaps
-from gausskit.linalg.factorisation import Goal
+from gausskit.linalg.factorisation import Goal, Launch
 from gausskit.linalg.lu.batched import BatchedLU
 from gausskit.linalg.lu.elimination import Elimination
 from gausskit.linalg.lu.layout import fits_on_chip
@@ -38,7 +38,9 @@ class LUWorkspace(Workspace):
         self.swaps = device.empty((extent.count, extent.size), np.int32)
         self._position = device.empty((extent.count, extent.size), np.int32)
         self._bound = device.empty((extent.count,), real_type(extent.dtype))
-        self._peaks = self._findings[1]
+        self._peaks, self.verdicts = self._findings[1], self._own
+        diagonals = stacks.diagonals(self._square[:, : extent.n, : extent.n])
+        self.pivots = Pivots(diagonals, (Swaps.SEQUENCE, self.swaps))
         invert, tensor = extent.goal == "invert", extent.tensor
         self._blocks = Elimination(
             device, self._work, self.swaps, self._flags, invert=invert, tensor=tensor
@@ -112,3 +114,20 @@ class BlockedLU(Blocked):
             BatchedLU(place, self.dtype, n, self.operation).solve(goal, operands, out, report)
         else:
             super().solve(goal, operands, out, report)
+
+    def determinants(self, a: Array, values: Sequence[Array], report: Report) -> Launch | None:
+        """The pivots are read where a kept workspace leaves them."""
+        place, count = self.place, a.shape[0]
+        if fits_on_chip(place.device, self.dtype, self.n, count):
+            on_chip = BatchedLU(place, self.dtype, self.n, self.operation)
+            return on_chip.determinants(a, values, report)
+        whole = self._whole("factor", count, 0, estimate=False)
+        if self._is_in_place(whole):
+            return super().determinants(a, values, report)
+        for part, extent, own in self._parts(whole, report):
+            workspace = self._kept(extent)
+            assert isinstance(workspace, LUWorkspace)
+            workspace.run(a[part], None, None, workspace.verdicts._replace(progress=own.progress))
+            out = [value.reshape(count)[part] for value in values]
+            place.determinants(workspace.pivots, workspace.verdicts.status, out, own)
+        return None
