@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from linalg.growth import wilkinson
 from linalg.support import TYPES, assert_close, noise, regular
 from scipy.linalg import LinAlgWarning
 
@@ -147,6 +148,18 @@ def test_calls_of_one_shape_may_differ_in_all_else(kind):
             for first in (a[part], given, given):
                 assert_close(kind.read(gk.solve(first, kind.put(b)), given), expected)
             assert_close(kind.read(gk.solve_ex(given, b).value, given), expected)
+
+
+def test_a_repeated_call_keeps_every_check(kind):
+    n = 20
+    good, x = regular((n, n), np.float32), noise((n,), np.float32)
+    for a in (good, good, wilkinson(n).astype(np.float32), good):
+        given = kind.put(a)
+        assert_close(kind.read(gk.solve(given, kind.put(a @ x)), given), x)
+    with pytest.raises(np.linalg.LinAlgError, match="column 1"):
+        gk.solve(kind.put(good * 0), kind.put(x))
+    with pytest.warns(LinAlgWarning, match="ill-conditioned"):
+        gk.solve(kind.put(np.diag(np.logspace(0, 10, n, dtype=np.float32))), kind.put(x))
 
 
 def test_only_a_few_bytes_cross_to_the_host(kind, monkeypatch):

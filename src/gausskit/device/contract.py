@@ -204,7 +204,7 @@ class Device:
                 f"{format_bytes(self.limits.max_allocation)}. Use a smaller type or another device."
             )
 
-    def cached(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+    def cached(self, key: Hashable, make: Callable[..., Kept], *arguments: Any) -> Kept:
         """A plan or another small object, kept until the tuning changes or memory is released."""
         if self._cached_revision == self.tuning.revision:
             try:
@@ -214,7 +214,7 @@ class Device:
         if self._cached_revision != self.tuning.revision or len(self._cached) >= _MOST_CACHED:
             self._settle()
             self._cached, self._cached_revision = {}, self.tuning.revision
-        return self._cached.setdefault(key, make())  # type: ignore[no-any-return]
+        return self._cached.setdefault(key, make(*arguments))  # type: ignore[no-any-return]
 
     def keep(self, key: Hashable, nbytes: int, make: Callable[[], Kept]) -> Kept:
         """A workspace that stays between calls, until memory is short or newer ones displace it."""

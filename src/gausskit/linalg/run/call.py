@@ -53,19 +53,19 @@ def run(operation: Operation, values: Sequence[Any], options: Options) -> Answer
     if operation.trans != "N" and len(operands[0].shape) > 1:
         operands[0] = transposed(operands[0])
     wanted, from_host = home.choose(options.device), home.device is None
-    find_plan = partial(_find_plan, operation, operands, wanted, from_host)
+    a, b, asked = operands[0], operands[-1], (operation, operands, wanted, from_host)
     if isinstance(wanted, str):
-        plan = find_plan()
+        plan = _find_plan(*asked)
     else:
         # Where the place is given, one look-up is enough.
-        a, b = operands[0], operands[-1]
-        plan = wanted.cached((operation, a.shape, a.dtype, b.shape, b.dtype, from_host), find_plan)
+        key = operation, a.shape, a.dtype, b.shape, b.dtype, from_host
+        plan = wanted.cached(key, _find_plan, *asked)
     if options.out is not None:
         _check_out(options.out, home, plan.work, operands)
     if options.checkpoint is not None and not from_host:
         raise TypeError(f"checkpoint= is for NumPy input, but this is {home.kind}'s, on a device")
     try:
-        return run_plan(plan, home, operands, options)
+        return _again(plan, home, a, b, options) or run_plan(plan, home, operands, options)
     except DeviceMemoryError:
         if plan.place is HOST or wanted != "auto" or operation.precision == "tensor":
             raise
@@ -77,6 +77,31 @@ def _find_plan(
 ) -> Plan:
     work = work_of(operation, operands)
     return plan_for(cost.choose(wanted, work, from_host=from_host), work)
+
+
+def _again(plan: Plan, home: Home, a: Any, b: Any, options: Options) -> Answer | None:
+    """A strict call of one value whose launch the plan has kept, unless a matrix proves unstable.
+
+    The device idles until the launch, and `run_plan` would make a short call a tenth longer.
+    """
+    work, device, summaries = plan.work, plan.place.device, plan.summaries
+    if not (options.strict and device and summaries and work.values == 1) or options.progress:
+        return None
+    if not (launch := plan.kept_launch(a, as_columns(b) if work.has_vector else b, 0, SUMMARY)):
+        return None
+    try:
+        with device.session(home.queue):
+            value, summary = home.empty(device, *plan.results[0]), summaries.take()
+            launch(a, b, value, value, summary, summary, summary)
+            given = home.give(device, value)
+            if trouble := summaries.trouble(summary, work.dtype):
+                if trouble.status == Status.UNSTABLE:
+                    return None
+                _announce(plan.place, work, [a], trouble, options)
+    except KeyboardInterrupt as interrupt:
+        end_interrupted_session(interrupt)
+        raise
+    return [given], plan, None
 
 
 def run_plan(plan: Plan, home: Home, operands: list[Any], options: Options) -> Answer:

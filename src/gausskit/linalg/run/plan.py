@@ -56,9 +56,8 @@ class Plan:
         self._is_light = self._nbytes + self._workspace < _LIGHT_BYTES
         stacked = [((count, work.m, k), work.dtype) for k in (work.n, sides)]
         self._takes_stacks = list(work.operands) == stacked[: len(work.operands)]
-        # The latest launch, and the layout of operands that it can take as they are.
-        self._launch: Launch | None = None
-        self._layout: object = None
+        # The latest launch, by the layout of operands that it can take as they are.
+        self._kept: dict[object, Launch] = {}
 
     @cached_property
     def summaries(self) -> Summaries | None:
@@ -94,16 +93,18 @@ class Plan:
         factors.shape = a.shape
         return factors
 
+    def kept_launch(self, a: Any, b: Any, first: int, wants: int) -> Launch | None:
+        """The one launch to which all of ``run`` led last time, if it would again."""
+        if not (self._kept and type(a) is type(b) is Array):
+            return None
+        return self._kept.get((a.dtype, a.strides, b.dtype, b.strides, first, wants))
+
     def run(self, operands: Sequence[Any], values: Sequence[Any], report: Report) -> Factors | None:
         """Fill the work's values, in the caller's memory. Returns the factors, if there are any."""
         a, b = operands[0], operands[-1]
-        layout = None
-        if type(a) is Array:
-            # All the rest of a small call's route would lead to the same launch as last time.
-            layout = a.dtype, a.strides, b.dtype, b.strides, report.first, report.wants
-            if layout == self._layout and self._launch:
-                self._launch(a, b, values[0], values[-1], *report[:3])
-                return None
+        if launch := self.kept_launch(a, b, report.first, report.wants):
+            launch(a, b, values[0], values[-1], *report[:3])
+            return None
         place, work = self.place, self.work
         dtype, shape = work.dtype, work.systems.shape
         if work.is_fit:
@@ -116,13 +117,12 @@ class Plan:
             if not self._takes_stacks:
                 sides = [place.stack(place.broadcast(b, shape), dtype)] if operands[1:] else []
                 operands = place.stack(a, dtype), *sides
-            self._layout = None
             if self._is_determinant:
-                self._launch = self._engine.determinants(operands[0], values, report)
+                launch = self._engine.determinants(operands[0], values, report)
             else:
-                self._launch = self._engine.solve(work.goal, operands, values[0], report)
-            if layout and operands[0].buffer is a.buffer and operands[-1].buffer is b.buffer:
-                self._layout = layout
+                launch = self._engine.solve(work.goal, operands, values[0], report)
+            if launch and operands[0].buffer is a.buffer and operands[-1].buffer is b.buffer:
+                self._kept = {(a.dtype, a.strides, b.dtype, b.strides, *report[3:5]): launch}
             return None
         factors = self.factor(a, report.progress)
         if self._is_determinant:
