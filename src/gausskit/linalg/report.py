@@ -99,7 +99,7 @@ class Summaries:
         self._clean: list[Array] = []
         self._landing, alarm = (device.pinned((size,), np.uint32) for size in (_WORDS, 1))
         address = device.address_of(alarm)
-        self._alarm, self._is_heard = memoryview(alarm), bool(address)
+        self._alarm, self._is_heard = alarm.data, bool(address)
         self._alarm[0] = not address
         self._blank = np.zeros((_CLEARED_AT_ONCE, _WORDS + 2), np.uint32)
         self._blank.view(np.uint64)[:, -1] = address
