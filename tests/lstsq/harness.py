@@ -8,8 +8,9 @@ from lapack import THRESHOLD
 
 import gausskit as gk
 
-BLOCKED = {"largest_order": 0}
-SLABS = {"largest_order": 0, "slab": 256}
+BLOCKED = {"largest_order": 0, "chain_registers": 0}
+SLABS = BLOCKED | {"slab": 256}
+CHAIN = {"chain_order": 1, "chain_rows": 1, "chain_registers": 96, "chain_width": 4}
 GRID = {"team": 1, "grid_rows": 0, "grid_registers": 64, "grid_group": 32}
 
 

@@ -1,10 +1,10 @@
-"""Accuracy and verdicts in each form: whole on chip, as a tree, blocked, and in slabs."""
+"""Accuracy and verdicts in each form: whole on chip, as a tree or a chain, blocked, and in slabs."""
 
 import numpy as np
 import pytest
 from lapack import TYPES, random
 from linalg.support import noise
-from lstsq.harness import BLOCKED, GRID, SLABS, adjoint, check, tuned
+from lstsq.harness import BLOCKED, CHAIN, GRID, SLABS, adjoint, check, tuned
 from scipy.linalg import LinAlgWarning
 
 import gausskit as gk
@@ -12,6 +12,7 @@ from gausskit import Status
 
 F32, F64, C64, C128 = TYPES
 TALL = [(8, {}), (40, {}), (600, {"grid_registers": 0}), (300, GRID), (40, BLOCKED), (600, SLABS)]
+TALL += [(39, CHAIN)]
 each_tall_form = pytest.mark.parametrize(("m", "sizes"), TALL, ids=str)
 
 
@@ -39,9 +40,18 @@ def test_ratios(any_device, m, sizes):
 
 
 def test_blocks_of_several_leaves(any_device):
-    with tuned(any_device, {"block": 64, "block_fraction": 1, "slices": 2}):
+    with tuned(any_device, {"chain_registers": 0, "block": 64, "block_fraction": 1, "slices": 2}):
         check(any_device, noise((1030, 150)), noise((1030, 20), seed=1))
         check(any_device, noise((150, 1030)), noise((150, 1), seed=1))
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(70, 70, 1), (71, 36, 9), (69, 35, 2)])
+def test_chains(device, monkeypatch, m, n, k):
+    """The sides start within a group or with one, and the batch goes in parts."""
+    monkeypatch.setattr("gausskit.linalg.qr.chains._MOST_AT_ONCE", 2)
+    with tuned(device, CHAIN):
+        check_graded(device, m, n, k, C64)
+        check_verdicts(device, m, n, k, C64)
 
 
 def test_a_large_matrix_serves_a_batch(any_device):
@@ -150,7 +160,9 @@ def test_verdicts_on_many_sides(any_device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("m", "n"), [(300_000, 5), (20_000, 64), (40_000, 140)])
+@pytest.mark.parametrize(
+    ("m", "n"), [(300_000, 5), (8000, 64), (600, 140), (20_000, 64), (40_000, 140)]
+)
 def test_verdicts_after_long_sums(any_device, m, n):
     """Rounding must not make a repeated or constant column look independent."""
     check_verdicts(any_device, m, n, 1, F32)

@@ -45,7 +45,13 @@ def zeros(shape, dtype=F32):
         (F32, 64, 7),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
-            for case in [(F32, 64, 16), (C64, 8, 9), (F64, 9000, 64), (F64, 900, 200)]
+            for case in [
+                (F32, 64, 16),
+                (C64, 8, 9),
+                (F64, 9000, 64),
+                (F64, 900, 200),
+                (F64, 9000, 200),
+            ]
         ),
     ],
     ids=str,

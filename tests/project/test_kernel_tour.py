@@ -125,11 +125,12 @@ def test_triangles_and_transposes(device, n):
         ((4, 70, 20, 1), F32, {"grid_registers": 0}),
         ((1, 600, 20, 18), F64, {"grid_registers": 0}),
         ((1, 600, 9, 1), F64, {"grid_rows": 0, "grid_registers": 64, "grid_group": 64}),
-        ((1, 600, 40, 1), F32, {"largest_order": 0, "panel_group": 128}),
+        ((1, 600, 40, 1), F32, {"largest_order": 0, "chain_order": 99, "panel_group": 128}),
         ((1, 100, 20, 1), F64, {"largest_order": 0, "panel_group": 128, "relayed": 0}),
         ((2, 20, 300, 2), np.complex128, {"slab": 256}),
+        ((2, 150, 21, 2), np.complex64, {"chain_order": 0}),
     ],
-    ids=["solo", "team", "wide", "columns", "tree", "grid", "relayed", "stepped", "slabs"],
+    ids=["solo", "team", "wide", "columns", "tree", "grid", "relayed", "stepped", "slabs", "chain"],
 )
 def test_least_squares(device, shape, dtype, sizes):
     count, m, n, k = shape

@@ -15,7 +15,7 @@ from gausskit.device import copying
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument, Device
 from gausskit.linalg.blas import copies, forms, stacks
-from gausskit.linalg.blas.launching import UNIT, groups_for, power_of_two_within, round_up, stack
+from gausskit.linalg.blas.launching import UNIT, groups_for, round_up, stack
 from gausskit.linalg.blas.recording import Recording
 from gausskit.linalg.blas.trsm import UPPER
 from gausskit.linalg.factorisation import FIT_WORKSPACE
@@ -30,7 +30,7 @@ _PROBES = 2  # as in conclude.cl
 _TRIANGLES_IN_SLAB = 8
 # A matrix of this many entries fills a device by itself.
 _LARGE = 1 << 21
-_THRIFTY_BYTES = 1 << 24
+THRIFTY_BYTES = 1 << 24
 _SIDES_IN_SWEEP = 1024
 _ROWS_FOR_A_PEAK = 128
 
@@ -59,11 +59,7 @@ class Slabs(NamedTuple):
             rows = top + groups_for(length, groups_for(length, most - top))
             blocking = Blocking.of(device, dtype, count, rows, order, k)
             slabs = Slabs(blocking, length, order, k, m < n, top)
-            if (
-                most == least
-                or given < _THRIFTY_BYTES
-                or slabs.nbytes(dtype) <= 1.3 * count * given
-            ):
+            if most == least or given < THRIFTY_BYTES or slabs.nbytes(dtype) <= 1.3 * count * given:
                 return slabs
             most //= 2
 
@@ -229,7 +225,5 @@ class _Fits:
         sweep(UPPER.adjoint())
 
     def _per_side(self, name: str, *arguments: Argument) -> None:
-        limits = self._device.limits
-        group = 1 if limits.cpu_kernels else power_of_two_within(min(256, limits.max_group))
-        kernel = self._device.kernel(KERNELS / "conclude.cl", name, dtype=self._dtype, group=group)
+        kernel = verdicts.per_side(self._device, self._dtype, name)
         kernel((self._slabs.blocking.matrices * self._slabs.sides,), *arguments)

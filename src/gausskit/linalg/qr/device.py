@@ -10,7 +10,7 @@ from gausskit.device.array import Array
 from gausskit.linalg.blas import stacks
 from gausskit.linalg.factorisation import Goal
 from gausskit.linalg.places import OnDevice
-from gausskit.linalg.qr import batched, blocked, host, layout, verdicts
+from gausskit.linalg.qr import batched, blocked, chains, host, layout, verdicts
 from gausskit.linalg.report import EACH, SUMMARY, Report, trouble_in
 
 Fit = Callable[[Array, Array, Sequence[Array], Report], None]
@@ -29,9 +29,14 @@ class DeviceFit(host.HostFit):
         if not (m and n and k):
             return self._without_work
         kernel = layout.choose(device, a.dtype, m, n, k, count)
-        step = batched.at_once(m, n, k) if kernel else blocked.at_once(device, a, k)
+        if chain := chains.choose(device, a, k, on_chip=kernel is not None):
+            step = chain.at_once
+        else:
+            step = batched.at_once(m, n, k) if kernel else blocked.at_once(device, a, k)
         if step < count:
             return partial(self._in_parts, step)
+        if chain:
+            return chains.Fit(device, chain, a, b, report)
         if kernel is None:
             return partial(blocked.fit, device)
         tall = stacks.transposed(a) if m < n else a

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from gausskit.device.array import Array
-from gausskit.device.contract import Device
+from gausskit.device.contract import Device, Kernel
+from gausskit.linalg.blas.launching import power_of_two_within
 from gausskit.linalg.qr.layout import KERNELS
 from gausskit.linalg.report import Report
 from gausskit.linalg.shapes import real_type
@@ -19,6 +20,13 @@ def tolerance(m: int, n: int) -> int:
 def report_on_shares(device: Device, dtype: np.dtype[Any], count: int, shares: int) -> Report:
     shape = count, shares
     return Report.of_each(device.empty(shape, np.int8), device.empty(shape, real_type(dtype)))
+
+
+def per_side(device: Device, dtype: np.dtype[Any], name: str) -> Kernel:
+    """A kernel of conclude.cl whose groups each take one right-hand side."""
+    limits = device.limits
+    group = 1 if limits.cpu_kernels else power_of_two_within(min(256, limits.max_group))
+    return device.kernel(KERNELS / "conclude.cl", name, dtype=dtype, group=group)
 
 
 def merge(device: Device, each: Report, x: Array, report: Report) -> None:

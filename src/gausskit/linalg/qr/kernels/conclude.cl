@@ -1,8 +1,8 @@
-// What follows a blocked factorisation: the condition estimate, residuals, answers and verdicts.
+// What follows blocks or a chain: the condition estimate, residuals, answers and verdicts.
 //
 // The estimate is that of job.cl, from PROBES vectors at once, for R with unit columns. `measures`
-// holds three rows for R's n columns: their lengths, their sums of sizes, and their diagonal's size. `peaks` is as in
-// copies.cl, for the columns of A and then those of b.
+// holds three rows for R's n columns: their lengths; and at unit length, their sums of sizes, and
+// lower bounds on those of the inverse. `peaks` is as in copies.cl, for the columns of A and then b.
 
 #include "../../kernels/probes.cl"
 #include "../../kernels/status.cl"
@@ -28,8 +28,8 @@ KERNEL measure(ARRAY(real, measures), ARRAY(scalar, probes), index_t probes_pitc
         sum += magnitude(r[row * pitch]);
     }
     measures += measures_offset + matrix * 3 * n;
-    measures[column] = sqrt(square), measures[n + column] = sum;
-    measures[2 * n + column] = magnitude(r[column * pitch]);
+    measures[column] = sqrt(square), measures[n + column] = sum / sqrt(square);
+    measures[2 * n + column] = sqrt(square) / magnitude(r[column * pitch]);
 }
 
 // Between the two solves, the probes keep only their signs. The groups are those of `measure`.
@@ -61,7 +61,7 @@ KERNEL add_squares(ARRAY(real, residuals), ARRAY(const scalar, left), index_t pi
 }
 
 // Takes x, which has `unknowns` rows, to the caller's units. A wide system's is in them already.
-// The report has an entry for each group, which merge.cl joins.
+// The report has an entry for each group, which merge.cl joins. Probes with no pitch are absent.
 KERNEL conclude(ARRAY(scalar, x), ARRAY(real, residuals), ARRAY(int, rank), REPORT_PARAMETERS,
                 ARRAY(const uint, peaks), ARRAY(const real, measures), ARRAY(const scalar, probes),
                 index_t probes_pitch, index_t probes_stride, index_t n, index_t unknowns,
@@ -80,9 +80,9 @@ KERNEL conclude(ARRAY(scalar, x), ARRAY(real, residuals), ARRAY(int, rank), REPO
     real norm = 0, inverse_norm = 0;
     for (index_t j = local_id(0); j < n; j += GROUP_X) {
         flags |= flags_of(peaks[j]);
-        norm = larger(norm, measures[n + j] / measures[j]);
-        inverse_norm = larger(inverse_norm, measures[j] / measures[2 * n + j]);
-        FOR_UNROLLED(int which = 0; which < PROBES; which++)
+        norm = larger(norm, measures[n + j]);
+        inverse_norm = larger(inverse_norm, measures[2 * n + j]);
+        for (int which = 0; which < (probes_pitch ? PROBES : 0); which++)
             inverse_norm = larger(inverse_norm, magnitude(probes[j * probes_pitch + which]));
     }
     norm = over_group(norm, false, slots);
@@ -96,7 +96,7 @@ KERNEL conclude(ARRAY(scalar, x), ARRAY(real, residuals), ARRAY(int, rank), REPO
             unknowns > n ? scaled : shifted(scaled, exponent - exponent_of(peaks[i]));
         flags |= flags_of_answer(scaled, answer);
         range |= range_of_answer(answer);
-        x[i * sides] = flags & ZERO_PIVOT ? no_answer() : answer;
+        x[i * sides] = flags & NO_ANSWER ? no_answer() : answer;
     }
     atomic_or(found, flags);
     atomic_or(found + 1, range);

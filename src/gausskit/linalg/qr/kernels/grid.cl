@@ -44,22 +44,6 @@ FUNCTION scalar team_total(Team *team, scalar value)
 #endif
 }
 
-// Without the branch for the ends of the range, across which the compiler could move nothing.
-FUNCTION real moderate_inverse_root(real x)
-{
-#if !HAS_SHUFFLES
-    const real guess = rsqrt(x);
-#elif IS_DOUBLE
-    real guess;
-    asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(x));
-    guess = fma(fma(-x * guess, guess, 1.0), guess / 2, guess);
-#else
-    real guess;
-    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(guess) : "f"(x));
-#endif
-    return fma(fma(-x * guess, guess, (real)1), guess / 2, guess);
-}
-
 // A column whose peak has risen shrinks its part of the triangle to match.
 FUNCTION void read_block(const Fits *fits, const Piece *piece, Team *team, Block *block,
                          LOCAL scalar *triangle, int top)

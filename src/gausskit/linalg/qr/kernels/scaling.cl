@@ -77,6 +77,22 @@ FUNCTION scalar plus_inner(scalar sum, scalar a, scalar b)
     return minus_product(sum, scale(conjugate(a), -1), b);
 }
 
+// Without the branch for the ends of the range, across which the compiler could move nothing.
+FUNCTION real moderate_inverse_root(real x)
+{
+#if !HAS_SHUFFLES
+    const real guess = rsqrt(x);
+#elif IS_DOUBLE
+    real guess;
+    asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(x));
+    guess = fma(fma(-x * guess, guess, 1.0), guess / 2, guess);
+#else
+    real guess;
+    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(guess) : "f"(x));
+#endif
+    return fma(fma(-x * guess, guess, (real)1), guess / 2, guess);
+}
+
 // Rank is lost if rcond is under `tolerance` epsilons.
 FUNCTION uint with_rank(uint flags, real rcond, index_t tolerance)
 {
