@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
+from gausskit.device.info import Limits
 from gausskit.linalg.blas.launching import groups_for, power_of_two_within, repeatable
 from gausskit.linalg.report import Report
 from gausskit.linalg.results import Status, has_answer
@@ -23,6 +24,12 @@ _INSPECT, _CONCLUDE = 1, 2
 _MOST_FOR_ONE_ITEM = 32
 _MOST_FOR_ONE_TEAM = 1 << 15
 _MOST_TEAMS = 256
+# A group gets through this many entries sooner than a second launch is made.
+_MOST_FOR_ONE_GROUP = 1 << 14
+# Groups are large where they are few, and have this many entries.
+_LEAST_FOR_LARGE_GROUP = 1 << 11
+_LARGE_GROUPS_PER_UNIT = 4
+_COLUMNS = 32
 
 
 def on_host(
@@ -64,10 +71,26 @@ def on_device(
     report: Report,
     *,
     is_warned: bool = False,
-) -> None:
+) -> Callable[..., None]:
+    """Returns the launch, which takes other arrays of this layout, and a report's three."""
     layout = b.dtype, b.shape, b.strides, status.strides[0], report.first, report.wants, is_warned
     launch = device.cached((_prepare, layout), partial(_prepare, device, *layout))
     launch(x, b, status, rcond, *report[:3])
+    return launch
+
+
+def _deal(limits: Limits, count: int, n: int, k: int) -> tuple[int, int, int, int]:
+    """The sizes of a group and a team, the teams of a system, and their columns at a time."""
+    group = power_of_two_within(min(128, limits.max_group))
+    if limits.cpu_kernels or n * k <= _MOST_FOR_ONE_ITEM:
+        return group, 1, max(min(n * k // _MOST_FOR_ONE_TEAM, k, _MOST_TEAMS), 1), 1
+    across = min(k, _COLUMNS, group)
+    teams = min(groups_for(k, across), _MOST_TEAMS) if n * k > _MOST_FOR_ONE_GROUP else 1
+    is_few = count * teams <= _LARGE_GROUPS_PER_UNIT * limits.compute_units
+    if is_few and n * k >= _LEAST_FOR_LARGE_GROUP:
+        group = power_of_two_within(min(1024, limits.max_group))
+        across = min(k, group) if teams == 1 else across
+    return group, group, teams, across
 
 
 def _prepare(
@@ -81,10 +104,7 @@ def _prepare(
     is_warned: bool,
 ) -> Callable[..., None]:
     count, n, k = shape
-    group = power_of_two_within(min(128, device.limits.max_group))
-    team = 1 if device.limits.cpu_kernels or n * k <= _MOST_FOR_ONE_ITEM else group
-    across = min(power_of_two_within(max(k, 1)), team, 32)
-    teams = max(min(n * k // _MOST_FOR_ONE_TEAM, groups_for(k, across), _MOST_TEAMS), 1)
+    group, team, teams, across = _deal(device.limits, count, n, k)
     kernel = device.kernel(_SOURCE, "judge", dtype=dtype, group=group, TEAM=team)
     sizes = first, wants, *strides, verdict_step, int(is_warned), count, n, k, across
     launches = [

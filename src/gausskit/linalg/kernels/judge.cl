@@ -11,6 +11,14 @@
 
 #define INSPECT 1
 #define CONCLUDE 2
+// Large teams are few, so each work-item has several rows under way, and the registers for that.
+#if TEAM > 128
+#define AHEAD 4
+#define JUDGE_KERNEL RESIDENT_KERNEL(1)
+#else
+#define AHEAD 1
+#define JUDGE_KERNEL KERNEL
+#endif
 
 // The union of the bits of the work-items that have the same `slot`.
 FUNCTION uint team_union(uint bits, int slot, LOCAL uint *words)
@@ -27,17 +35,18 @@ FUNCTION uint team_union(uint bits, int slot, LOCAL uint *words)
 }
 
 // The statuses are read as unsigned because widening a signed byte here crashes Mesa 22's llvmpipe.
-KERNEL judge(ARRAY(uint, found), ARRAY(scalar, x), ARRAY(const scalar, b),
-             ARRAY(const unsigned char, matrix_status), ARRAY(const real, matrix_rcond),
-             REPORT_PARAMETERS, index_t b_system, index_t b_row, index_t b_column,
-             index_t verdict_step, index_t is_warned, index_t count, index_t n, index_t k,
-             index_t across, index_t phases)
+JUDGE_KERNEL judge(ARRAY(uint, found), ARRAY(scalar, x), ARRAY(const scalar, b),
+                   ARRAY(const unsigned char, matrix_status), ARRAY(const real, matrix_rcond),
+                   REPORT_PARAMETERS, index_t b_system, index_t b_row, index_t b_column,
+                   index_t verdict_step, index_t is_warned, index_t count, index_t n, index_t k,
+                   index_t across, index_t phases)
 {
     SHARED uint words[TEAM];
     const index_t system = TEAM > 1 ? group_id(0) : global_id(0), teams = group_count(1);
     if (system >= count) return;
     const int member = TEAM > 1 ? local_id(0) : 0, place = member % (int)across;
     const int top = member / (int)across, down = TEAM / (int)across;
+    const int rows = ((int)n - top + down - 1) / down;
     x += x_offset + system * n * k;
     b += b_offset + system * b_system;
     found += found_offset + system * teams;
@@ -46,11 +55,20 @@ KERNEL judge(ARRAY(uint, found), ARRAY(scalar, x), ARRAY(const scalar, b),
     if (phases & INSPECT) {
         for (index_t left = group_id(1) * across; left < k; left += teams * across) {
             uint range = 0;
-            for (index_t row = left + place < k ? top : n; row < n; row += down) {
-                const scalar side = b[row * b_row + (left + place) * b_column];
-                const scalar answer = x[row * k + left + place];
-                flags |= (is_finite(side) ? 0 : BAD_INPUT) | (is_finite(answer) ? 0 : OUT_OF_RANGE);
-                range |= range_of_side(side) | range_of_answer(answer);
+            const index_t column = left + place;
+            const GLOBAL scalar *side = b + top * b_row + column * b_column,
+                                *answer = x + top * k + column;
+            for (int rest = column < k && top < down ? rows : 0; rest > 0; rest -= AHEAD) {
+                scalar sides[AHEAD], answers[AHEAD];
+                FOR_UNROLLED(int i = 0; i < AHEAD; i++, side += down * b_row, answer += down * k) {
+                    sides[i] = i < rest ? *side : from_real(0);
+                    answers[i] = i < rest ? *answer : from_real(0);
+                }
+                FOR_UNROLLED(int i = 0; i < AHEAD; i++) {
+                    if (!is_finite(sides[i])) flags |= BAD_INPUT;
+                    if (!is_finite(answers[i])) flags |= OUT_OF_RANGE;
+                    range |= range_of_side(sides[i]) | range_of_answer(answers[i]);
+                }
             }
             flags |= underflow_in(team_union(range, place, words));
         }
