@@ -56,7 +56,7 @@ def test_many_right_hand_sides_are_shared_out(device, dtype, n, monkeypatch):
     dealt = []
     shares = batched.shares_of
     monkeypatch.setattr(batched, "shares_of", lambda *a: dealt.append(shares(*a)) or dealt[-1])
-    with device.tuning.trying("strips", {"widest_order": 0}):
+    with device.tuning.trying("strips", {"widest_order": 0, "mma_order": 0}):
         check_trouble_among_many_sides(device, dtype, n)
     assert min(dealt) > 1
 

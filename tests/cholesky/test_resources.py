@@ -85,6 +85,12 @@ def test_a_triangle_stays_in_registers_on_cuda(nvrtc, dtype, n, variant, arch):
     assert int(re.search(r"(\d+) bytes stack frame", report)[1]) < 64
 
 
+@pytest.mark.slow
+def test_the_solve_on_matrix_units_compiles_for_cuda(nvrtc):
+    path = Path(gk.__file__).with_name("linalg") / "blas/kernels/strips_mma.cl"
+    assert "registers" in nvrtc(path, dtype=C128, group=128, COLUMNS=16, SLOTS=2, RESIDENT=4)
+
+
 @pytest.mark.parametrize(
     ("dtype", "arch"), [(F32, 90), pytest.param(C128, 75, marks=pytest.mark.slow)], ids=str
 )
@@ -94,6 +100,7 @@ def test_blocked_kernels_compile_for_cuda(nvrtc, dtype, arch):
         ("cholesky/kernels/copies.cl", 64, {"RUN": 1}),
         ("cholesky/kernels/condition.cl", 256, {}),
         ("kernels/transform.cl", 256, {}),
+        ("blas/kernels/cascade.cl", 128, {"RELAYED": 1}),
     ]:
         path = Path(gk.__file__).with_name("linalg") / name
         assert "registers" in nvrtc(path, dtype=dtype, group=group, arch=arch, **defines)

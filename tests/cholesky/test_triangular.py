@@ -34,6 +34,9 @@ def test_every_combination(any_device, n, sides):
 )
 def test_every_kernel(each_runtime, dtype, n):
     check_combinations(each_runtime, dtype, n)
+    # As in a large batch.
+    with each_runtime.tuning.trying("strips", {"cascade_warps": 0, "few_matrices": 0}):
+        check_combinations(each_runtime, dtype, n)
 
 
 @pytest.mark.slow
@@ -87,9 +90,30 @@ def test_trans_may_be_a_number(place):
         assert_close(x, scipy.linalg.solve_triangular(t, b, trans))
 
 
-@pytest.mark.parametrize(("n", "sides"), [(20, 9), (130, 1), (130, 70), (520, 2)])
-def test_trouble_in_one_column_is_the_whole_systems(any_device, n, sides):
-    a, b = matrices.definite((3, n, n), C64), noise((3, n, sides), C64)
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [F32, C128], ids=str)
+@pytest.mark.parametrize(("n", "sides"), [(33, 2), (139, 150), (300, 3), (1100, 1)])
+def test_two_divisions_in_one_launch(each_runtime, dtype, n, sides):
+    a, b = matrices.definite((2, n, n), dtype), noise((2, n, sides), dtype)
+    low = np.linalg.cholesky(a)
+    for factor in (low, True), (matrices.adjoint(low), False):
+        harness.assert_solution(a, b, gk.cho_solve(factor, b, device=each_runtime))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n", "sides"),
+    [
+        (C64, 20, 9),
+        (C64, 130, 1),
+        (C64, 130, 70),
+        (C64, 520, 2),
+        pytest.param(C64, 130, 300, marks=pytest.mark.gpu),
+        pytest.param(C128, 139, 300, marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+def test_trouble_in_one_column_is_the_whole_systems(any_device, dtype, n, sides):
+    a, b = matrices.definite((3, n, n), dtype), noise((3, n, sides), dtype)
     options = {"lower": True, "device": any_device}
     faults = [
         (b, (1, n // 2, -1), np.nan, ValueError, r"NaN or infinity in matrix \[1\] "),
@@ -101,7 +125,7 @@ def test_trouble_in_one_column_is_the_whole_systems(any_device, n, sides):
         with pytest.raises(error, match=message):
             gk.solve_triangular(a, b, **options)
         array[place] = sound
-    b[0, :, -1] *= 1e-42
+    b[0, :, -1] *= np.finfo(dtype).tiny / 1e4
     with pytest.warns(scipy.linalg.LinAlgWarning, match=r"matrix \[0\] .* underflowed"):
         x = gk.solve_triangular(a, b, **options)
     assert solve_ratio(np.tril(a), b, x)[1:].max() < THRESHOLD

@@ -106,11 +106,13 @@ def test_cholesky_batches(device, n, lower):
 
 @pytest.mark.parametrize("n", [25, 100, 140])
 def test_triangles_and_transposes(device, n):
-    check_triangle(device, np.dtype(F32), n, 1, lower=True, trans="T", unit=False)
-    check_triangle(device, np.dtype(F32), n, 20, lower=False, trans="T", unit=True)
-    with device.tuning.trying("strips", {"widest_order": 0}):
+    check_triangle(device, np.dtype(F32), 2 * n, 2, lower=True, trans="T", unit=False)
+    with device.tuning.trying("strips", {"cascade_warps": 0}):
+        check_triangle(device, np.dtype(F64), n, 70, lower=True, trans="N", unit=False)
+        check_triangle(device, np.dtype(F32), n, 20, lower=False, trans="T", unit=True)
+    with device.tuning.trying("strips", {"widest_order": 0, "cascade_warps": 0}):
+        check_triangle(device, np.dtype(F32), n, 1, lower=True, trans="T", unit=False)
         check_triangle(device, np.dtype(F32), n, 20, lower=True, trans="N", unit=False)
-    check_triangle(device, np.dtype(F64), n, 70, lower=True, trans="N", unit=False)
     a, b = regular((2, n, n), F32), noise((2, n, 1), F32)
     factors = gk.lu_factor(a, equilibrate=True, device=device)
     assert_close(factors.solve(b, "T"), np.linalg.solve(adjoint(a), b))

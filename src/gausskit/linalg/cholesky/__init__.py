@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gausskit.linalg.blas import strips
 from gausskit.linalg.cholesky.batched import BatchedCholesky, BatchedTriangle
 from gausskit.linalg.cholesky.blocked import BlockedCholesky
 from gausskit.linalg.cholesky.host import HostCholesky, HostTriangle
 from gausskit.linalg.cholesky.layout import fits_on_chip
-from gausskit.linalg.cholesky.triangles import BlockedTriangle, TriangleInStrips
+from gausskit.linalg.cholesky.triangles import BlockedTriangle
 from gausskit.linalg.factorisation import Factorisation, Method, Operation
 from gausskit.linalg.places import Place
 from gausskit.linalg.results import Status
@@ -44,12 +43,3 @@ class Triangular(Cholesky):
     flops = 0
     failure = Status.SINGULAR
     _forms = HostTriangle, BatchedTriangle, BlockedTriangle
-
-    @classmethod
-    def at(
-        cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation, sides: int = 0
-    ) -> Factorisation:
-        device = place.device
-        if device and strips.suits(device, dtype, n, sides, fits_on_chip(device, dtype, n)):
-            return TriangleInStrips(place, dtype, n, operation)
-        return super().at(place, dtype, n, operation)

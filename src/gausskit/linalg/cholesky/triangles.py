@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Device
@@ -12,6 +12,7 @@ from gausskit.linalg.blas.blocks import BlockSteps
 from gausskit.linalg.blas.launching import stack
 from gausskit.linalg.blas.substitution import Divisions, Substitution, needs_adjoint
 from gausskit.linalg.blas.workspace import Extent, Workspace
+from gausskit.linalg.cholesky.batched import in_strips
 from gausskit.linalg.cholesky.layout import KERNELS
 from gausskit.linalg.cholesky.steps import steps_of
 from gausskit.linalg.determinants import Pivots
@@ -88,17 +89,18 @@ class BlockedTriangle(Blocked):
         shape = count, self.n, sides * (goal == "solve")
         return _extent(TriangleWorkspace, goal, self.dtype, *shape, operation=self.operation)
 
-
-class TriangleInStrips(BlockedTriangle):
-    @cached_property
-    def _steps(self) -> int:
-        return strips.encode(steps_of(self.operation), conjugated=self.operation.trans == "C")
+    def _is_in_strips(self, goal: Goal, count: int, sides: int) -> bool:
+        device = self.place.device
+        return goal == "solve" and strips.suits(device, self.dtype, self.n, sides, count, False)
 
     def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
-        return 0 if goal == "solve" else super().workspace_bytes(goal, count, sides)
+        is_in_strips = self._is_in_strips(goal, count, sides)
+        return 0 if is_in_strips else super().workspace_bytes(goal, count, sides)
 
     def solve(
         self, goal: Goal, operands: Sequence[Array], out: Array, report: Report
     ) -> Launch | None:
-        a, b = operands
-        return strips.solve(self.place.device, self._steps, (a, b, out, a), report)
+        count, _, sides = operands[-1].shape
+        if self._is_in_strips(goal, count, sides):
+            return in_strips(self.place.device, self.operation, operands, out, report)
+        return super().solve(goal, operands, out, report)

@@ -6,16 +6,13 @@
 // block meets unknowns that are read back from `out`. In one that crosses the diagonal, a work-item
 // for each column first solves the small triangle there. This is true substitution.
 //
-// An upper triangle is read backwards, which makes it a lower one. A second division takes the
-// answer of the first from `out`, which is packed.
-//
-// Groups: one for each of the `shares` into which each matrix's sides are dealt. With several, each
-// leaves its flags in `found`, and `conclude` joins them, with a group for each matrix.
+// Groups: one for each of the `shares` into which each matrix's sides are dealt. Where division.cl
+// asks for it, `conclude` follows, with a group for each matrix.
 //
 // Defines: COLUMNS, SLOTS, EACH and DEPTH, all powers of two, where SLOTS * EACH is at most
 // COLUMNS and at least COLUMNS / DEPTH; RESIDENT, the groups for which CUDA is to leave registers.
 
-#include "../../kernels/status.cl"
+#include "division.cl"
 
 #define ACROSS (COLUMNS / EACH)
 #define DOWN (GROUP_X / ACROSS)
@@ -24,33 +21,8 @@
 #define FETCHED (HEIGHT * DEPTH / GROUP_X)
 #define RECALLED ((DEPTH * COLUMNS + GROUP_X - 1) / GROUP_X)
 
-// `steps` has four bits for each division, and then two for the whole.
-#define IS_STEP 1
-#define IS_UPPER 2
-#define IS_UNIT 4
-#define IS_ADJOINT 8
-#define STEP_BITS 4
-#define CONJUGATED 0x100
-#define REORDERED 0x200
-
-#define PARAMETERS                                                                          \
-    ARRAY(uint, found), ARRAY(const scalar, a), ARRAY(const scalar, b), ARRAY(scalar, out), \
-        ARRAY(const int, order), REPORT_PARAMETERS, index_t a_step, index_t a_down,         \
-        index_t a_across, index_t b_step, index_t b_down, index_t b_across, index_t size,   \
-        index_t sides, index_t shares, index_t steps
-
 #define EACH_SLOT(slot) FOR_UNROLLED(int slot = 0; slot < SLOTS; slot++)
 #define EACH_COLUMN(c) FOR_UNROLLED(int c = 0; c < EACH; c++)
-
-// A lower triangle, and the unknowns in the same order.
-typedef struct {
-    const GLOBAL scalar *a;
-    index_t down, across;
-    GLOBAL scalar *x;
-    index_t x_down;
-    int n, columns;
-    bool is_conjugated;
-} System;
 
 // A work-item's entries of a strip, chosen so that neighbours read adjacent memory.
 typedef struct {
@@ -58,28 +30,21 @@ typedef struct {
     scalar entries[FETCHED], unknowns[RECALLED];
 } Fetch;
 
-FUNCTION void fetch_strip(Fetch *own, const System *system, int top, int first)
+FUNCTION void fetch_strip(Fetch *own, const System *system, int columns, int top, int bottom,
+                          int first)
 {
     const int row = top + own->row, column = first + own->column;
     const GLOBAL scalar *entry = system->a + row * system->down + column * system->across;
     const index_t step = own->row_step * system->down + own->column_step * system->across;
     FOR_UNROLLED(int e = 0; e < FETCHED; e++, entry += step) {
         const int i = row + e * own->row_step, j = column + e * own->column_step;
-        own->entries[e] = j < i && i < system->n ? *entry : from_real(0);
+        own->entries[e] = j < i && i < bottom ? *entry : from_real(0);
     }
     FOR_UNROLLED(int e = 0; e < RECALLED; e++) {
         const int j = (local_id(0) + e * GROUP_X) / COLUMNS, c = local_id(0) % COLUMNS;
-        const bool is_known = first < top && j < DEPTH && c < system->columns;
+        const bool is_known = first < top && j < DEPTH && c < columns;
         own->unknowns[e] = is_known ? system->x[(first + j) * system->x_down + c] : from_real(0);
     }
-}
-
-FUNCTION void give_verdict(const Report *report, index_t matrix, uint flags, GLOBAL scalar *out,
-                           index_t entries)
-{
-    if (local_id(0) == 0) judge_matrix(report, matrix, flags, 1);
-    if (flags & NO_ANSWER)
-        for (index_t i = local_id(0); i < entries; i += GROUP_X) out[i] = no_answer();
 }
 
 RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
@@ -91,29 +56,16 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
     const int item = local_id(0), own_row = item / ACROSS, own_column = item % ACROSS * EACH;
     const int n = size;
     const index_t matrix = group_id(0) / shares, share = group_id(0) - matrix * shares;
-    a += a_offset + matrix * a_step;
-    b += b_offset + matrix * b_step;
-    out += out_offset + matrix * n * sides;
-    order += order_offset + matrix * n;
+    OPEN_MATRIX(matrix);
     if (item < COLUMNS) ranges[item] = 0;
     if (item == 0) all_flags = 0;
 
     uint flags = 0;
     FOR_ROLLED(index_t left = share * COLUMNS; left < sides; left += shares * COLUMNS) {
+        const int columns = min(sides - left, (index_t)COLUMNS);
         uint side_ranges = 0, answer_range = 0;
-        FOR_ROLLED(int done = 0; done < 2 && steps >> done * STEP_BITS & IS_STEP; done++) {
-            const int step = steps >> done * STEP_BITS;
-            const bool is_adjoint = step & IS_ADJOINT;
-            const bool is_backwards = (bool)(step & IS_UPPER) != is_adjoint;
-            const int start = is_backwards ? n - 1 : 0, sign = is_backwards ? -1 : 1;
-            const System system = {a + start * (a_down + a_across),
-                                   sign * (is_adjoint ? a_across : a_down),
-                                   sign * (is_adjoint ? a_down : a_across),
-                                   out + start * sides + left,
-                                   sign * sides,
-                                   n,
-                                   (int)min(sides - left, (index_t)COLUMNS),
-                                   (bool)(steps & CONJUGATED) != is_adjoint};
+        FOR_ROLLED(int done = 0; done < DIVISIONS; done++) {
+            const System system = SYSTEM(done, left);
             const bool by_rows =
                 max(system.across, -system.across) <= max(system.down, -system.down);
             Fetch own;
@@ -123,20 +75,22 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
             own.column_step = by_rows ? 0 : GROUP_X / HEIGHT;
             answer_range = 0;
 
-            FOR_ROLLED(int top = 0; top < n; top += HEIGHT) {
+            // The short block comes first, where there is nothing to its left.
+            FOR_ROLLED(int top = 0, end = (n - 1) % HEIGHT / DEPTH * DEPTH + DEPTH; top < n;
+                       top = end, end += HEIGHT) {
+                const int bottom = min(end, n);
                 GLOBAL_BARRIER();
-                fetch_strip(&own, &system, top, 0);
-                scalar pivot = from_real(1), values[SLOTS][EACH];
-                if (item < HEIGHT && top + item < n && !(step & IS_UNIT))
-                    pivot = system.a[(top + item) * (system.down + system.across)];
+                fetch_strip(&own, &system, columns, top, bottom, 0);
+                const scalar pivot = load_pivot(&system, item < HEIGHT ? top + item : n);
+                scalar values[SLOTS][EACH];
                 EACH_SLOT(slot) {
                     const int row = top + slot * DOWN + own_row;
-                    int given = start + sign * row;
-                    if (row < n && !done && steps & REORDERED) given = order[given];
+                    int given = system.start + system.sign * row;
+                    if (row < bottom && !done && steps & REORDERED) given = order[given];
                     const GLOBAL scalar *side =
                         done ? out + given * sides + left : b + given * b_down + left * b_across;
                     EACH_COLUMN(c) {
-                        const bool exists = row < n && own_column + c < system.columns;
+                        const bool exists = row < bottom && own_column + c < columns;
                         values[slot][c] =
                             exists ? side[(own_column + c) * (done ? 1 : b_across)] : from_real(0);
                     }
@@ -147,20 +101,15 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
                             if (!is_finite(values[slot][c])) flags |= BAD_INPUT;
                             side_ranges |= range_of_side(values[slot][c]) << c * RANGE_BITS;
                         }
-                // A pivot too large to invert would give zeros, and an answer that looks fine.
-                if (!isfinite(rough_magnitude(pivot)))
-                    flags |= is_finite(pivot) ? OUT_OF_RANGE : BAD_INPUT;
-                if (is_zero(pivot)) flags |= ZERO_PIVOT;
-                if (item < HEIGHT)
-                    inverses[item] = reciprocal(system.is_conjugated ? conjugate(pivot) : pivot);
+                flags |= pivot_flags(pivot);
+                if (item < HEIGHT) inverses[item] = reciprocal(as_seen(&system, pivot));
 
-                const int bottom = min(top + HEIGHT, n);
                 FOR_ROLLED(int first = 0; first < bottom; first += DEPTH) {
                     FOR_UNROLLED(int e = 0; e < FETCHED; e++) {
                         const scalar entry = own.entries[e];
                         if (!is_finite(entry)) flags |= BAD_INPUT;
                         strip[own.row + e * own.row_step][own.column + e * own.column_step] =
-                            system.is_conjugated ? conjugate(entry) : entry;
+                            as_seen(&system, entry);
                     }
                     if (first < top) {
                         FOR_UNROLLED(int e = 0; e < RECALLED; e++) {
@@ -174,7 +123,8 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
                                 EACH_COLUMN(c) known[j][own_column + c] = values[slot][c];
                         }
                     }
-                    if (first + DEPTH < bottom) fetch_strip(&own, &system, top, first + DEPTH);
+                    if (first + DEPTH < bottom)
+                        fetch_strip(&own, &system, columns, top, bottom, first + DEPTH);
                     BARRIER();
 
                     if (first >= top && item < COLUMNS) {
@@ -193,8 +143,7 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
 
                     FOR_UNROLLED(int e = 0; e < RECALLED; e++) {
                         const int j = (item + e * GROUP_X) / COLUMNS, c = item % COLUMNS;
-                        if (first < top || j >= min(DEPTH, n - first) || c >= system.columns)
-                            continue;
+                        if (first < top || j >= min(DEPTH, n - first) || c >= columns) continue;
                         const scalar answer = known[j][c];
                         system.x[(first + j) * system.x_down + c] = answer;
                         if (!is_finite(answer)) flags |= OUT_OF_RANGE;
@@ -207,7 +156,7 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
                                 EACH_COLUMN(c) x[j][c] = known[from + j][own_column + c];
                             EACH_SLOT(slot) {
                                 const int row = slot * DOWN + own_row;
-                                if (top + row < first + DEPTH || top + row >= n) continue;
+                                if (top + row < first + DEPTH || top + row >= bottom) continue;
                                 scalar factors[4];
                                 LOAD_PACKETS(factors, LOCAL, strip[row] + from, 4);
                                 FOR_UNROLLED(int j = 0; j < 4; j++)
@@ -234,8 +183,7 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
     if (flags) atomic_or(&all_flags, flags);
     GLOBAL_BARRIER();
     const Report report = REPORT_ARGUMENTS;
-    if (shares == 1) give_verdict(&report, matrix, all_flags, out, n * sides);
-    else if (item == 0) found[found_offset + group_id(0)] = all_flags;
+    hand_in(&report, found + found_offset, matrix, shares, &all_flags, out, n * sides);
 }
 
 KERNEL conclude(PARAMETERS)
