@@ -129,7 +129,5 @@ class Method(Protocol):
     failure: ClassVar[Status]
 
     @classmethod
-    def at(
-        cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation, sides: int = 0
-    ) -> Factorisation:
-        """The form that suits, for that many right-hand sides to a matrix."""
+    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
+        """The form that suits."""

@@ -24,9 +24,7 @@ class Cholesky(Method):
     _forms: Sequence[type[Factorisation]] = HostCholesky, BatchedCholesky, BlockedCholesky
 
     @classmethod
-    def at(
-        cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation, sides: int = 0
-    ) -> Factorisation:
+    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
         on_host, on_chip, blocked = cls._forms
         if place.device is None:
             return on_host(place, dtype, n, operation)

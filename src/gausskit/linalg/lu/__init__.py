@@ -19,9 +19,7 @@ class LU(Method):
     failure = Status.SINGULAR
 
     @classmethod
-    def at(
-        cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation, sides: int = 0
-    ) -> Factorisation:
+    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
         if place.device is None:
             return HostLU(place, dtype, n, operation)
         form = BatchedLU if fits_on_chip(place.device, dtype, n) else BlockedLU

@@ -19,7 +19,5 @@ class LeastSquares(Method):
     failure = Status.SINGULAR
 
     @classmethod
-    def at(
-        cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation, sides: int = 0
-    ) -> Factorisation:
+    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
         return (DeviceFit if place.device else HostFit)(place, dtype, n, operation)

@@ -22,9 +22,7 @@ class QR(Factorisation):
     failure: ClassVar[Status] = Status.SINGULAR
 
     @classmethod
-    def at(
-        cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation, sides: int = 0
-    ) -> Factorisation:
+    def at(cls, place: Place, dtype: np.dtype[Any], n: int, operation: Operation) -> Factorisation:
         return QR(place, dtype, n, operation)
 
     def factor(self, a: Stack, progress: Progress | None, *, estimate: bool = True) -> Factors:

@@ -190,8 +190,7 @@ class Plan:
 
 def _engine_for(place: Place, work: Work) -> Factorisation:
     operation, n, sides = work.operation, work.n, work.systems.folded[2]
-    own_sides = sides if work.goal == "solve" and not work.systems.is_shared else 0
-    engine = operation.method.at(place, work.dtype, n, operation, own_sides)
+    engine = operation.method.at(place, work.dtype, n, operation)
     # Refining an inverse takes products in double that cost more than inverting in double.
     pays = work.goal == "solve" and refine.pays(n, sides) and (place.device or n > host.SMALL)
     is_mixed = operation.precision == "mixed" and sides and (pays or place.single is not place)
