@@ -113,3 +113,21 @@ def test_bad_matrices_are_named_and_leave_no_trace(device, put):
     with pytest.raises(ValueError, match=r"matrix \[0, 5\]"):
         gk.solve(good, put(b), device=device)
     assert np.isfinite(gk.inv(good, device=device).get()).all()
+
+
+@pytest.mark.parametrize("assume_a", ["gen", "pos"])
+def test_arrays_that_come_and_go(device, put, assume_a):
+    """Launches are kept for a layout, and on CUDA for the addresses that recur."""
+    n, kept = 257, {}
+    a = np.stack([np.eye(n) * 4**power for power in range(3)] + [np.full((n, n), np.nan)])
+    stack, b = put(a), put(np.ones(n))
+    for turn, which in enumerate([0, 0, 0, 1, 1, 1, 1, 0, 2, 0]):
+        x = gk.solve(stack[which], b, assume_a=assume_a, device=device)
+        np.testing.assert_allclose(x.get(), 4.0**-which)
+        if turn % 4 == 2:
+            kept[which] = x
+            with pytest.raises(ValueError, match="NaN or infinity"):
+                gk.solve(stack[3], b, assume_a=assume_a, device=device)
+        del x
+    for which, x in kept.items():
+        np.testing.assert_allclose(x.get(), 4.0**-which)

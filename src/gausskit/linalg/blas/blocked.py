@@ -1,8 +1,8 @@
 """A factorisation of matrices of any size, wholly on the device, in workspaces that it keeps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -21,6 +21,12 @@ _extent = lru_cache(maxsize=256)(Extent)
 
 class _Address(NamedTuple):
     ptr: int
+
+
+def _viewer(model: Array) -> Callable[[Array], Array]:
+    """Sees other memory in the model's layout, and holds none of the model's."""
+    layout = model.dtype, model.shape, model.strides
+    return lambda array: Array(array.buffer, *layout, array.offset)
 
 
 class PaddedFactors(Factors):
@@ -66,10 +72,28 @@ class Blocked(Factorisation):
         self, goal: Goal, operands: Sequence[Array], out: Array, report: Report
     ) -> Launch | None:
         a, b, (count, _, sides) = operands[0], operands[1:], operands[-1].shape
-        out = out.reshape(count, self.n, sides)
-        for part, extent, own in self._parts(self._whole(goal, count, sides), report):
+        out, whole = out.reshape(count, self.n, sides), self._whole(goal, count, sides)
+        for part, extent, own in self._parts(whole, report):
             self._kept(extent).run(a[part], b[0][part] if b else None, out[part], own)
-        return None
+        if extent is not whole or not whole.is_brief:
+            return None
+        return self._launcher(whole, a, b[0] if b else None, out, report)
+
+    def _launcher(
+        self, extent: Extent, a: Array, b: Array | None, out: Array, report: Report
+    ) -> Launch:
+        """The device idles until the first launch, so later calls take this short way to it."""
+        device, first, wants = self.place.device, report.first, report.wants
+        key, make = (extent, device.tuning.revision), partial(self._workspace, device, extent)
+        as_a, as_b, as_out = _viewer(a), b and _viewer(b), _viewer(out)
+
+        def launch(a: Array, b: Array, out: Array, order: Array, *verdicts: Array) -> None:
+            status, rcond, summary = verdicts
+            workspace = device.keep(key, extent.nbytes, make)
+            report = Report(status, rcond, summary, first, wants)
+            workspace.run(as_a(a), as_b and as_b(b), as_out(out), report)
+
+        return launch
 
     def _is_in_place(self, extent: Extent) -> bool:
         """Small factors are copied from a kept workspace. Large ones are made where they stay."""

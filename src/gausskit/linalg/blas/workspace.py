@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,10 +17,13 @@ from gausskit.linalg import judge
 from gausskit.linalg.blas import copies
 from gausskit.linalg.blas.blocks import BlockSteps, tensor_room
 from gausskit.linalg.blas.launching import UNIT, pitch_for, power_of_two_within, round_up
-from gausskit.linalg.blas.recording import Recording
+from gausskit.linalg.blas.recording import PlacedRecordings, Recording
 from gausskit.linalg.factorisation import Goal
-from gausskit.linalg.report import Report
+from gausskit.linalg.report import Progress, Report
 from gausskit.linalg.shapes import real_type
+
+# In work of fewer multiply-adds, the gaps between its first launches would show.
+_BRIEF = 3e9
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,10 @@ class Extent:
         per_entry = 3 * factoring if self.goal == "invert" else factoring + self.sides
         return self.count * self.size**2 * per_entry
 
+    @property
+    def is_brief(self) -> bool:
+        return self.multiply_adds < _BRIEF
+
 
 class Workspace:
     """A factorisation fills in the steps. ``stored`` is memory of the caller's to work in."""
@@ -95,20 +102,20 @@ class Workspace:
         self._loaders: dict[object, list[copies.Loader]] = {}
         # A run that gets as far as its verdicts clears them for the next.
         self._findings_are_clear = False
+        is_placed = device.info.backend == "cuda" and extent.is_brief
+        self._placed = PlacedRecordings(device) if is_placed else None
 
     def run(self, a: Array, b: Array | None, out: Array | None, report: Report) -> None:
-        """Only the first and last launches see the caller's arrays, so the rest can be recorded."""
         device, goal = self._device, self._extent.goal
         if not self._findings_are_clear:
             self._build_kernels(a, b, out, report._replace(progress=None))
             device.zero(self._findings)
         self._findings_are_clear = False
-        self._load(a, b)
-        self._recording.run(self._commands, report.progress)
-        if out is not None and goal == "solve":
-            copying.copy(device, out, self._answer)
-        elif out is not None:
-            self._store(out)
+        in_parts = partial(self._in_parts, report.progress)
+        if self._placed:
+            self._placed.run(self._in_one, in_parts, a, b, out)
+        else:
+            in_parts(a, b, out)
         if goal in ("solve", "triangle"):
             nothing = self._answer[:, :, :0]
             x, b = (out, b) if out and b else (nothing, nothing)
@@ -136,6 +143,19 @@ class Workspace:
         key: Any = build_ahead, extent.kind, extent.goal, extent.dtype, extent.size.bit_length()
         device.cached(key, lambda: build_ahead(device, rehearse))
 
+    def _in_one(self, a: Array, b: Array | None, out: Array | None) -> None:
+        self._load(a, b)
+        self._commands()
+        self._unload(out)
+
+    def _in_parts(
+        self, progress: Progress | None, a: Array, b: Array | None, out: Array | None
+    ) -> None:
+        """Only the first and last launches see the caller's arrays, so the rest can be recorded."""
+        self._load(a, b)
+        self._recording.run(self._commands, progress)
+        self._unload(out)
+
     def _load(self, a: Array, b: Array | None) -> None:
         """The device idles until these launches, so they are packed once for each layout."""
         strides = a.strides, b and b.strides
@@ -148,6 +168,12 @@ class Workspace:
         loaders[0](a)
         if b is not None:
             loaders[1](b)
+
+    def _unload(self, out: Array | None) -> None:
+        if out is not None and self._extent.goal == "solve":
+            copying.copy(self._device, out, self._answer)
+        elif out is not None:
+            self._store(out)
 
     def _commands(self) -> None:
         self._launch()
