@@ -98,6 +98,7 @@ def test_blocked_kernels_compile_for_cuda(nvrtc, dtype, arch):
     for name, group, defines in [
         ("cholesky/kernels/panel.cl", 256, {"N": 32, "SIDE": 16, "EXTRA": 4}),
         ("cholesky/kernels/copies.cl", 64, {"RUN": 1}),
+        ("cholesky/kernels/load.cl", 256, {}),
         ("cholesky/kernels/condition.cl", 256, {}),
         ("kernels/transform.cl", 256, {}),
         ("blas/kernels/cascade.cl", 128, {"RELAYED": 1}),

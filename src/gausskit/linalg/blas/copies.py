@@ -61,9 +61,11 @@ def store_inverse(
         kernel((n, 1, count), *arguments, flags)
 
 
-def lift(device: Device, target: Array, origin: Array, *, upper_only: bool, reset: bool) -> None:
+def lift(
+    device: Device, target: Array, origin: Array, *, upper_only: bool, reset: bool, corner: int = 0
+) -> None:
     kernel, groups = walker(device, _SOURCE, "lift", origin)
-    kernel(groups, *stack(target), *stack(origin), *origin.shape[1:], upper_only, reset)
+    kernel(groups, *stack(target), *stack(origin), *origin.shape[1:], upper_only, reset, corner)
 
 
 def find_positions(device: Device, position: Array, pivots: Array) -> None:

@@ -8,7 +8,7 @@ from gausskit.device.contract import Device
 from gausskit.linalg.blas import copies, forms, stacks
 from gausskit.linalg.blas.blocked import Blocked, PaddedFactors
 from gausskit.linalg.blas.blocks import scratch_rows
-from gausskit.linalg.blas.launching import UNIT, groups_for, round_up, stack
+from gausskit.linalg.blas.launching import UNIT, groups_for, power_of_two_within, round_up, stack
 from gausskit.linalg.blas.substitution import Substitution
 from gausskit.linalg.blas.trsm import LOWER, MOST_SWEPT_SIDES, UPPER
 from gausskit.linalg.blas.workspace import Extent, Workspace
@@ -16,7 +16,7 @@ from gausskit.linalg.cholesky.batched import BatchedCholesky
 from gausskit.linalg.cholesky.elimination import COPIES, WIDEST_BAND, CholeskyBlocks
 from gausskit.linalg.cholesky.layout import KERNELS, fits_on_chip
 from gausskit.linalg.determinants import Pivots
-from gausskit.linalg.factorisation import Goal
+from gausskit.linalg.factorisation import Goal, Launch
 from gausskit.linalg.places import OnDevice
 from gausskit.linalg.report import Report
 from gausskit.linalg.shapes import real_type
@@ -25,6 +25,7 @@ _HERMITIAN = forms.MIRRORED | forms.HERMITIAN
 # A factor that is made in its result's memory starts this share of it in, and moves up in as many
 # launches.
 _STRIDES_TO_THE_TOP = 32
+_LOADING_GROUP = 128
 
 
 def _store_triangle(
@@ -37,13 +38,17 @@ def _store_triangle(
 
 
 class CholeskyWorkspace(Workspace):
-    probes = 2  # as in condition.cl
+    probes = 2  # as in probes.cl
     flops = 1 / 3
     _condition_source = KERNELS / "condition.cl"
+    _blocks: CholeskyBlocks
 
     def __init__(self, device: Device, extent: Extent, stored: Array | None = None) -> None:
         super().__init__(device, extent, stored)
-        self._roots = device.empty((extent.count, 2, extent.n), real_type(extent.dtype))
+        self._roots = device.empty((extent.count, extent.n), real_type(extent.dtype))
+        # Of the shares in which the matrix is loaded.
+        self._height = round_up(groups_for(extent.size, self._sums.shape[1]))
+        self._shares = groups_for(extent.size, self._height)
         self._rows_at_once = extent.n if stored is None else _lead_rows(extent.n)
         invert, tensor = extent.goal == "invert", extent.tensor
         self._blocks = CholeskyBlocks(device, self._work, self._flags, invert=invert, tensor=tensor)
@@ -53,31 +58,29 @@ class CholeskyWorkspace(Workspace):
         return WIDEST_BAND + 2 * scratch_rows(extent.size) * (extent.goal == "invert")
 
     def _loader(self, a: Array) -> Callable[[Array], None]:
-        device, extent, square = self._device, self._extent, self._square
-        given = None, *forms.triangle(extent.lower, _HERMITIAN).arguments(a)[1:], extent.n
-        kernel, groups = copies.walker(device, COPIES, "find_roots", a, 1)
-        find_roots = kernel.prepare(groups, self._roots, *given)
-        kernel, groups = copies.walker(device, COPIES, "load", square, self._sums.shape[1])
-        rest = self._roots, self._sums, self._flags
-        load = kernel.prepare(groups, *stack(square), extent.size, *given, *rest)
-
-        def load_with_roots(a: Array) -> None:
-            find_roots(a)
-            load(a)
-
-        return load_with_roots
+        device, extent, limits = self._device, self._extent, self._device.limits
+        most = power_of_two_within(min(_LOADING_GROUP, limits.max_group))
+        group = 1 if limits.cpu_kernels else most
+        kernel = device.kernel(KERNELS / "load.cl", "load", dtype=a.dtype, group=group)
+        upper = stacks.transposed(a) if extent.lower else a
+        probed = extent.probed * (self.probes if extent.sides else UNIT)
+        counters = self._blocks.counters or self._findings[:, :0]
+        return kernel.prepare(
+            (self._shares, self._shares, extent.count),
+            *(None, *stack(self._square), *upper.strides, extent.lower, extent.n, extent.size),
+            *(self._height, probed, self._roots, self._sums, self._flags),
+            *(counters, counters.shape[1]),
+        )
 
     def _launch(self) -> None:
-        extent, probes = self._extent, self._probes
-        if extent.probed:
-            width = self.probes if extent.sides else UNIT
-            arguments = *stack(probes), extent.size, extent.n, width, self._roots
-            groups = groups_for(extent.size * width, 1024), 1, extent.count
-            self._condition_kernel("plant_probes")(groups, *arguments)
+        extent = self._extent
         self._blocks.forward()
         if extent.probed:
             sides = self.probes + extent.sides
-            self._blocks.triangles.solve_sides(self._square, probes, sides, UPPER)
+            # A GPU's sweep reads neighbouring rows of U sooner as columns of L.
+            by_columns = sides <= MOST_SWEPT_SIDES and not self._device.limits.cpu_kernels
+            which = LOWER.adjoint() if by_columns else UPPER
+            self._blocks.triangles.solve_sides(self._square, self._probes, sides, which)
 
     def _store(self, out: Array) -> None:
         device, extent, square = self._device, self._extent, self._square
@@ -93,8 +96,8 @@ class CholeskyWorkspace(Workspace):
         extent = self._extent
         self._per_matrix(
             "conclude",
-            *(*report.arguments, self._flags, extent.n, self._sums.shape[1], self._sums),
-            *(extent.goal == "invert", self._inverse_sums, extent.probed),
+            *(*report.arguments, self._flags, extent.n, self._shares, self._sums),
+            *(self._sums.shape[1] * (extent.goal == "invert"), self._inverse_sums, extent.probed),
             *(*stack(self._square), extent.size, self._roots),
         )
 
@@ -137,19 +140,21 @@ class BlockedCholesky(Blocked):
         result = self.n**2 * self.dtype.itemsize if self.room(goal, count) else 0
         return super().workspace_bytes(goal, count, sides) - result
 
-    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+    def solve(
+        self, goal: Goal, operands: Sequence[Array], out: Array, report: Report
+    ) -> Launch | None:
         place, a, (count, n, sides) = self.place, operands[0], operands[-1].shape
         suits = goal != "solve" or sides <= MOST_SWEPT_SIDES
         if suits and fits_on_chip(place.device, self.dtype, n, count):
-            BatchedCholesky(place, self.dtype, n, self.operation).solve(goal, operands, out, report)
-            return
+            on_chip = BatchedCholesky(place, self.dtype, n, self.operation)
+            return on_chip.solve(goal, operands, out, report)
         if out.size <= a.size or goal != "triangle":
-            super().solve(goal, operands, out, report)
-            return
+            return super().solve(goal, operands, out, report)
         extent = self._whole(goal, 1, 0)
         stored = out[out.size - prod(extent.stored_shape) :].reshape(*extent.stored_shape)
         workspace = self._working_in(stored, extent)
         workspace.run(a, None, out[: a.size].reshape(*a.shape), report)
+        return None
 
     def _is_in_place(self, extent: Extent) -> bool:
         most = self.place.device.tuning("cholesky", self.dtype)["kept_mib"] << 20

@@ -14,7 +14,8 @@ from gausskit.linalg.cholesky.layout import KERNELS
 TALLEST_BAND = 64
 
 _SOURCE = KERNELS / "chain.cl"
-_SIDE = 16  # as in chain.cl
+# The work-items of chain.cl that are no dividers.
+_HELPERS = 128 + 32
 # With more columns than this there are groups to spare, so each takes twice as many.
 _MANY_COLUMNS = 4096
 
@@ -28,12 +29,9 @@ class Chains:
         count, _, columns = work.shape
         self._device, self._sizes, self._work = device, sizes, work
         self._band = diagonals.shape[2]
-        self._counters = device.empty((2, count, columns // UNIT), np.int32)
-        self._arrays = diagonals, self._counters[0], self._counters[1], flags
-
-    def start(self) -> None:
-        """Before each factorisation."""
-        self._device.zero(self._counters)
+        # Tickets, and finished rows.
+        self.counters = device.empty((count, 2 * columns // UNIT), np.int32)
+        self._arrays = diagonals, self.counters, self.counters[:, columns // UNIT :], flags
 
     def suits(self, rows: range) -> bool:
         """The groups wait for each other, so a chain pays only while most fit on the card."""
@@ -46,11 +44,15 @@ class Chains:
         work, band = self._work, self._band
         count, size, columns = work.shape
         is_wide = count * (columns - rows.start) > _MANY_COLUMNS and work.dtype.itemsize < 16
-        share = UNIT * (1 + is_wide)
-        step = self._sizes["chain_step"]
-        defines: dict[str, Any] = {"N": band, "EXTRA": share // _SIDE, "STEP": step}
+        has_room = _HELPERS + band + 2 * UNIT <= self._device.limits.max_group
+        share, step = UNIT * (1 + (is_wide and has_room)), self._sizes["chain_step"]
+        defines: dict[str, Any] = {"N": band, "SHARE": share, "STEP": step}
         kernel = self._device.kernel(
-            _SOURCE, "factor_chain", dtype=work.dtype, group=_SIDE**2, **defines
+            _SOURCE,
+            "factor_chain",
+            dtype=work.dtype,
+            group=_HELPERS + band + share,
+            **defines,
         )
         bottoms = (min(top + band, rows.stop) for top in rows[::band])
         groups = sum(max(groups_for(columns - bottom, share), 1) for bottom in bottoms)

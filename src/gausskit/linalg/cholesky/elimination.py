@@ -21,6 +21,8 @@ from gausskit.linalg.cholesky.layout import KERNELS
 COPIES = KERNELS / "copies.cl"
 WIDEST_BAND = 128
 _CPU_SHARE = 1024
+# With so few rows in all, a GPU's time goes into launches, and an inverse takes wide blocks.
+_FEW_ROWS, _WIDE_INVERSE_BLOCK = 4096, 256
 
 
 class CholeskyBlocks(BlockSteps):
@@ -32,22 +34,24 @@ class CholeskyBlocks(BlockSteps):
         self._flags, self._band = flags, min(self._sizes["band"], len(self._blocks[0]))
         # Each band's diagonal block, until the others have read what it replaces.
         self._diagonals = device.empty((count, size, self._band), work.dtype)
-        self._scratch = (
-            device.empty((2, count, scratch_rows(size) * size), work.dtype) if invert else None
-        )
+        is_small = count * size <= _FEW_ROWS and not device.limits.cpu_kernels
+        self._width = max(scratch_rows(size), min(_WIDE_INVERSE_BLOCK, size) * is_small)
+        self._scratch = device.empty((2, count, self._width * size), work.dtype) if invert else None
         self._chains = None
         if self._sizes["chain_step"] and self._band <= TALLEST_BAND:
             self._chains = Chains(device, self._sizes, work, self._diagonals, flags)
             self._join_last_blocks(self._chains)
 
+    @property
+    def counters(self) -> Array | None:
+        """A row for each matrix, which must be cleared before each factorisation."""
+        return self._chains.counters if self._chains else None
+
     def forward(self) -> None:
-        if self._chains:
-            self._chains.start()
         super().forward()
         self._restore_diagonals()
         if self._scratch is not None:
-            size = self._work.shape[1]
-            width = scratch_rows(size)
+            size, width = self._work.shape[1], self._width
             blocks = [range(top, min(top + width, size)) for top in range(0, size, width)]
             for block in reversed(blocks):
                 self._invert_rows(block, self._scratch)
@@ -104,26 +108,23 @@ class CholeskyBlocks(BlockSteps):
         rows, done = slice(top, later.stop), slice(block.start, block.stop)
         self.products.subtract_upper(work[:, rows, top:], work[:, rows, done], work[:, done, top:])
 
-    def _take_columns(self, block: range, scratch: Array) -> Array:
-        """Move a block's columns, down to the diagonal block's end, and leave zeros."""
+    def _take_columns(self, block: range, scratch: Array, corner: int) -> Array:
+        """Move a block's columns, down to its end. Leave zeros, and the identity at a corner."""
         columns = self._work[:, : block.stop, block.start : block.stop]
         taken = in_scratch(scratch, *columns.shape[1:])
-        copies.lift(self._device, taken, columns, upper_only=False, reset=False)
-        forms.on_device(self._device, columns, taken, forms.NOTHING)
+        copies.lift(self._device, taken, columns, upper_only=False, reset=True, corner=corner)
         return taken
 
     def _invert_rows(self, block: range, scratch: Array) -> None:
-        work, top, columns = self._work, block.start, self._take_columns(block, scratch[0])
+        work, top = self._work, block.start
+        columns = self._take_columns(block, scratch[0], top)
         rows, size = work[:, top : block.stop], work.shape[1]
-        forms.on_device(
-            self._device, rows[:, :, top : block.stop], columns[:, top:], forms.IDENTITY
-        )
         self.triangles.solve(columns[:, top:], rows[:, :, top:size], UPPER)
         above = work[:, :top, top:size]
         self.products.subtract(above, columns[:, :top], rows[:, :, top:size])
 
     def _add_columns(self, block: range, scratch: Array) -> None:
-        columns, bottom = self._take_columns(block, scratch[0]), block.stop
+        columns, bottom = self._take_columns(block, scratch[0], block.stop), block.stop
         rows = in_scratch(scratch[1], len(block), bottom)
         forms.on_device(self._device, rows, columns.transpose(0, 2, 1), forms.CONJUGATED)
         self.products.subtract_upper(self._work[:, :bottom, :bottom], columns, rows)

@@ -71,10 +71,10 @@ KERNEL store_inverse(ARRAY(scalar, out), index_t n, ARRAY(const scalar, work), i
 }
 
 // Copies a rectangle whose corner is on the diagonal, or with `upper_only` its upper triangle.
-// With `resets`, what was copied is replaced by the identity.
+// With `resets`, what was copied is replaced by zeros, and by the identity from row `corner` on.
 KERNEL lift(ARRAY(scalar, to), index_t to_pitch, index_t to_stride, ARRAY(scalar, from),
             index_t from_pitch, index_t from_stride, index_t rows, index_t columns,
-            index_t upper_only, index_t resets)
+            index_t upper_only, index_t resets, index_t corner)
 {
     const index_t left = global_id(0) * RUN;
     const int run = min(columns - left, (index_t)RUN);
@@ -89,7 +89,8 @@ KERNEL lift(ARRAY(scalar, to), index_t to_pitch, index_t to_stride, ARRAY(scalar
             EACH_AHEAD(i, row, end) values[i] = from[(row + i) * from_pitch + j];
             EACH_AHEAD(i, row, end) {
                 to[(row + i) * to_pitch + j] = values[i];
-                if (resets) from[(row + i) * from_pitch + j] = from_real(row + i == left + j);
+                if (resets)
+                    from[(row + i) * from_pitch + j] = from_real(row + i - corner == left + j);
             }
         }
 }

@@ -1,67 +1,15 @@
-// The copies into and out of a large Cholesky's working matrix, each walking as walking.cl says.
+// The copies within and out of a large Cholesky's working matrix, each walking as walking.cl says.
 //
-// The input and an inverse lie in its upper triangle. A factor has U there and L below. Column sums
-// are those of the matrix scaled to a unit diagonal. `roots` is (matrix, 2, n): the roots of
-// the diagonal, and their reciprocals.
+// An inverse lies in its upper triangle. A factor has U there and L below. `roots` and column sums
+// are as in load.cl.
 //
 // Defines: RUN.
 
 #include "../../kernels/form.cl"
 #include "../../kernels/status.cl"
 #include "../../blas/kernels/walking.cl"
-#include "root.cl"
 
-// Kernels read whole blocks of this order on the diagonal.
-#define BLOCK 32
-
-KERNEL find_roots(ARRAY(real, roots), FORM_PARAMETERS, index_t n)
-{
-    const Form form = FORM_OF(group_id(2));
-    roots += roots_offset + group_id(2) * 2 * n;
-    for (index_t i = global_id(0) * RUN; i < min((global_id(0) + 1) * RUN, n); i++) {
-        const real entry = real_part(entry_of(&form, i, i));
-        roots[i] = sqrt(entry);
-        roots[n + i] = unit_scale(entry);
-    }
-}
-
-// Pads with the identity.
-KERNEL load(ARRAY(scalar, work), index_t pitch, index_t stride, index_t size, FORM_PARAMETERS,
-            index_t n, ARRAY(const real, roots), ARRAY(real, sums), ARRAY(uint, flags))
-{
-    const index_t matrix = group_id(2), left = global_id(0) * RUN;
-    const int run = min(size - left, (index_t)RUN);
-    const Form form = FORM_OF(matrix);
-    const GLOBAL real *scales = roots + roots_offset + matrix * 2 * n + n;
-    work += work_offset + matrix * stride + left;
-    SHARE(size, first, last);
-
-    real totals[RUN];
-    for (int j = 0; j < RUN; j++) totals[j] = 0;
-    bool all_finite = true;
-    for (index_t row = first; row < last; row += AHEAD)
-        for (int j = 0; j < run; j++) {
-            scalar values[AHEAD];
-            real weights[AHEAD];
-            EACH_AHEAD(i, row, last) {
-                const bool exists = row + i < n && left + j < n;
-                values[i] =
-                    exists ? entry_of(&form, row + i, left + j) : from_real(row + i == left + j);
-                weights[i] = exists ? scales[row + i] : 0;
-            }
-            EACH_AHEAD(i, row, last) {
-                if ((row + i) / BLOCK <= (left + j) / BLOCK)
-                    work[(row + i) * pitch + j] = values[i];
-                totals[RUN == 1 ? 0 : j] += magnitude(values[i]) * weights[i];
-                all_finite &= is_finite(values[i]);
-            }
-        }
-    for (int j = 0; j < RUN && left + j < n; j++) totals[j] *= scales[left + j];
-    keep_sums(sums + sums_offset, totals, left, n);
-    if (!all_finite) atomic_or(flags + flags_offset + matrix, BAD_INPUT);
-}
-
-// Puts the bands' diagonal blocks, which are packed in `stored`, in their places.
+// Puts the bands' diagonal blocks, whose upper triangles are packed in `stored`, in their places.
 KERNEL restore_diagonals(ARRAY(scalar, work), index_t pitch, index_t stride,
                          ARRAY(const scalar, stored), index_t size, index_t block, index_t band)
 {
@@ -71,13 +19,17 @@ KERNEL restore_diagonals(ARRAY(scalar, work), index_t pitch, index_t stride,
               top = first - (int)(first - start) % (int)band;
     const index_t left = global_id(0) * RUN, width = min(band, min(start + block, size) - top);
     work += work_offset + group_id(2) * stride + top;
-    stored += stored_offset + group_id(2) * size * band;
+    stored += stored_offset + (group_id(2) * size + top) * band;
 
     for (index_t row = first; row < last; row += AHEAD)
         for (index_t j = left; j < min(left + RUN, width); j++) {
             scalar values[AHEAD];
-            EACH_AHEAD(i, row, last) values[i] = stored[(row + i) * band + j];
-            EACH_AHEAD(i, row, last) work[(row + i) * pitch + j] = values[i];
+            EACH_AHEAD(i, row, last) {
+                const int own = row + i - top;
+                values[i] = stored[min(own, (int)j) * (int)band + max(own, (int)j)];
+            }
+            EACH_AHEAD(i, row, last)
+                work[(row + i) * pitch + j] = row + i - top > j ? conjugate(values[i]) : values[i];
         }
 }
 
@@ -89,7 +41,7 @@ KERNEL store_inverse(ARRAY(scalar, out), FORM_PARAMETERS, index_t n, ARRAY(const
     const int run = min(n - left, (index_t)RUN);
     const Form form = FORM_OF(matrix);
     const bool has_answer = !(flags[flags_offset + matrix] & NO_ANSWER);
-    roots += roots_offset + matrix * 2 * n;
+    roots += roots_offset + matrix * n;
     out += out_offset + matrix * n * n + left;
     SHARE(n, first, last);
 

@@ -2,7 +2,7 @@
 //
 // The rows of U are the adjoint of a panel below the block, which elimination.cl divides as it
 // factors. So a band takes one launch: every group factors the block again, with its own EXTRA *
-// SIDE columns, and stores them both as U and, mirrored, as L. The block itself goes to `diagonal`,
+// SIDE columns, and stores them both as U and, mirrored, as L. The block's U goes to `diagonal`,
 // since other groups may not have read it yet. Columns from `square` on are right-hand sides.
 //
 // Groups: (share of the columns, 1, matrix). `band` starts on the diagonal, and has `rows` <= N.
@@ -39,10 +39,8 @@ KERNEL factor_band(ARRAY(scalar, band), index_t pitch, index_t stride, index_t r
     {
         const int i = column_number(&tile, c), j = row_number(&tile, r);
         const scalar entry = tile.entries[r][c];
-        if (r < STAGES && group_id(0) == 0 && i <= j && j < rows) {
-            diagonal[j * diagonal_pitch + i] = conjugate(entry);
+        if (r < STAGES && group_id(0) == 0 && i <= j && j < rows)
             diagonal[i * diagonal_pitch + j] = entry;
-        }
         if (r >= STAGES && i < rows) {
             if (j + skipped < columns) band[i * pitch + j + skipped] = entry;
             if (j + skipped < square) band[(j + skipped) * pitch + i] = conjugate(entry);
