@@ -24,9 +24,10 @@ def _nothing_stays_on_chip(request):
     names = {"device", "each_runtime", "oclgrind"} & set(request.fixturenames)
     with contextlib.ExitStack() as stack:
         for device in map(request.getfixturevalue, names):
-            stack.enter_context(
-                device.tuning.trying("batched", {"largest_order": 0, "batch_order": 0})
-            )
+            for topic in ("batched", "crout"):
+                stack.enter_context(
+                    device.tuning.trying(topic, {"largest_order": 0, "batch_order": 0})
+                )
         yield
 
 

@@ -36,7 +36,7 @@ def test_blocked(device, dtype):
         assert_close(factors.solve(b), np.linalg.solve(a, b))
         assert_close(factors.slogdet().logabsdet, np.linalg.slogdet(a).logabsdet)
         assert_close(gk.inv(a, device=device), np.linalg.inv(a))
-        check_solve(device, 140, dtype)
+        check_solve(device, 140, dtype, sides=5)
 
 
 @pytest.mark.parametrize("dtype", [F32, F64])
@@ -52,7 +52,12 @@ def test_tall_panels(device, dtype, cluster, each):
 
 def test_stepped_sweeps(device):
     with device.tuning.trying("blocked", {"relayed_groups": 0}):
-        check_solve(device, 140, F32)
+        check_solve(device, 140, F32, sides=5)
+
+
+@pytest.mark.parametrize(("dtype", "n", "sides"), [(F32, 140, 1), (np.complex128, 100, 3)])
+def test_solves_in_one_launch(device, dtype, n, sides):
+    check_solve(device, n, dtype, sides)
 
 
 def test_refinement(device):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import time
 import weakref
@@ -25,6 +26,9 @@ from gausskit.errors import DeviceError, DeviceMemoryError
 
 # A fill of 2 GiB or more hangs or faults under some of NVIDIA's drivers.
 _LARGEST_FILL = 1 << 30
+
+# OpenCL C has no way to ask for this, but NVIDIA's compiler has an option.
+_MOST_REGISTERS = re.compile(r"^#define MOST_REGISTERS (\d+)$", re.MULTILINE)
 
 _pack_index = struct.Struct("q").pack
 _NO_OFFSET = _pack_index(0)
@@ -318,12 +322,17 @@ class OpenCLDevice(Device):
     def _build(
         self, text: str, name: str, group: tuple[int, ...] | None, dynamic_local: int
     ) -> Kernel:
-        entry = binary_cache.entry(text, *self._options, self.info.name, self.info.driver)
+        options = self._options
+        if self.limits.nvidia_arch and (most := _MOST_REGISTERS.search(text)):
+            options = [*options, f"-cl-nv-maxrregcount={most[1]}"]
+        entry = binary_cache.entry(text, *options, self.info.name, self.info.driver)
         binary = binary_cache.load(entry)
         if binary is not None:
             with suppress(cl.Error, DeviceError):
-                return OpenCLKernel(self, self._compile(name, [self.handle], [binary]), name, group)
-        program = self._compile(name, text)
+                return OpenCLKernel(
+                    self, self._compile(name, options, [self.handle], [binary]), name, group
+                )
+        program = self._compile(name, options, text)
         # PoCL builds machine code for each group size at the first launch and caches that itself.
         # Asking it for a binary would build a generic version as well.
         if "Portable Computing Language" not in self.info.driver:
@@ -333,11 +342,11 @@ class OpenCLDevice(Device):
                 binary_cache.store(entry, bytes(binaries[owners.index(self.handle)]))
         return OpenCLKernel(self, program, name, group)
 
-    def _compile(self, name: str, *content: Any) -> Any:
+    def _compile(self, name: str, options: list[str], *content: Any) -> Any:
         # The bare program class: its wrapper adds a second disk cache, and warns about every log.
         program = cl._Program(self.context, *content)
         try:
-            program._build(" ".join(self._options).encode(), [self.handle])
+            program._build(" ".join(options).encode(), [self.handle])
         except cl.RuntimeError as error:
             log = program.get_build_info(self.handle, cl.program_build_info.LOG)
             raise source.build_failure(name, self, log) from error

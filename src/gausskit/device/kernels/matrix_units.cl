@@ -6,10 +6,10 @@
 //   b: B[p][q], B[p + 4][q]
 //   c: C[q][2 p], C[q][2 p + 1], C[q + 8][2 p], C[q + 8][2 p + 1]
 //
-// Defines: the prelude's, with IS_DOUBLE set and an NVIDIA_ARCH of 90 or more.
+// Defines: the prelude's, with an NVIDIA_ARCH of 90 or more.
 
 // C += sign A B
-FUNCTION void lane_plus_product(real *c, const real sign, const real *a, const real *b)
+FUNCTION void lane_plus_product(double *c, const double sign, const double *a, const double *b)
 {
     asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -17,6 +17,7 @@ FUNCTION void lane_plus_product(real *c, const real sign, const real *a, const r
                  : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(sign * b[0]), "d"(sign * b[1]));
 }
 
+#if IS_DOUBLE
 // C -= A B
 FUNCTION void lane_minus_product(scalar *c, const scalar *a, const scalar *b)
 {
@@ -33,3 +34,4 @@ FUNCTION void lane_minus_product(scalar *c, const scalar *a, const scalar *b)
     lane_plus_product(c, -1, a, b);
 #endif
 }
+#endif

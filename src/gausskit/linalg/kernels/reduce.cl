@@ -1,4 +1,5 @@
 // Sums and maxima over a group, whose size is a power of two. Every work-item gets the result.
+// With shuffles any number of warps will do, if no value is negative.
 
 // The larger, with NaN larger than everything.
 FUNCTION real larger(real a, real b) { return a > b || isnan(a) ? a : b; }
@@ -21,7 +22,8 @@ FUNCTION real over_group(real value, bool is_sum, LOCAL real *slots)
     BARRIER();
     if (item % LANES == 0) slots[item / LANES] = value;
     BARRIER();
-    return over_lanes(slots[item % warps], is_sum, warps);
+    const int warp = item % (1 << (32 - clz(warps - 1)));
+    return over_lanes(warp < warps ? slots[warp] : 0, is_sum, warps);
 }
 
 #else

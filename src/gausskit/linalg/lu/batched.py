@@ -8,6 +8,7 @@ from gausskit.linalg.blas.batched import Job, Option, Variant
 from gausskit.linalg.blas.trsm import UNIT_LOWER, UPPER
 from gausskit.linalg.determinants import Pivots, Swaps
 from gausskit.linalg.factorisation import Factorisation, Factors, Goal, Launch
+from gausskit.linalg.lu import crout
 from gausskit.linalg.lu.layout import choose
 from gausskit.linalg.places import OnDevice
 from gausskit.linalg.report import Progress, Report
@@ -22,6 +23,8 @@ class BatchedLU(Factorisation):
         return _BatchedFactors(self.place, a, estimate)
 
     def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        if crout.suits(self.place.device, self.dtype, goal, count, self.n, sides):
+            return crout.workspace_bytes(self.place.device, self.dtype, count, self.n)
         return count * self.n * (self.n * self.dtype.itemsize + 4) if goal == "factor" else 0
 
     def fuses(self, goal: Goal, count: int, sides: int) -> bool:
@@ -36,6 +39,8 @@ class BatchedLU(Factorisation):
         self, goal: Goal, operands: Sequence[Array], out: Array, report: Report
     ) -> Launch | None:
         a, b = operands[0], operands[-1]
+        if crout.suits(self.place.device, self.dtype, goal, *b.shape):
+            return crout.solve(self.place.device, operands, out, report)
         job = Job.SOLVE if goal == "solve" else Job.INVERT
         return batched.launch(self.place.device, choose, job, (a, b, out, a), report)
 

@@ -16,6 +16,7 @@ from gausskit.linalg.blas.trsm import MOST_SWEPT_SIDES, UNIT_LOWER, UPPER
 from gausskit.linalg.blas.workspace import Extent, Workspace
 from gausskit.linalg.determinants import Pivots, Swaps
 from gausskit.linalg.factorisation import Goal, Launch
+from gausskit.linalg.lu import crout
 from gausskit.linalg.lu.batched import BatchedLU
 from gausskit.linalg.lu.elimination import Elimination
 from gausskit.linalg.lu.layout import fits_on_chip
@@ -106,14 +107,24 @@ class _PaddedLU(PaddedFactors):
 class BlockedLU(Blocked):
     _workspace, _factors = LUWorkspace, _PaddedLU
 
-    def solve(self, goal: Goal, operands: Sequence[Array], out: Array, report: Report) -> None:
+    def workspace_bytes(self, goal: Goal, count: int, sides: int) -> int:
+        if crout.suits(self.place.device, self.dtype, goal, count, self.n, sides):
+            return crout.workspace_bytes(self.place.device, self.dtype, count, self.n)
+        return super().workspace_bytes(goal, count, sides)
+
+    def solve(
+        self, goal: Goal, operands: Sequence[Array], out: Array, report: Report
+    ) -> Launch | None:
         place, (count, n, sides) = self.place, operands[-1].shape
+        if crout.suits(place.device, self.dtype, goal, count, n, sides):
+            return crout.solve(place.device, operands, out, report)
         # A kernel sweeps a few sides at a time, which for many is slower than products.
         suits = goal == "invert" or sides <= MOST_SWEPT_SIDES
         if suits and fits_on_chip(place.device, self.dtype, n, count):
             BatchedLU(place, self.dtype, n, self.operation).solve(goal, operands, out, report)
         else:
             super().solve(goal, operands, out, report)
+        return None
 
     def determinants(self, a: Array, values: Sequence[Array], report: Report) -> Launch | None:
         """The pivots are read where a kept workspace leaves them."""
