@@ -56,3 +56,8 @@ class Limits:
     nvidia_arch: int = 0
     # Sections of the tuning table that apply, the most general first.
     families: tuple[str, ...] = ("default",)
+
+    @property
+    def matrix_units(self) -> bool:
+        """Only Hopper's beat its plain float64 units, and take matrix_units.cl's deep fragments."""
+        return self.nvidia_arch == 90

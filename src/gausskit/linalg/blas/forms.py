@@ -35,8 +35,7 @@ class Form(NamedTuple):
         return a, *a.strides, *self
 
 
-WHOLE, CONJUGATED, NOTHING = Form(), Form(how=CONJUGATE), Form(-1, -1)
-IDENTITY = Form(-1, -1, UNIT)
+WHOLE, CONJUGATED = Form(), Form(how=CONJUGATE)
 
 
 def triangle(lower: bool, how: int = 0) -> Form:

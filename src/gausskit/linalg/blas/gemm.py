@@ -26,8 +26,6 @@ _CPU_SOURCE = KERNELS / "gemm_cpu.cl"
 # core or in a consumer card's float64: inside a desktop's watchdog, and Ctrl-C's second.
 _LONGEST_PER_UNIT = 1 << 30
 
-# Only Hopper's matrix units are quicker in float64 than its plain ones, and take fragments so deep.
-_ARCH_WITH_MATRIX_UNITS = 90
 _BAND = 8
 
 
@@ -40,7 +38,7 @@ class Products:
         self.longest = device.limits.compute_units * per_unit
         limits = device.limits
         self._on_opencl = self._on_cpu if limits.cpu_kernels else self._on_gpu
-        if limits.nvidia_arch == _ARCH_WITH_MATRIX_UNITS and self._sizes["mma_down"]:
+        if limits.matrix_units and self._sizes["mma_down"]:
             self._on_opencl = self._on_matrix_units
         # Is told the multiply-adds of each launch.
         self.on_launch: Callable[[int], None] | None = None
