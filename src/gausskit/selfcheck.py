@@ -200,6 +200,7 @@ _TABLE: list[tuple[str, Callable[..., Pairs], tuple[str, ...]]] = [
     ("LU, 1000 of order 3", partial(_lu, 1000, 3), _ALL),
     ("LU, 100 of order 20", partial(_lu, 100, 20), ("float32", "complex128")),
     ("LU, 10 of order 70", partial(_lu, 10, 70), _REAL),
+    ("LU, order 200", partial(_lu, 1, 200), ("float64",)),
     ("LU, order 300", partial(_lu, 1, 300), _ALL),
     ("LU, order 1100", partial(_lu, 1, 1100), ("float32",)),
     ("LU, transposed, order 20", partial(_scaled_and_transposed, 100, 20), ("float32",)),

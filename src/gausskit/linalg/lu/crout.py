@@ -14,7 +14,6 @@ from gausskit.linalg.factorisation import Goal, Launch
 from gausskit.linalg.lu.layout import KERNELS, fits_on_chip
 from gausskit.linalg.report import Report
 
-_ARCH_WITH_MATRIX_UNITS = 90
 _MOST_SIDES = 4
 # Each quarter of a compute unit has so many registers for a lane of all its warps.
 _REGISTERS = 512
@@ -22,7 +21,7 @@ _REGISTERS = 512
 _LAUNCH_WORK = 2**38
 
 
-class _Shape(NamedTuple):
+class _Groups(NamedTuple):
     group: int
     width: int
     resident: int
@@ -32,21 +31,17 @@ class _Shape(NamedTuple):
 
 def suits(device: Device, dtype: np.dtype[Any], goal: Goal, count: int, n: int, sides: int) -> bool:
     limits, sizes = device.limits, device.tuning("crout", dtype)
-    if limits.nvidia_arch != _ARCH_WITH_MATRIX_UNITS or goal != "solve" or sides > _MOST_SIDES:
+    if not limits.matrix_units or goal != "solve" or sides > _MOST_SIDES:
         return False
     largest = sizes["batch_order" if 2 * count > limits.compute_units else "largest_order"]
     if not sizes["least_order"] <= n <= largest or round_up(n, WARP) > limits.max_group:
         return False
     # A matrix on chip is solved sooner, but leaves room for no other.
-    return (
-        bool(sizes["force"])
-        or count > limits.compute_units
-        or not fits_on_chip(device, dtype, n, count)
-    )
+    return count > limits.compute_units or not fits_on_chip(device, dtype, n, count)
 
 
 def workspace_bytes(device: Device, dtype: np.dtype[Any], count: int, n: int) -> int:
-    return prod(_shape_for(device, dtype, count, n).room) * dtype.itemsize
+    return prod(_groups_of(device, dtype, count, n).room) * dtype.itemsize
 
 
 def solve(device: Device, operands: Sequence[Array], out: Array, report: Report) -> Launch | None:
@@ -58,6 +53,9 @@ def solve(device: Device, operands: Sequence[Array], out: Array, report: Report)
             part = slice(start, min(start + step, count))
             own = report.part(part.start, part.stop, count)
             solve(device, (a[part], b[part]), out.reshape(count, n, sides)[part], own)
+            if own.progress:
+                device.finish()
+                own.progress(1.0)
         return None
     key = a.dtype, b.shape, a.strides, b.strides, report[3:5]
     launch: Launch = device.cached((_prepare, key), lambda: _prepare(device, *key))
@@ -65,14 +63,14 @@ def solve(device: Device, operands: Sequence[Array], out: Array, report: Report)
     return launch
 
 
-def _shape_for(device: Device, dtype: np.dtype[Any], count: int, n: int) -> _Shape:
+def _groups_of(device: Device, dtype: np.dtype[Any], count: int, n: int) -> _Groups:
     sizes, group = device.tuning("crout", dtype), round_up(n, WARP)
     usual, most = (
         4 * (_REGISTERS // sizes[key]) * WARP // group for key in ("registers", "fewest_registers")
     )
     resident, width = max(usual, min(most, 2), 1), sizes["width"]
     groups = min(count, resident * device.limits.compute_units)
-    return _Shape(group, width, resident, (groups, (group + width) * (2 * group + width)))
+    return _Groups(group, width, resident, (groups, (group + width) * (2 * group + width)))
 
 
 def _prepare(
@@ -83,8 +81,8 @@ def _prepare(
     b_strides: tuple[int, ...],
     reported: tuple[int, int],
 ) -> Launch:
-    (count, n, sides), sizes = shape, device.tuning("crout", dtype)
-    group, width, resident, room = _shape_for(device, dtype, count, n)
+    count, n, sides = shape
+    group, width, resident, room = _groups_of(device, dtype, count, n)
     registers = _REGISTERS // groups_for(resident * group, 4 * WARP)
     kernel = device.kernel(
         KERNELS / "crout.cl",
@@ -92,10 +90,6 @@ def _prepare(
         dtype=dtype,
         group=group,
         WIDTH=width,
-        DEPTH=sizes["depth"] or width,
-        CHUNK=sizes["chunk"] or width,
-        SERPENT=sizes["serpent"],
-        STREAM=sizes["stream"],
         COLUMNS=1 if sides == 1 else _MOST_SIDES,
         PACKED=a_strides[1:] == (n, 1),
         RESIDENT=resident,

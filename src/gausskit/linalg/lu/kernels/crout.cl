@@ -69,6 +69,7 @@ FUNCTION uint fresh_item(void)
 #include "crout_steps.cl"
 #include "crout_sweeps.cl"
 
+// Beyond 255 rows a sum of finite weights can overflow, so the entries are then looked at.
 FUNCTION real find_norm(const Matrix *m, uint *flags)
 {
     real sum = 0;

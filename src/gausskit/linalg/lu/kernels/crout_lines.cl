@@ -7,7 +7,7 @@
 // lane 4 q + p then holds packet p of each grain of lines q, q + 8, q + 16 and q + 24. That suits
 // both memory and the matrix units, which work in double precision whatever the type.
 //
-// Defines: WIDTH, and the DEPTH that a product fetches at once. Both are multiples of 8 and of GRAIN.
+// Defines: WIDTH, a multiple of 8 and of GRAIN.
 
 #include "../../../device/kernels/matrix_units.cl"
 
@@ -106,38 +106,19 @@ FUNCTION void subtract_products(Pool *pool, GLOBAL scalar *lines, uint lane, con
     EACH_OF(t, WIDTH / 8) others[t] = lane_bits(partner, POOLED(2 * t + lane / 4 % 2, lane / 8));
     EACH_SUM EACH_OF(part, 1 + IS_COMPLEX) sums[h][t][part][e] = part_of(POOLED_SUM, part);
 
-    const bool is_backwards = SERPENT && length / WIDTH % 2;
-    const GLOBAL scalar *start =
-        lines + lane % 4 * PACKET + (is_backwards ? ALONG_LINE((uint)length - DEPTH) : 0);
-    const int step = is_backwards ? -ALONG_LINE(DEPTH) : ALONG_LINE(DEPTH);
-#if STREAM
-    u64 policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, %1;"
-        : "=l"(policy)
-        : "f"(STREAM / 100.0f));
-#endif
-    FOR_ROLLED(int k = 0; k < length; k += DEPTH, start += step) {
-        scalar a[4][DEPTH / 4], b[WIDTH / 8][DEPTH / 4];
-        EACH_OF(g, DEPTH / GRAIN) {
+    const GLOBAL scalar *start = lines + lane % 4 * PACKET;
+    FOR_ROLLED(int k = 0; k < length; k += WIDTH, start += ALONG_LINE(WIDTH)) {
+        scalar a[4][QUARTER], b[WIDTH / 8][QUARTER];
+        EACH_OF(g, WIDTH / GRAIN) {
             const int along = ALONG_LINE(g * GRAIN);
-#if STREAM
-            EACH_OF(i, 4) {
-                packet p;
-                asm volatile("ld.global.L2::cache_hint.v2.f64 {%0, %1}, [%2], %3;"
-                             : "=d"(p.x), "=d"(p.y)
-                             : "l"(whole(start + own[i] * GRAIN) + along), "l"(policy));
-                unpack(a[i] + g * PACKET, p);
-            }
-#else
             EACH_OF(i, 4)
                 LOAD_PACKETS(a[i] + g * PACKET, GLOBAL, whole(start + own[i] * GRAIN) + along,
                              PACKET);
-#endif
             EACH_OF(t, WIDTH / 8)
                 LOAD_PACKETS(b[t] + g * PACKET, GLOBAL, whole(start + others[t] * GRAIN) + along,
                              PACKET);
         }
-        FOR_UNROLLED(int d = 0; d < DEPTH / 4; d += 2)
+        FOR_UNROLLED(int d = 0; d < QUARTER; d += 2)
             EACH_OF(h, 2)
                 EACH_OF(u, 1 + IS_COMPLEX)
                     EACH_OF(v, 1 + IS_COMPLEX)

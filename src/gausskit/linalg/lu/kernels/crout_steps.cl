@@ -5,7 +5,7 @@
 // pivot rows, and divides it by the panel's triangle. No row moves in memory. The board's `source`
 // keeps the open ones together, so that warps beyond them can rest.
 //
-// Defines: WIDTH, and the CHUNK of steps that is unrolled.
+// Defines: WIDTH.
 
 // The low bits of a key name the work-item that holds it.
 #define HOLDER_BITS 0x1ffu
@@ -22,11 +22,9 @@ FUNCTION uint key_of(scalar value, bool is_open, uint item)
     return ((is_open ? size : 0) | HOLDER_BITS) ^ item;
 }
 
-// A barrier for the warps that have the first `count` work-items.
-FUNCTION void meet(uint count)
-{
-    asm volatile("bar.sync 1, %0;" ::"r"((count + LANES - 1) / LANES * LANES) : "memory");
-}
+// A barrier that warps may reach at different places. One for the busy warps alone would confuse
+// compute-sanitizer's race check.
+FUNCTION void meet(void) { asm volatile("bar.sync 0;" ::: "memory"); }
 
 // A warp offers its best row on its tray, with the inverse in the pivot's place. Two places take
 // turns, so that a step needs one barrier.
@@ -35,42 +33,32 @@ FUNCTION LOCAL packet *offer_of(LOCAL Board *board, uint warp, const int c)
     return board->trays[warp].of + c % 2 * (WIDTH / PACKET);
 }
 
-// The registers rotate after each CHUNK of steps, which brings the finished entries to the end.
-#define IS_LIVE(j) (CHUNK == WIDTH || (j) / CHUNK * CHUNK < WIDTH - done)
-
 // Factors a panel of `count` rows. Returns the step at which this one was the pivot row, or WIDTH.
 FUNCTION int eliminate(LOCAL Board *board, scalar *values, uint item, uint count)
 {
     const uint warp = item / LANES, lane = item % LANES;
     int step = item < count ? WIDTH : -1;
-    FOR_ROLLED(int done = 0; done < WIDTH; done += CHUNK) {
-        EACH_OF(c, CHUNK) {
-            const uint key = key_of(values[c], step == WIDTH, item);
-            scalar above[WIDTH];
-            const scalar inverse = inverse_of(values[c]);
-            if (lane_max(key) == key) {
-                EACH_OF(j, WIDTH) above[j] = j == c ? inverse : values[j];
-                FOR_UNROLLED(int i = WIDTH / PACKET - 1; i >= 0; i--)
-                    if (i >= c / PACKET && IS_LIVE(i * PACKET))
-                        offer_of(board, warp, c)[i] = pack(above + i * PACKET);
-                board->keys[c % 2][warp] = key;
-            }
-            meet(count);
-            const uint best = lane_max(lane * LANES < count ? board->keys[c % 2][lane] : 0);
-            const LOCAL packet *row = offer_of(board, (~best & HOLDER_BITS) / LANES, c);
-            if (key == best) step = done + c;
-            if (step == WIDTH) {
-                EACH_OF(i, WIDTH / PACKET)
-                    if (i >= c / PACKET) unpack(above + i * PACKET, row[i]);
-                values[c] = multiply(values[c], above[c]);
-                EACH_OF(j, WIDTH)
-                    if (j > c && IS_LIVE(j))
-                        values[j] = minus_product(values[j], values[c], above[j]);
-            }
+    EACH_OF(c, WIDTH) {
+        const uint key = key_of(values[c], step == WIDTH, item);
+        scalar above[WIDTH];
+        const scalar inverse = inverse_of(values[c]);
+        if (lane_max(key) == key) {
+            EACH_OF(j, WIDTH) above[j] = j == c ? inverse : values[j];
+            FOR_UNROLLED(int i = WIDTH / PACKET - 1; i >= 0; i--)
+                if (i >= c / PACKET) offer_of(board, warp, c)[i] = pack(above + i * PACKET);
+            board->keys[c % 2][warp] = key;
         }
-        scalar old[WIDTH];
-        EACH_OF(j, WIDTH) old[j] = values[j];
-        EACH_OF(j, WIDTH) values[j] = old[(j + CHUNK) % WIDTH];
+        meet();
+        const uint best = lane_max(lane * LANES < count ? board->keys[c % 2][lane] : 0);
+        const LOCAL packet *row = offer_of(board, (~best & HOLDER_BITS) / LANES, c);
+        if (key == best) step = c;
+        if (step == WIDTH) {
+            EACH_OF(i, WIDTH / PACKET)
+                if (i >= c / PACKET) unpack(above + i * PACKET, row[i]);
+            values[c] = multiply(values[c], above[c]);
+            EACH_OF(j, WIDTH)
+                if (j > c) values[j] = minus_product(values[j], values[c], above[j]);
+        }
     }
     return step;
 }
@@ -95,7 +83,10 @@ FUNCTION void find_columns(const Matrix *m, int top)
     LOCAL Board *board = m->board;
     const uint item = fresh_item(), lane = item % LANES;
     const int count = m->size - top, first = item - lane, left = top + lane % 4 * PACKET;
-    if (first >= count) return;
+    if (first >= count) {
+        EACH_OF(meeting, WIDTH + 1) meet();
+        return;
+    }
     Pool pool;
     uint rows[4];
     EACH_OF(i, 4) {
@@ -122,7 +113,7 @@ FUNCTION void find_columns(const Matrix *m, int top)
         board->chosen[position] = item;
         STORE_PACKETS(LOCAL, board->block[position], values, WIDTH);
     }
-    meet(count);
+    meet();
     store_lines(m->lines, board->trays + item / LANES, lane, count - first, row, top, values);
     // An open row makes way for a pivot row, and takes a place that one has left.
     if (position == WIDTH)
