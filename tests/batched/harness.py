@@ -16,6 +16,8 @@ from lapack import (
     true_rcond,
 )
 
+from gausskit import Status
+
 
 def invert(device, a):
     return call(device, "inv", a)
@@ -54,6 +56,18 @@ def _check_solution(result, a, b, singular):
 
 def check_solve(device, a, b, singular):
     _check_solution(solve(device, a, b), a, b, singular)
+
+
+def check_tiled_solve(device, n):
+    rng = np.random.default_rng(n)
+    a, singular = eleven_types(rng, n, np.dtype(np.float32))
+    a[0, -1, 0] = np.inf
+    a[1] = np.eye(n) - np.tri(n, k=-1)
+    a[1, :, -1] = 1
+    b = right_sides(rng, a, 1)
+    with device.tuning.trying("batched", {"tiled_from": n, "tiled_to": n}):
+        assert solve(device, a, b).status[:2].tolist() == [Status.NOT_FINITE, Status.UNSTABLE]
+        check_solve(device, a[2:], b[2:], singular[2:])
 
 
 def check_factor(device, a, b, singular):

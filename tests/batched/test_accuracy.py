@@ -39,6 +39,13 @@ def test_each_kernel(device, dtype, n, k):
     check_everything(device, dtype, n, k, extra=70 // n)
 
 
+@pytest.mark.parametrize("n", [17, 22, pytest.param(28, marks=pytest.mark.gpu)])
+def test_solves_in_tiles(device, n):
+    if not needs_a_build_for_each_size(device):
+        pytest.skip("for a GPU's kernel")
+    harness.check_tiled_solve(device, n)
+
+
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", TYPES, ids=str)

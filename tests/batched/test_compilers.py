@@ -29,10 +29,17 @@ def test_no_races_or_bad_accesses(oclgrind, dtype, n, k):
     harness.check_factor(oclgrind, a, b, singular)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [13, 20])
+def test_nor_in_tiles(oclgrind, n):
+    harness.check_tiled_solve(oclgrind, n)
+
+
 @pytest.mark.parametrize(
     ("dtype", "n", "operation", "arch"),
     [
         (FLOAT32, 32, Job.INVERT, 90),
+        (FLOAT32, 18, Job.SOLVE, 75),
         (FLOAT64, 16, Job.SOLVE, 90),
         (FLOAT64, 128, Job.INVERT, 90),
         (COMPLEX64, 4, Job.FACTOR, 75),
@@ -43,6 +50,7 @@ def test_no_races_or_bad_accesses(oclgrind, dtype, n, k):
 def test_a_matrix_stays_in_registers_on_cuda(nvrtc, dtype, n, operation, arch):
     limits = Limits(compute_units=1, max_allocation=1, alignment=1, shuffles=True, nvidia_arch=arch)
     sizes = {**table("batched")["default"], **table("batched")["nvidia"]}
+    sizes |= sizes["float32"] if dtype == FLOAT32 else {}
     layout = choose(
         SimpleNamespace(limits=limits, tuning=lambda *_: sizes), dtype, n, Variant(operation)
     )

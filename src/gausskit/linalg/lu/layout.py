@@ -50,6 +50,11 @@ def choose(device: Device, dtype: np.dtype[Any], n: int, variant: Variant) -> Ma
 def by_rows(
     limits: Limits, sizes: Mapping[str, int], dtype: np.dtype[Any], n: int, variant: Variant
 ) -> Mapped | None:
+    is_plain_solve = variant.job is Job.SOLVE and variant.packed and not variant.several_sides
+    if is_plain_solve and sizes["tiled_from"] <= n <= sizes["tiled_to"]:
+        own = {**_job_defines(n, 1, variant), "UNITS": limits.compute_units}
+        own["SHUFFLES"] = limits.shuffles and sizes["shuffles"]
+        return Mapped(KERNELS / "tiled.cl", "by_tiles", WARP, WARP // 4, own)
     team = _team_size(sizes, dtype, n, variant)
     if team is None:
         return None

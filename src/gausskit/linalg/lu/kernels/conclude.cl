@@ -4,7 +4,11 @@
 // the conjugate transpose. `Factors` has, by slot, U's `diagonal` and the row's `source` in A.
 // With SIDES_RIDE the elimination has already solved with L, and ridden_entry() gives the result.
 // With DETERMINANT that is the answer, and ORDER_OF() gives all rows' sources in local memory.
+// With MASKS an unstable matrix's solution is NaN.
 
+#ifndef MASKS
+#define MASKS 0
+#endif
 #define ESTIMATE (OPERATION == SOLVE || OPERATION == FACTOR)
 
 #include "../../blas/batched/kernels/substitution.cl"
@@ -89,7 +93,8 @@ FUNCTION void conclude(const Job *job, Problem problem, Team *team, Factors *fac
 #else
     if (problem.wanted && team->lane == 0) report(job, problem.number, flags, weights);
 #endif
-    if (OPERATION == SOLVE && flags & NO_ANSWER && problem.wanted) spoil_answer(job, problem, team);
+    const uint lost = MASKS ? NO_ANSWER | GROWN : NO_ANSWER;
+    if (OPERATION == SOLVE && flags & lost && problem.wanted) spoil_answer(job, problem, team);
 #endif
 }
 #endif

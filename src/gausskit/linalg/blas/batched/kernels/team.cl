@@ -6,8 +6,11 @@
 // make each exchange.
 //
 // Defines: N, TEAM, SHUFFLES, LONGEST_MESSAGE in scalars, and RESIDENT: how many groups CUDA should
-// leave registers for, or 0.
+// leave registers for, or 0. With SPACING, the lanes of so many teams alternate.
 
+#ifndef SPACING
+#define SPACING 1
+#endif
 #define TEAMS (GROUP_X / TEAM)
 #define CEILING(x, step) (((x) + (step) - 1) / (step))
 #define ROUND_UP(x, step) (CEILING(x, step) * (step))
@@ -46,13 +49,15 @@ typedef struct {
     int turn;
 } Team;
 
+FUNCTION uint team_of(uint item) { return item / (TEAM * SPACING) * SPACING + item % SPACING; }
+
 FUNCTION Team join_team(LOCAL scalar *mailboxes)
 {
     const uint item = (uint)local_id(0) % GROUP_X;
     Team team;
-    team.lane = item % TEAM;
-    team.first = item % 32 - team.lane;
-    team.mailbox = mailboxes + (USES_MAILBOX ? item / TEAM * MAILBOX_HALF : 0);
+    team.lane = item / SPACING % TEAM;
+    team.first = item % 32 - team.lane * SPACING;
+    team.mailbox = mailboxes + (USES_MAILBOX ? team_of(item) * MAILBOX_HALF : 0);
     team.turn = 0;
     return team;
 }
@@ -111,7 +116,7 @@ FUNCTION void team_broadcast(Team *team, scalar *values, const int count, int ow
     EACH_BETWEEN(i, count - count % PACKET, count, LONGEST_MESSAGE) values[i] = mailbox[i];
 #elif TEAM > 1
     EACH_BETWEEN(i, 0, count, LONGEST_MESSAGE)
-        values[i] = lane_scalar(values[i], team->first + owner);
+        values[i] = lane_scalar(values[i], team->first + owner * SPACING);
 #endif
 }
 
@@ -125,7 +130,7 @@ FUNCTION void team_broadcast(Team *team, scalar *values, const int count, int ow
 #elif TEAM > 1
 #define TEAM_REDUCE(type, join, shuffle)                           \
     FOR_UNROLLED(int distance = TEAM / 2; distance; distance /= 2) \
-    value = join(value, shuffle(value, (team->first + team->lane) ^ distance))
+    value = join(value, shuffle(value, (team->first + team->lane * SPACING) ^ distance * SPACING))
 #else
 #define TEAM_REDUCE(type, join, shuffle)
 #endif
