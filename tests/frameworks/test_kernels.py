@@ -83,6 +83,8 @@ def test_gradients_of_troubled_solves(device):
 
 def test_solves_that_keep_their_factors(device):
     check_solve_gradient(device, "d", 17, packed=True)
+    with device.tuning.trying("batched", {"tiled_from": 14, "tiled_to": 14}):
+        check_solve_gradient(device, "f", 14, packed=True)
     place = "cuda" if device.info.backend == "cuda" and torch.cuda.is_available() else "cpu"
     a, b = (torch.tensor(x, device=place) for x in troubled(17))
     a, b = a.requires_grad_(), b.repeat(5, 1)[..., None]
@@ -108,6 +110,37 @@ def test_solves_that_keep_their_factors(device):
             saved.register_hooks(lambda x: x.mT.contiguous(), lambda x: x.mT)
     y = torch.linalg.solve(a[0] + a[4].tril(), b[0])
     close(*(torch.autograd.grad(z.sum(), a) for z in (x, y)))
+
+
+def test_kept_factors_follow_autograds_rules(device):
+    place = "cuda" if device.info.backend == "cuda" and torch.cuda.is_available() else "cpu"
+    a, b = (torch.tensor(x, device=place) for x in operands("d", 17, (3,), (3,)))
+    a, b = a.requires_grad_(), b[..., :1].contiguous().requires_grad_()
+    ours, given = partial(gk.solve, device=device), b.detach()
+
+    def gradients(x, **options):
+        return torch.autograd.grad(x, (a, b), given, **options)
+
+    x, theirs = ours(a, b), gradients(torch.linalg.solve(a, b))
+    for gradient in gradients(x, retain_graph=True):
+        gradient.zero_()
+    close(gradients(x), theirs)
+    with pytest.raises(RuntimeError, match="a second time"):
+        gradients(x)
+    for changed in 0, 1:
+        x = ours(copy := a.clone(), b)
+        (copy, x)[changed].mul_(2)
+        with pytest.raises(RuntimeError, match="modified by an inplace"):
+            gradients(x)
+    x = ours(a, b)
+    x.register_hook(lambda gradient: setattr(gradient, "data", gradient.data.float()))
+    for mine, other in zip(torch.autograd.grad(x, (a, b), given.clone()), theirs, strict=True):
+        torch.testing.assert_close(mine, other, rtol=1e-5, atol=1e-6)
+    # These differ from the last call's in nothing but a flag, or their strides.
+    for other in torch._neg_view(a), a.mT:
+        close(ours(other, b), torch.linalg.solve(other, b))
+    with pytest.raises(TypeError, match="dense"):
+        ours(a, given.to_sparse())
 
 
 def test_a_checkpoint_may_get_its_inputs_back_in_another_layout(device):
@@ -173,8 +206,11 @@ def test_they_compile_for_cuda(nvrtc, dtype, n, team):
         "solve": {"COLUMNS": 1, "ADJOINT": 0, "PACKED": 1, "STEPS": 4, "STAGE": min(team, 4)},
     }.items():
         source = folder / f"gradients/kernels/{name}.cl"
-        report = nvrtc(source, dtype=dtype, group=32, KEPT=int(n == 9), **defines, **own)
+        report = nvrtc(source, dtype=dtype, group=32, **defines, **own)
         assert " 0 bytes stack frame" in report, report
+    kept = {"N": n, "TEAM": 32, "SHUFFLES": 1, "MASKS": 1}
+    report = nvrtc(folder / "gradients/kernels/kept.cl", dtype=dtype, group=128, **kept)
+    assert " 0 bytes stack frame" in report, report
     defines |= {"OPERATION": 1, "KEEPS": 1}
     nvrtc(folder / "lu/kernels/rows.cl", dtype=dtype, group=32, **defines, **own)
 

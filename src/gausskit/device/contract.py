@@ -72,6 +72,12 @@ class Kernel:
         Each None stands for an array, and the result takes those. The other arrays must outlive it.
         """
 
+    def prepare_bare(
+        self, groups: tuple[int, ...], arrays: int, *numbers: int
+    ) -> Callable[..., None]:
+        """Cheaper still, on CUDA only. The result takes the addresses of the leading ``arrays``."""
+        raise NotImplementedError
+
 
 class DeviceSession:
     """Holds a device for one thread. Sessions nest; the outermost chooses the queue."""

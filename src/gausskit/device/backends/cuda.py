@@ -96,9 +96,7 @@ class CudaKernel(Kernel):
             values += (0, 0) if argument is None else _values_of(argument)
         block = _ParameterBlock(struct.calcsize(formats))
         pack = partial(struct.Struct(formats).pack_into, block.bytes, 0)
-        group = self._group or ()
-        shape = self._function, *(*groups, 1, 1)[:3], *(*group, 1, 1, 1)[:3], self._dynamic_local
-        launch, stream = partial(driver.launchKernel, *shape), self._device.launch_stream
+        launch, stream = self._launcher(groups), self._device.launch_stream
 
         def launch_with(*arrays: Array) -> None:
             for place, array in zip(places, arrays, strict=True):
@@ -107,6 +105,24 @@ class CudaKernel(Kernel):
             launch(stream(), 0, block.address)
 
         return launch_with
+
+    def prepare_bare(
+        self, groups: tuple[int, ...], arrays: int, *numbers: int
+    ) -> Callable[..., None]:
+        block = _ParameterBlock(16 * arrays + 8 * len(numbers))
+        struct.pack_into("q" * len(numbers), block.bytes, 16 * arrays, *numbers)
+        pack = partial(struct.Struct("Q8x" * arrays).pack_into, block.bytes, 0)
+        launch, stream = self._launcher(groups), self._device.launch_stream
+
+        def launch_at(*addresses: int) -> None:
+            pack(*addresses)
+            launch(stream(), 0, block.address)
+
+        return launch_at
+
+    def _launcher(self, groups: tuple[int, ...]) -> Callable[..., None]:
+        sizes = *(*groups, 1, 1)[:3], *(*(self._group or ()), 1, 1, 1)[:3]
+        return partial(driver.launchKernel, self._function, *sizes, self._dynamic_local)
 
 
 class _ParameterBlock:

@@ -151,13 +151,33 @@ def answer_xla(
         for target, result in zip(targets, results, strict=True):
             np.asarray(target)[...] = result
         return
-    if kind != _DLPACK_CUDA:
-        raise TypeError("under JAX's transforms, gausskit runs only on the CPU and NVIDIA's CUDA")
-    home = XlaCudaHome(selection.open_device(f"cuda:{ordinal}"), int(context.stream), targets)
+    home = XlaCudaHome(_card(kind, ordinal), int(context.stream), targets)
     with home.device.session(home.queue):
         home.deliver(
             compute(*(x if x is None else Viewed(home, home.of_buffer(x)) for x in buffers))
         )
+
+
+def launch_for_xla(
+    prepare: Callable[[Device], Callable[..., None]],
+    choice: selection.DeviceChoice,
+    context: Any,
+    targets: Sequence[Any],
+    *buffers: Any,
+) -> None:
+    """As ``answer_xla``, for a card's launch that takes the addresses of buffers and targets."""
+    card = _card(*targets[0].__dlpack_device__())
+    with card.session(int(context.stream)):
+        launch = card.cached(prepare, lambda: prepare(card))
+        launch(*[x.__cuda_array_interface__["data"][0] for x in (*buffers, *targets)])
+    # Another choice is refused only now, as the card need not wait for that.
+    XlaCudaHome(card, 0, ()).choose(choice)
+
+
+def _card(kind: int, ordinal: int) -> Device:
+    if kind != _DLPACK_CUDA:
+        raise TypeError("under JAX's transforms, gausskit runs only on the CPU and NVIDIA's CUDA")
+    return selection.open_device(f"cuda:{ordinal}")
 
 
 def refuse_narrowing(dtype: np.dtype[Any]) -> None:

@@ -46,7 +46,7 @@ class StepRequest:
     # derivatives. They take pairs of a constant and a change, and are linear in the changes:
     #   cholesky   push(factor, da) -> dfactor    pull(factor, g) -> of a
     #   solve      push(a, db, x, da) -> dx       pull(a, g, x) -> of b, of a
-    # "keep" is a small solve with two more outputs, which may follow those operands.
+    # "keep" is a small solve that always masks. Its two more outputs may follow those operands.
     step: Literal["plain", "arrays", "keep", "push", "pull"] = "plain"
 
     @property
@@ -141,7 +141,7 @@ class StepRequest:
 
     def unstable(self, outputs: Sequence[Any]) -> Any:
         """Which systems are, or None if none can be."""
-        if self.operation.method is not LU or not self.values or self.step not in ("plain", "keep"):
+        if self.operation.method is not LU or not self.values or self.step != "plain":
             return None
         return outputs[self.values] == int(Status.UNSTABLE)
 

@@ -19,9 +19,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from gausskit.device.interop import NUMPY
-from gausskit.device.interop.jax import answer_xla, refuse_narrowing
+from gausskit.device.interop.jax import answer_xla, launch_for_xla, refuse_narrowing
 from gausskit.linalg.frontends.derivatives import Framework, StepRequest, adjoint
-from gausskit.linalg.gradients import SMALLEST_KEPT, gpu_for
+from gausskit.linalg.gradients import SMALLEST_KEPT, at_addresses, gpu_for
 
 _step = Primitive("gausskit")
 _step.multiple_results = True
@@ -120,7 +120,13 @@ def _launch(*given: Any, request: StepRequest, has_a: bool, on_cpu: bool = False
         lu, order = (jnp.zeros(x.shape, x.dtype) for x in shapes[3:])
         return [*FRAMEWORK.apply(replace(request, step="plain"), *given), lu + np.nan, order]
     results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in shapes]
-    callback = buffer_callback(partial(answer_xla, request.compute), results)
+    answer = partial(answer_xla, request.compute)
+    # The GPU idles until the first launch, and making views of the buffers takes 0.1 ms.
+    if needs_gpu and not on_cpu and (request.step == "keep" or given[3:]) and shapes[0].size:
+        lu = given[3 if given[3:] else 0]
+        prepare = partial(at_addresses, request.step, lu.shape, np.dtype(lu.dtype))
+        answer = partial(launch_for_xla, prepare, request.options.device)
+    callback = buffer_callback(answer, results)
     return request.masked(callback(*_placed(given, has_a)), jnp.where)
 
 

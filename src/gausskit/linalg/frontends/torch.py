@@ -147,8 +147,9 @@ class Tensors(Framework):
         of_a: bool,
     ) -> tuple[Any, Any]:
         """Of a and b, from those of the values. Autograd sums them over broadcast axes."""
-        (a, b, *arrays), x, g, times = operands, values[0], given[0], self.matmul
-        operation, gb = request.operation, None
+        (a, b, *arrays), x, times = operands, values[0], self.matmul
+        # A hook can change a gradient's type in place, which autograd does not check.
+        operation, g, gb = request.operation, given[0].to(x.dtype), None
         if operation.name == "cholesky":
             step = self._one_kernel(request, a, x)
             return self.apply(step, x, g)[0] if step else self.pull(request, x, g), None

@@ -3,15 +3,17 @@
 A solve waits for its verdicts, so the GPU idles through all the Python from there to the backward
 pass's launch, and by the usual route for nearly as long as it works. Here both launches are made
 ready once for each shape, autograd's node is made while the GPU works, and the forward kernel keeps
-its factors. Whatever is unusual, in either pass, takes the usual route.
+its factors, whose memory the gradient takes over. Whatever is unusual, in either pass, takes the
+usual route.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -22,7 +24,6 @@ from gausskit.device import selection
 from gausskit.device.array import Array, packed_strides
 from gausskit.device.contract import Device, DeviceSession, end_interrupted_session
 from gausskit.device.interop import uncompiled
-from gausskit.device.interop.home import Foreign
 from gausskit.device.interop.torch import TORCH_TYPES, raw_stream, torch_home
 from gausskit.device.selection import DeviceChoice
 from gausskit.linalg import gradients, verdicts
@@ -33,10 +34,10 @@ from gausskit.linalg.results import Status
 from gausskit.linalg.run.call import Options
 from gausskit.linalg.run.streaming import CPU_CHUNK
 
-Tensors = tuple[Any, ...]
+Tensors = Sequence[Any]
 
-# Under gradients.SMALLEST_KEPT the kernels lose a little, but less than the Python that is saved.
-_SMALLEST_ORDER = 12
+_address = torch.Tensor.data_ptr
+_graph_is_kept = torch._C._autograd._get_current_graph_task_keep_graph
 _keys_of, _guards = torch._C._dispatch_keys, torch._C._dynamo.guards
 _hooks_on_saving = torch._C._autograd._top_saved_tensors_default_hooks
 _CLASSES = torch.Tensor, torch.nn.Parameter
@@ -52,6 +53,8 @@ def _keys_on(backend: str) -> int:
 
 # Any other layout, any wrapper and any lazy flag has dispatch keys of its own.
 _PLAIN_KEYS = _keys_on("CPU"), *[_keys_on("CUDA")] * (not torch.version.hip)
+# A call is most often like the last that asked for the same device, whose cache owns these.
+_latest: WeakValueDictionary[str | Device, _Passes] = WeakValueDictionary()
 
 
 def solve(a: Any, b: Any, options: Options) -> Any:
@@ -59,18 +62,23 @@ def solve(a: Any, b: Any, options: Options) -> Any:
     strict, choice, out, progress, checkpoint = options[:5]
     if not (strict and out is None and progress is None and checkpoint is None):
         return None
-    if not (torch.is_grad_enabled() and _is_plain(a) and _is_plain(b) and _is_unwatched()):
-        return None
     # A checkpoint must save the same tensors when it runs again, perhaps in another mode or layout.
-    if _hooks_on_saving(True):
+    if not (torch.is_grad_enabled() and _is_unwatched()) or _hooks_on_saving(True):
         return None
-    index, wanted = a.get_device(), selection.requested(choice)
+    wanted = selection.requested(choice)
+    if (latest := _latest.get(wanted)) and latest.suits(a, b):
+        return latest.forward(a, b)
+    if not (_is_plain(a) and _is_plain(b)):
+        return None
+    index = a.get_device()
     if index < 0 and wanted in ("auto", "host"):
         return None
     gpu = selection.open_device(wanted if index < 0 else f"cuda:{index}")
     key = a.shape, b.shape, a.dtype, b.dtype, index, b.get_device(), wanted
-    passes = gpu.cached(key, lambda: _passes_for(a, b, choice))
-    return passes and passes.forward(a, b)
+    if not (passes := gpu.cached(key, lambda: _passes_for(a, b, choice))):
+        return None
+    _latest[wanted] = passes
+    return passes.forward(a, b)
 
 
 def _is_plain(x: Any) -> bool:
@@ -91,7 +99,7 @@ def _is_unwatched() -> bool:
 def _passes_for(a: Any, b: Any, choice: DeviceChoice) -> _Passes | None:
     if not (
         a.ndim > 1
-        and _SMALLEST_ORDER <= a.shape[-1] == a.shape[-2] <= gradients.LARGEST_ORDER
+        and gradients.SMALLEST_KEPT <= a.shape[-1] == a.shape[-2] <= gradients.LARGEST_ORDER
         and (b.shape, b.dtype, b.device) == ((*a.shape[:-1], 1), a.dtype, a.device)
         and a.dtype in _TYPES
         # A large batch in the host's memory is streamed.
@@ -99,36 +107,45 @@ def _passes_for(a: Any, b: Any, choice: DeviceChoice) -> _Passes | None:
     ):
         return None
     gpu = gradients.gpu_for(choice, torch_home(a))
-    return _Passes(gpu, a, choice) if gpu else None
+    return _Passes(gpu, a, b, choice) if gpu else None
 
 
 class _Passes:
     """For tensors of one shape and type, in one place."""
 
-    def __init__(self, gpu: Device, a: Any, choice: DeviceChoice) -> None:
+    def __init__(self, gpu: Device, a: Any, b: Any, choice: DeviceChoice) -> None:
         self.request = StepRequest(PLAIN_SOLVE, Options(True, choice))
         self._gpu, self._index, self._dtype = gpu, a.get_device(), _TYPES[a.dtype]
-        self._batch = tuple(a.shape[:-2])
-        self._solves = gradients.KeptSolves(gpu, tuple(a.shape), self._dtype, masks=False)
+        self._batch, shape = tuple(a.shape[:-2]), tuple(a.shape)
+        self._solves = gradients.KeptSolves(gpu, shape, self._dtype, masks=False, bare=a.is_cuda)
         # What PyTorch's own compiler calls. A session has set the card.
         empty = _guards._empty_strided_cuda if a.is_cuda else _guards._empty_strided_cpu
         self._new_columns, self._new_matrices, self._new_order = (
             partial(empty, shape, packed_strides(shape), TORCH_TYPES[dtype])
             for shape, dtype in self._solves.outputs
         )
-        # A launch reads only an array's address, and these kernels need no special alignment.
-        self._slots = [Array(Foreign(0, None), self._dtype, (), ()) for _ in range(6)]
+        self._on_default_stream = gpu.session(0 if a.is_cuda else None)
+        guards = _guards.TensorGuards(a, b, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._are_as_first, self._revision = guards.check, gpu.tuning.revision
+
+    def suits(self, a: Any, b: Any) -> bool:
+        """Whether they are like the first in class, keys, type, place, shape and strides."""
+        return self._are_as_first(a, b) and self._revision == self._gpu.tuning.revision
 
     def forward(self, a: Any, b: Any) -> Any:
         if not (session := self._session()):
             return None
         try:
             with session:
-                outputs = self._new_columns(), self._new_matrices(), self._new_order()
-                summaries = summaries_of(self._gpu)
+                x, lu, order = self._new_columns(), self._new_matrices(), self._new_order()
+                summaries, tensors = summaries_of(self._gpu), (lu, a, b, x, order)
                 summary = summaries.take()
-                self._launch(self._solves.solve, (a, b), outputs, summary, summary, summary)
-                answer = _Solved.apply(self, outputs, a, b)
+                if self._index >= 0:
+                    at = summary.buffer.ptr + summary.offset * summary.dtype.itemsize
+                    self._solves.solve(*map(_address, tensors), at, at, at)
+                else:
+                    self._from_host(self._solves.solve, tensors, (0, 3, 4), *[summary] * 3)
+                answer = _Solved.apply(self, (x, lu, order, self._new_columns()), a, b)
                 trouble = summaries.trouble(summary, self._dtype)
         except torch.cuda.OutOfMemoryError:
             return None
@@ -141,54 +158,63 @@ class _Passes:
             verdicts.announce(verdicts.Subject(trouble, self._batch), self._dtype, PLAIN_SOLVE)
         return answer
 
-    def backward(self, lu: Any, order: Any, x: Any, given: Any) -> tuple[Any, Any] | None:
+    def backward(self, given: Any, kept: Tensors, is_last: bool) -> tuple[Any, Any] | None:
+        """The last pass puts the matrix's gradient in the place of its factors."""
+        x, lu, order, spare = kept
         if not (session := self._session()):
             return None
         try:
             with session:
-                outputs = self._new_matrices(), self._new_columns()
-                self._launch(self._solves.pull, (lu, order, x, given), outputs)
+                of_a, of_b = (lu, spare) if is_last else (self._new_matrices(), self._new_columns())
+                tensors = given, x, lu, order, of_b, of_a
+                if self._index >= 0:
+                    self._solves.pull(*map(_address, tensors))
+                else:
+                    self._from_host(self._solves.pull, tensors, (4, 5))
         except torch.cuda.OutOfMemoryError:
             return None
-        return outputs
+        return of_a, of_b
 
     def _session(self) -> DeviceSession | None:
         """None in a graph's capture, which the default stream is never in."""
-        stream = raw_stream(self._index) if self._index >= 0 else None
-        is_captured = stream and torch.cuda.is_current_stream_capturing()
-        return None if is_captured else self._gpu.session(stream)
+        if self._index < 0 or not (stream := raw_stream(self._index)):
+            return self._on_default_stream
+        return None if torch.cuda.is_current_stream_capturing() else self._gpu.session(stream)
 
-    def _launch(
-        self, kernel: Callable[..., None], inputs: Tensors, outputs: Tensors, *rest: Array
+    def _from_host(
+        self, kernel: Callable[..., None], tensors: Tensors, written: Sequence[int], *rest: Array
     ) -> None:
-        if self._index >= 0:
-            tensors = inputs + outputs
-            for slot, tensor in zip(self._slots, tensors, strict=False):
-                slot.buffer.ptr = tensor.data_ptr()
-            kernel(*self._slots[: len(tensors)], *rest)
-            return
-        hosts = [np.from_dlpack(tensor.detach()) for tensor in inputs + outputs]
+        hosts = [np.from_dlpack(tensor.detach()) for tensor in tensors]
         arrays = [*map(self._gpu.to_device, hosts)]
         kernel(*arrays, *rest)
-        for index in range(len(inputs), len(hosts)):
+        for index in written:
             self._gpu.download(hosts[index], arrays[index])
 
 
 class _Solved(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, passes: _Passes, outputs: Tensors, a: Any, _: Any) -> Any:
+        x, *rest = outputs
+        context.save_for_backward(a, x)
+        # Those take long to unpack, so they serve only the usual route. It also raises if either
+        # has been changed, or if the graph has been freed.
         context.passes = passes
-        context.save_for_backward(a, *outputs)
-        return outputs[0]
+        context.kept = [a.detach(), a._version, x._version, x.detach(), *rest]
+        return x
 
     @staticmethod
     @uncompiled
     def backward(context: Any, given: Any) -> tuple[Any, ...]:
-        (a, x, lu, order), passes, given = context.saved_tensors, context.passes, given.contiguous()
-        both = None
-        # A hook on saved tensors may have given back other types and layouts.
-        is_as_saved = lu.dtype is x.dtype is given.dtype and order.dtype is torch.int32
-        if is_as_saved and not torch.is_grad_enabled() and _is_plain(given) and _is_unwatched():
-            both = passes.backward(lu.contiguous(), order.contiguous(), x.contiguous(), given)
-        both = both or FRAMEWORK.gradients(passes.request, (a, None), [x], [given], True)
-        return None, None, *both
+        passes, given, is_last = context.passes, given.contiguous(), not _graph_is_kept()
+        if held := [*context.kept]:
+            if is_last:
+                context.kept.clear()
+            a, a_version, x_version, *kept = held
+            x = kept[0]
+            is_as_saved = a._version == a_version and x._version == x_version
+            fits = given.dtype is x.dtype and given.shape == x.shape and _is_plain(given)
+            is_usual = is_as_saved and fits and not torch.is_grad_enabled() and _is_unwatched()
+            if is_usual and (both := passes.backward(given, kept, is_last)):
+                return None, None, *both
+        a, x = context.saved_tensors
+        return None, None, *FRAMEWORK.gradients(passes.request, (a, None), [x], [given], True)

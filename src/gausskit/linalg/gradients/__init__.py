@@ -1,7 +1,8 @@
 """The backward passes through small solves and Cholesky factors, each in one launch."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from gausskit.device.contract import Device
 from gausskit.device.copying import packed
 from gausskit.device.interop import NUMPY, Home, Viewed
 from gausskit.device.selection import DeviceChoice
-from gausskit.linalg.blas.batched import WARP, Job, Variant
+from gausskit.linalg.blas.batched import WARP, Job, Mapped, Variant
 from gausskit.linalg.blas.launching import groups_for, repeatable
 from gausskit.linalg.blas.stacks import transposed
 from gausskit.linalg.lu import layout
@@ -26,9 +27,8 @@ KERNELS = Path(__file__).with_name("kernels")
 # A row must fit a work-item's registers.
 LARGEST_ORDER = 32
 # Smaller solves wait on memory, so factoring again takes less time than keeping the factors.
-SMALLEST_KEPT = 17
-# With its factors given, a backward pass only waits on memory, which many light warps keep busiest.
-_WARP_FOR_EACH = {"rows_per_lane": 1, "group": 256, "steps": 8}
+SMALLEST_KEPT = 12
+_GROUP = 128
 
 
 def gpu_for(choice: DeviceChoice, home: Home = NUMPY) -> Device | None:
@@ -43,28 +43,46 @@ class KeptSolves:
     Each is a launch that is made ready once. Every array must be packed.
     """
 
-    def __init__(self, gpu: Device, shape: Shape, dtype: np.dtype[Any], *, masks: bool) -> None:
-        """With ``masks`` there is a verdict for each matrix, and otherwise only a summary."""
+    def __init__(
+        self, gpu: Device, shape: Shape, dtype: np.dtype[Any], *, masks: bool, bare: bool = False
+    ) -> None:
+        """With ``masks`` each matrix has a verdict, and NaN if it is unstable; without, there is
+        only a summary. With ``bare`` the launches take CUDA's addresses in place of arrays.
+        """
         stack, columns = (prod(shape[:-2]), *shape[-2:]), (*shape[:-1], 1)
-        a = Array(None, dtype, stack, packed_strides(stack))
-        self._prepared = partial(_prepared, gpu, a, (shape[-1], 1, 1))
-        self._masks = masks
+        self._a = Array(None, dtype, stack, packed_strides(stack))
+        self._gpu, self._masks, self._is_bare = gpu, masks, bare
         # The shapes and types of x, the factors and their order.
         self.outputs = (columns, dtype), (shape, dtype), (columns, np.dtype(np.int32))
 
-    def solve(self, a: Array, b: Array, x: Array, lu: Array, order: Array, *report: Array) -> None:
-        self._solve(lu, a, b, x, order, *report)
-
-    def pull(self, lu: Array, order: Array, x: Array, g: Array, of_a: Array, of_b: Array) -> None:
-        self._pull(x, of_b, lu, g, of_a, order, lu, lu, lu)
+    @cached_property
+    def solve(self) -> Callable[..., None]:
+        """Takes the factors, a, b, x, the order and a report's three arrays."""
+        a, sizes, masks = self._a, _sizes(self._gpu, self._a), self._masks
+        mapped = layout.by_rows(self._gpu.limits, sizes, a.dtype, a.shape[1], Variant(Job.SOLVE))
+        assert mapped
+        mapped = replace(mapped, defines={**mapped.defines, "KEEPS": 1, "MASKS": masks})
+        numbers = _numbers(a, (a.shape[1], 1, 1), EACH if masks else SUMMARY, 0)
+        return _prepared(self._gpu, mapped, a, numbers, 8 * self._is_bare)
 
     @cached_property
-    def _solve(self) -> Callable[..., None]:
-        return self._prepared(None, 0, EACH if self._masks else SUMMARY, KEEPS=1)
+    def pull(self) -> Callable[..., None]:
+        """Takes g, x, the factors, their order, and the gradients of b and a."""
+        count, n, _ = self._a.shape
+        team, shuffles = WARP if n > WARP // 2 else WARP // 2, self._gpu.limits.shuffles
+        defines = {"N": n, "TEAM": team, "SHUFFLES": shuffles, "MASKS": self._masks}
+        mapped = Mapped(KERNELS / "kept.cl", "pull_back", _GROUP, _GROUP // team, defines)
+        return _prepared(self._gpu, mapped, self._a, (count,), 6 * self._is_bare)
 
-    @cached_property
-    def _pull(self) -> Callable[..., None]:
-        return self._prepared("solve.cl", int(self._masks), KEPT=1)
+
+def at_addresses(step: str, shape: Shape, dtype: np.dtype[Any], gpu: Device) -> Callable[..., None]:
+    """``solve_and_keep`` or its pull, on the addresses of all its operands and then its outputs."""
+    solves = KeptSolves(gpu, shape, dtype, masks=True, bare=True)
+    if step == "pull":
+        return lambda _, *others: solves.pull(*others)
+    return lambda a, b, x, status, rcond, lu, order: solves.solve(
+        lu, a, b, x, order, status, rcond, status
+    )
 
 
 def _kept_solves(gpu: Device, a: Viewed) -> KeptSolves:
@@ -78,10 +96,10 @@ def solve_and_keep(a: Viewed, b: Viewed, *, device: DeviceChoice) -> list[Any]:
     assert gpu
     solves, real = _kept_solves(gpu, a), real_type(a.operand.dtype)
     with gpu.session(home.queue):
-        x, *kept = (home.empty(gpu, *output) for output in solves.outputs)
+        x, lu, order = (home.empty(gpu, *output) for output in solves.outputs)
         status, rcond = home.empty(gpu, batch, np.dtype(np.int8)), home.empty(gpu, batch, real)
-        solves.solve(*_on(gpu, a, b), x, *kept, status, rcond, status)
-        return [home.give(gpu, output) for output in (x, status, rcond, *kept)]
+        solves.solve(lu, *_on(gpu, a, b), x, order, status, rcond, status)
+        return [home.give(gpu, output) for output in (x, status, rcond, lu, order)]
 
 
 def of_solve(
@@ -98,12 +116,11 @@ def of_solve(
     with gpu.session(home.queue):
         of_b, of_a = home.empty(gpu, (*batch, n, 1), dtype), home.empty(gpu, (*batch, n, n), dtype)
         if kept and of_a.size:
-            arrays = *_on(gpu, *kept, x, given), of_a, of_b
-            _kept_solves(gpu, kept[0]).pull(*arrays)
+            _kept_solves(gpu, kept[0]).pull(*_on(gpu, given, x, *kept), of_b, of_a)
         elif of_a.size:
             matrices, sides, answers = _stacks(place, batch, a, given, x)
             arrays = packed(gpu, answers), of_b
-            _launch(gpu, "solve.cl", arrays, matrices, sides, of_a, int(masks), KEPT=0)
+            _launch(gpu, "solve.cl", arrays, matrices, sides, of_a, int(masks))
         return [home.give(gpu, of_b), home.give(gpu, of_a)]
 
 
@@ -172,32 +189,38 @@ def _launch(
     **defines: int,
 ) -> None:
     """The kernel takes its ``own`` arrays, and then job.cl's arguments."""
-    key = name, a.dtype, a.shape, a.strides, b.strides, options
-    launch = device.cached(key, lambda: _prepared(device, a, b.strides, name, options, **defines))
+
+    def prepare() -> Callable[..., None]:
+        variant = Variant(Job.GRADIENT, a.is_packed)
+        rows = layout.by_rows(device.limits, _sizes(device, a), a.dtype, a.shape[1], variant)
+        assert rows
+        merged = {**rows.defines, "COLUMNS": 1, **defines}
+        mapped = replace(rows, source=KERNELS / name, entry="pull_back", defines=merged)
+        return _prepared(device, mapped, a, _numbers(a, b.strides, 0, options))
+
+    launch = device.cached((name, a.dtype, a.shape, a.strides, b.strides, options), prepare)
     # It has no order and makes no report.
     launch(*own, a, b, out, a, a, a, a)
 
 
+def _sizes(device: Device, a: Array) -> dict[str, int]:
+    """Whatever the tuning, a warp takes the largest."""
+    return {**device.tuning("batched", a.dtype), "warp_registers": WARP * a.dtype.itemsize // 4}
+
+
+def _numbers(a: Array, b_strides: Shape, wants: int, options: int) -> tuple[int, ...]:
+    """What follows the arrays among job.cl's arguments."""
+    return 0, wants, *a.strides, *b_strides, a.shape[0], 1, 1, options
+
+
 def _prepared(
-    device: Device,
-    a: Array,
-    b_strides: Shape,
-    name: str | None,
-    options: int,
-    wants: int = 0,
-    **defines: int,
+    device: Device, mapped: Mapped, a: Array, numbers: tuple[int, ...], addresses: int = 0
 ) -> Callable[..., None]:
-    """The launch of a backward pass, or with no ``name`` of the solve that keeps its factors."""
-    (count, n, _), sizes = a.shape, device.tuning("batched", a.dtype)
-    # Whatever the tuning, a warp takes the largest.
-    sizes = {**sizes, "warp_registers": WARP * a.dtype.itemsize // 4}
-    if defines.get("KEPT") and device.limits.shuffles:
-        sizes |= _WARP_FOR_EACH
-    variant = Variant(Job.GRADIENT if name else Job.SOLVE, a.is_packed)
-    mapped = layout.by_rows(device.limits, sizes, a.dtype, n, variant)
-    assert mapped
-    source, entry = (KERNELS / name, "pull_back") if name else (mapped.source, mapped.entry)
-    defines = {**mapped.defines, "COLUMNS": 1, **defines}
-    kernel = device.kernel(source, entry, dtype=a.dtype, group=mapped.group, **defines)
-    numbers = 0, wants, *a.strides, *b_strides, count, 1, 1, options
-    return repeatable(kernel, (groups_for(count, mapped.problems),), *numbers)
+    """A launch for the matrices of ``a``, which takes arrays or else so many ``addresses``."""
+    source, groups = mapped.source, (groups_for(a.shape[0], mapped.problems),)
+    kernel = device.kernel(
+        source, mapped.entry, dtype=a.dtype, group=mapped.group, **mapped.defines
+    )
+    if addresses:
+        return kernel.prepare_bare(groups, addresses, *numbers)
+    return repeatable(kernel, groups, *numbers)

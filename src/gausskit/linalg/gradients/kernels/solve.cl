@@ -2,19 +2,18 @@
 //
 //   of_b = inv(A') g        of_a = -of_b x'
 //
-// A team reads the factors that lu/kernels/rows.cl has kept, or else makes them again, with the same
-// pivots and the same verdict. The group then puts the two vectors where its tiles were, and writes
-// their products in the order of memory.
+// A team factors A again as lu/kernels/rows.cl did, with the same pivots and the same verdict. The
+// group then puts the two vectors where its tiles were, and writes their products in the order of
+// memory.
 //
 // A is the job's `a`, g its `b` and of_a its `out`. x and of_b are packed. A matrix with no answer
-// gets NaN, as does an unstable one under the option MASKS.
+// gets NaN, as does an unstable one under the option MASKS_GROWTH.
 //
-// Defines: those of rows.cl, with N, TEAM, PACKED and one column; and KEPT if `a` and `order` hold
-// the factors. Under MASKS, NaN in x then stands for the verdict.
+// Defines: those of rows.cl, with N, TEAM, PACKED and one column.
 
 #include "../../lu/kernels/rows.cl"
 
-#define MASKS 1
+#define MASKS_GROWTH 1
 #define ENTRIES (TEAMS * N)
 
 // Leaves of_b in y, each slot's entry being that of its `source`. Returns the team's flags.
@@ -28,7 +27,7 @@ FUNCTION uint solve_adjoint(const Job *job, Problem problem, Team *team, Factors
         const int i = rows[slot] = nearest_entry(team, slot);
         const scalar pivot = factors->tile[row_start(factors, i) + i];
         factors->source[slot] = factors->order[i];
-        if (!KEPT) flags |= pivot_flags(pivot) | pivot_growth(pivot, norm, N);
+        flags |= pivot_flags(pivot) | pivot_growth(pivot, norm, N);
         inverses[slot] = inverse_of(pivot);
     }
     flags |= load_sides(job, problem, rows, 0, y, &ranges);
@@ -36,7 +35,7 @@ FUNCTION uint solve_adjoint(const Job *job, Problem problem, Team *team, Factors
     const float peak = sweep(team, factors, inverses, y, 0, UPPER, true);
     sweep(team, factors, inverses, y, 0, UNIT_LOWER, true);
     conjugate_if(true, y);
-    if (!KEPT) flags |= growth_flags(peak, norm, N);
+    flags |= growth_flags(peak, norm, N);
     return with_overflow(team_union(team, flags));
 }
 
@@ -66,21 +65,11 @@ TEAM_KERNEL pull_back(ARRAY(const scalar, x), ARRAY(scalar, of_b), JOB_PARAMETER
     factors.tile = tiles + team_number * TILE;
     factors.order = orders[team_number];
 
-#if KEPT
-    int sources[SLOTS];
-    EACH_SLOT(slot) sources[slot] = job.order[problem.matrix * N + nearest_entry(&team, slot)];
-#endif
 #if PACKED
     read_packed(&job, tiles);
 #else
     read_strided(&job, problem, &team, factors.tile);
 #endif
-#if KEPT
-    EACH_SLOT(slot)
-        if (holds_entry(&team, slot)) factors.order[entry_number(&team, slot)] = sources[slot];
-    const real norm = 0;
-    BARRIER();
-#else
     BARRIER();
     Rows rows;
     take_rows(&rows, &team, factors.tile);
@@ -88,21 +77,18 @@ TEAM_KERNEL pull_back(ARRAY(const scalar, x), ARRAY(scalar, of_b), JOB_PARAMETER
     TEAM_BARRIER();
     factor(&team, &rows, factors.tile, factors.order);
     TEAM_BARRIER();
-#endif
 
     // These loads are under way during the solve.
     scalar answer[SLOTS], y[SLOTS][CARRIED];
     EACH_SLOT(slot) answer[slot] = x[x_offset + problem.matrix * N + nearest_entry(&team, slot)];
     const uint flags = solve_adjoint(&job, problem, &team, &factors, y, norm);
-    const bool is_lost = flags & (job.options & MASKS ? NO_ANSWER | GROWN : NO_ANSWER);
+    const bool is_lost = flags & (job.options & MASKS_GROWTH ? NO_ANSWER | GROWN : NO_ANSWER);
     BARRIER();
 
     LOCAL scalar *const lefts = tiles, *const rights = tiles + ENTRIES;
     EACH_SLOT(slot) {
         if (!holds_entry(&team, slot)) continue;
-        const bool lost =
-            is_lost || (KEPT && job.options & MASKS && isnan(plus_weight(0, answer[slot])));
-        lefts[team_number * N + factors.source[slot]] = lost ? no_answer() : y[slot][0];
+        lefts[team_number * N + factors.source[slot]] = is_lost ? no_answer() : y[slot][0];
         rights[team_number * N + entry_number(&team, slot)] = scale(conjugate(answer[slot]), -1);
     }
     BARRIER();
