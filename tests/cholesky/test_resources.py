@@ -120,3 +120,15 @@ def test_a_large_factorisation_needs_little_memory(each_runtime, monkeypatch, fu
     assert 1 <= sum(sizes) / a.nbytes <= 1.2
     factor = result if function is gk.cholesky else result[0]
     np.testing.assert_array_equal(factor.get(), np.eye(n) * 2)
+
+
+def test_a_batch_that_is_too_large_to_copy_is_solved_where_it_lies(device, monkeypatch):
+    if device.limits.cpu_kernels:
+        pytest.skip("GPUs only")
+    a, b = matrices.definite((70, 40, 40), F32), noise((70, 40, 8), F32)
+    given, allocate, sizes = (put(device, a), put(device, b)), device._allocate, []
+    monkeypatch.setattr("gausskit.linalg.blas.stacks.room_on", lambda _: a.nbytes - 1)
+    monkeypatch.setattr(device, "_allocate", lambda size: sizes.append(size) or allocate(size))
+    x = gk.solve(*given, assume_a="pos", device=device)
+    assert max(sizes) < a.nbytes
+    assert_close(x.get(), np.linalg.solve(a, b))

@@ -88,7 +88,7 @@ def _deal(limits: Limits, count: int, n: int, k: int) -> tuple[int, int, int, in
     teams = min(groups_for(k, across), _MOST_TEAMS) if n * k > _MOST_FOR_ONE_GROUP else 1
     is_few = count * teams <= _LARGE_GROUPS_PER_UNIT * limits.compute_units
     if is_few and n * k >= _LEAST_FOR_LARGE_GROUP:
-        group = power_of_two_within(min(1024, limits.max_group))
+        group = power_of_two_within(min(1024 if limits.shuffles else 256, limits.max_group))
         across = min(k, group) if teams == 1 else across
     return group, group, teams, across
 

@@ -21,10 +21,14 @@ _TYPES_BY_SIZE = {1: "char", 2: "short", 4: "uint", 8: "u64", 16: "uint4"}
 _MOST_AT_ONCE = 65535
 
 
+def room_on(device: Device) -> int:
+    """The bytes that a batch's workspace may take."""
+    return min(device.limits.max_allocation, device.info.memory // 16)
+
+
 def at_once(device: Device, nbytes: int) -> int:
     """How many large matrices to work on together, if each needs that much workspace."""
-    room = min(device.limits.max_allocation, device.info.memory // 16)
-    return max(min(_MOST_AT_ONCE, room // nbytes), 1)
+    return max(min(_MOST_AT_ONCE, room_on(device) // nbytes), 1)
 
 
 def broadcast(array: Array, shape: Shape) -> Array:

@@ -25,10 +25,10 @@ _WIDE, _NARROW, _WARP = 32, 8, 32
 # Multiply-adds in one launch: some tenths of a second on a slow card.
 _LAUNCH_WORK = 2**35
 _GROUPS_PER_UNIT = 8
+_FULL_SIDES_PER_UNIT = 96
 _REGISTER_FILE = 65536
 # One group gets through this many rows, over all its passes, sooner than a second launch is made.
 _ROWS_FOR_ONE_GROUP = 256
-_ARCH_WITH_MATRIX_UNITS = 90
 # Over all the chains of a launch, each of which takes memory for its rows.
 _MOST_RELAYED_ROWS = 1 << 17
 # Up to this order, other kernels read a triangle once for two sides.
@@ -62,7 +62,10 @@ def suits(
     is_tiny = n < sizes["least_order"] and not _are_few(device, dtype, count)
     if on_chip and (sides < sizes["least_sides"] or is_tiny):
         return False
-    return n <= sizes["widest_order" if sides > MOST_SWEPT_SIDES else "largest_order"]
+    if sides <= MOST_SWEPT_SIDES:
+        return n <= sizes["largest_order"]
+    is_full = count * sides >= _FULL_SIDES_PER_UNIT * device.limits.compute_units
+    return n <= max(sizes["widest_order"], sizes["full_order"] * is_full)
 
 
 def beats_fusing(device: Device, dtype: np.dtype[Any], n: int, sides: int, count: int = 0) -> bool:
@@ -104,7 +107,7 @@ def _are_few(device: Device, dtype: np.dtype[Any], count: int) -> bool:
 
 
 def _uses_matrix_units(device: Device, dtype: np.dtype[Any], sides: int) -> bool:
-    is_there = device.limits.nvidia_arch == _ARCH_WITH_MATRIX_UNITS and dtype.char in "dD"
+    is_there = device.limits.matrix_units and dtype.char in "dD"
     return is_there and sides > _NARROW and bool(device.tuning("strips", dtype)["mma_order"])
 
 

@@ -68,8 +68,11 @@ class BatchedCholesky(Factorisation):
         return self.launch(_JOBS[goal], operands[0], operands[-1], out, report, options)
 
     def _is_in_strips(self, goal: Goal, count: int, sides: int) -> bool:
-        device = self.place.device
-        return goal == "solve" and strips.beats_fusing(device, self.dtype, self.n, sides, count)
+        """That takes a copy of the batch, and the fused launch takes no memory."""
+        device, n = self.place.device, self.n
+        is_light = count * n * n * self.dtype.itemsize <= stacks.room_on(device)
+        pays = goal == "solve" and strips.beats_fusing(device, self.dtype, n, sides, count)
+        return pays and is_light
 
     def _solve_in_strips(self, a: Array, b: Array, out: Array, report: Report) -> Launch | None:
         """The three launches are short, so later calls go straight from one to the next."""

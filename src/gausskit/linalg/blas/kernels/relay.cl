@@ -18,7 +18,7 @@ typedef union {
     uint words[WORDS];
 } Unknown;
 
-// `chains` starts as zeros. Every launch on it has the same size and groups.
+// `chains` starts as zeros. Unless it is cleared again, each launch has the same size and groups.
 FUNCTION Relay join_relay(GLOBAL u64 *chains, index_t size, LOCAL uint *ticket)
 {
     GLOBAL u64 *chain = chains + (group_id(2) * group_count(1) + group_id(1)) * (1 + size * WORDS);

@@ -23,6 +23,9 @@
 
 #define EACH_SLOT(slot) FOR_UNROLLED(int slot = 0; slot < SLOTS; slot++)
 #define EACH_COLUMN(c) FOR_UNROLLED(int c = 0; c < EACH; c++)
+// Neighbours hold adjacent packets of a row, which keeps them in different banks.
+#define RUN (EACH < PACKET ? EACH : PACKET)
+#define OWN_COLUMN(c) (((c) / RUN * ACROSS + local_id(0) % ACROSS) * RUN + (c) % RUN)
 
 // A work-item's entries of a strip, chosen so that neighbours read adjacent memory.
 typedef struct {
@@ -47,13 +50,47 @@ FUNCTION void fetch_strip(Fetch *own, const System *system, int columns, int top
     }
 }
 
+// Takes the known unknowns out of a block's rows from `begin` to `end`, or out of all.
+FUNCTION void subtract_strip(scalar values[SLOTS][EACH], LOCAL scalar (*strip)[DEPTH + PACKET],
+                             LOCAL scalar (*known)[COLUMNS], const bool is_whole, int begin,
+                             int end)
+{
+    FOR_UNROLLED(int from = 0; from < DEPTH; from += 4) {
+        scalar x[4][EACH];
+        FOR_UNROLLED(int j = 0; j < 4; j++)
+            EACH_COLUMN(c) x[j][c] = known[from + j][OWN_COLUMN(c)];
+        EACH_SLOT(slot) {
+            const int row = slot * DOWN + local_id(0) / ACROSS;
+            if (!is_whole && (row < begin || row >= end)) continue;
+            scalar factors[4];
+            LOAD_PACKETS(factors, LOCAL, strip[row] + from, 4);
+            FOR_UNROLLED(int j = 0; j < 4; j++)
+                EACH_COLUMN(c)
+                    values[slot][c] = minus_product(values[slot][c], factors[j], x[j][c]);
+        }
+    }
+}
+
+// Returns the flags of the entries.
+FUNCTION uint stage_strip(LOCAL scalar (*strip)[DEPTH + PACKET], const Fetch *own,
+                          const System *system)
+{
+    bool all_finite = true;
+    FOR_UNROLLED(int e = 0; e < FETCHED; e++) {
+        all_finite &= is_finite(own->entries[e]);
+        strip[own->row + e * own->row_step][own->column + e * own->column_step] =
+            as_seen(system, own->entries[e]);
+    }
+    return all_finite ? 0 : BAD_INPUT;
+}
+
 RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
 {
     SHARED scalar strip[HEIGHT][DEPTH + PACKET] ALIGNED;
     SHARED scalar known[DEPTH][COLUMNS] ALIGNED;
     SHARED scalar inverses[HEIGHT];
     SHARED uint ranges[COLUMNS], all_flags;
-    const int item = local_id(0), own_row = item / ACROSS, own_column = item % ACROSS * EACH;
+    const int item = local_id(0), own_row = item / ACROSS;
     const int n = size;
     const index_t matrix = group_id(0) / shares, share = group_id(0) - matrix * shares;
     OPEN_MATRIX(matrix);
@@ -90,9 +127,9 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
                     const GLOBAL scalar *side =
                         done ? out + given * sides + left : b + given * b_down + left * b_across;
                     EACH_COLUMN(c) {
-                        const bool exists = row < bottom && own_column + c < columns;
+                        const bool exists = row < bottom && OWN_COLUMN(c) < columns;
                         values[slot][c] =
-                            exists ? side[(own_column + c) * (done ? 1 : b_across)] : from_real(0);
+                            exists ? side[OWN_COLUMN(c) * (done ? 1 : b_across)] : from_real(0);
                     }
                 }
                 if (!done)
@@ -104,30 +141,30 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
                 flags |= pivot_flags(pivot);
                 if (item < HEIGHT) inverses[item] = reciprocal(as_seen(&system, pivot));
 
-                FOR_ROLLED(int first = 0; first < bottom; first += DEPTH) {
-                    FOR_UNROLLED(int e = 0; e < FETCHED; e++) {
-                        const scalar entry = own.entries[e];
-                        if (!is_finite(entry)) flags |= BAD_INPUT;
-                        strip[own.row + e * own.row_step][own.column + e * own.column_step] =
-                            as_seen(&system, entry);
+                FOR_ROLLED(int first = 0; first < top; first += DEPTH) {
+                    flags |= stage_strip(strip, &own, &system);
+                    FOR_UNROLLED(int e = 0; e < RECALLED; e++) {
+                        const int j = (item + e * GROUP_X) / COLUMNS;
+                        if (j < DEPTH) known[j][item % COLUMNS] = own.unknowns[e];
                     }
-                    if (first < top) {
-                        FOR_UNROLLED(int e = 0; e < RECALLED; e++) {
-                            const int j = (item + e * GROUP_X) / COLUMNS;
-                            if (j < DEPTH) known[j][item % COLUMNS] = own.unknowns[e];
-                        }
-                    } else {
-                        EACH_SLOT(slot) {
-                            const uint j = top + slot * DOWN + own_row - first;
-                            if (j < DEPTH)
-                                EACH_COLUMN(c) known[j][own_column + c] = values[slot][c];
-                        }
+                    fetch_strip(&own, &system, columns, top, bottom, first + DEPTH);
+                    BARRIER();
+                    subtract_strip(values, strip, known, true, 0, 0);
+                    BARRIER();
+                }
+
+                FOR_ROLLED(int first = top; first < bottom; first += DEPTH) {
+                    flags |= stage_strip(strip, &own, &system);
+                    EACH_SLOT(slot) {
+                        const uint j = top + slot * DOWN + own_row - first;
+                        if (j < DEPTH)
+                            EACH_COLUMN(c) known[j][OWN_COLUMN(c)] = values[slot][c];
                     }
                     if (first + DEPTH < bottom)
                         fetch_strip(&own, &system, columns, top, bottom, first + DEPTH);
                     BARRIER();
 
-                    if (first >= top && item < COLUMNS) {
+                    if (item < COLUMNS) {
                         scalar x[DEPTH];
                         FOR_UNROLLED(int i = 0; i < DEPTH; i++) x[i] = known[i][item];
                         FOR_UNROLLED(int i = 0; i < DEPTH; i++) {
@@ -143,34 +180,21 @@ RESIDENT_KERNEL(RESIDENT) divide(PARAMETERS)
 
                     FOR_UNROLLED(int e = 0; e < RECALLED; e++) {
                         const int j = (item + e * GROUP_X) / COLUMNS, c = item % COLUMNS;
-                        if (first < top || j >= min(DEPTH, n - first) || c >= columns) continue;
+                        if (j >= min(DEPTH, n - first) || c >= columns) continue;
                         const scalar answer = known[j][c];
                         system.x[(first + j) * system.x_down + c] = answer;
                         if (!is_finite(answer)) flags |= OUT_OF_RANGE;
                         answer_range |= range_of_answer(answer);
                     }
                     if (first + DEPTH < bottom)
-                        FOR_UNROLLED(int from = 0; from < DEPTH; from += 4) {
-                            scalar x[4][EACH];
-                            FOR_UNROLLED(int j = 0; j < 4; j++)
-                                EACH_COLUMN(c) x[j][c] = known[from + j][own_column + c];
-                            EACH_SLOT(slot) {
-                                const int row = slot * DOWN + own_row;
-                                if (top + row < first + DEPTH || top + row >= bottom) continue;
-                                scalar factors[4];
-                                LOAD_PACKETS(factors, LOCAL, strip[row] + from, 4);
-                                FOR_UNROLLED(int j = 0; j < 4; j++)
-                                    EACH_COLUMN(c)
-                                        values[slot][c] =
-                                            minus_product(values[slot][c], factors[j], x[j][c]);
-                            }
-                        }
+                        subtract_strip(values, strip, known, false, first + DEPTH - top,
+                                       bottom - top);
                     BARRIER();
                 }
             }
         }
         if (!wants) continue;
-        EACH_COLUMN(c) atomic_or(ranges + own_column + c, side_ranges >> c * RANGE_BITS & 7);
+        EACH_COLUMN(c) atomic_or(ranges + OWN_COLUMN(c), side_ranges >> c * RANGE_BITS & 7);
         atomic_or(ranges + item % COLUMNS, answer_range);
         BARRIER();
         if (item < COLUMNS) {
