@@ -200,3 +200,16 @@ def test_brownian_motion_has_a_factor_of_ones_and_a_tridiagonal_inverse(place):
     np.testing.assert_allclose(
         gk.inv(covariance, assume_a="pos", device=place), precision, atol=1e-10
     )
+
+
+@pytest.mark.gpu
+def test_a_large_factor_is_copied_out_during_its_estimate(each_runtime):
+    a = np.eye(2100, dtype=F32) * 4
+    for pivot, status in [(4, "OK"), (-1, "NOT_POSITIVE_DEFINITE"), (4, "OK")]:
+        a[1500, 1500] = pivot
+        result = gk.cholesky_ex(a, device=each_runtime)
+        assert (result.status, result.rcond) == (
+            gk.Status[status],
+            pytest.approx(int(pivot > 0), 1e-3),
+        )
+        np.testing.assert_array_equal(result.value, a / 2 if pivot > 0 else np.nan)

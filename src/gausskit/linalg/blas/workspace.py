@@ -96,7 +96,9 @@ class Workspace:
         shape = 1 + (extent.goal == "invert"), count, copies.shares_of(size), extent.n
         sums = device.empty(shape, real)
         self._sums, self._inverse_sums = sums[0], sums[-1]
-        # The verdicts on the matrices alone.
+        # The verdicts on the matrices alone come first where an answer has yet to be judged, or
+        # where the result overwrites the factors.
+        self._is_judged = extent.goal == "solve" or (extent.goal == "triangle" and bool(stored))
         self._own = Report.of_each(device.empty((count,), np.int8), device.empty((count,), real))
         # By strides, so that an interrupt cannot leave loaders under another layout's name.
         self._loaders: dict[object, list[copies.Loader]] = {}
@@ -106,7 +108,7 @@ class Workspace:
         self._placed = PlacedRecordings(device) if is_placed else None
 
     def run(self, a: Array, b: Array | None, out: Array | None, report: Report) -> None:
-        device, goal = self._device, self._extent.goal
+        device = self._device
         if not self._findings_are_clear:
             self._build_kernels(a, b, out, report._replace(progress=None))
             device.zero(self._findings)
@@ -116,7 +118,7 @@ class Workspace:
             self._placed.run(self._in_one, in_parts, a, b, out)
         else:
             in_parts(a, b, out)
-        if goal in ("solve", "triangle"):
+        if self._is_judged:
             nothing = self._answer[:, :, :0]
             x, b = (out, b) if out and b else (nothing, nothing)
             judge.on_device(device, x, b, self._own.status, self._own.rcond, report)
@@ -177,7 +179,7 @@ class Workspace:
 
     def _commands(self) -> None:
         self._launch()
-        if self._extent.goal in ("solve", "triangle"):
+        if self._is_judged:
             self._conclude(self._own)
 
     def _per_matrix(self, name: str, *arguments: Argument) -> None:

@@ -1,19 +1,19 @@
 """Cholesky of large matrices, with its condition estimate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from math import prod
 
 from gausskit.device.array import Array
-from gausskit.device.contract import Device
+from gausskit.device.contract import URGENT_LANE, Device
 from gausskit.linalg.blas import copies, forms, stacks
 from gausskit.linalg.blas.blocked import Blocked, PaddedFactors
-from gausskit.linalg.blas.blocks import scratch_rows
 from gausskit.linalg.blas.launching import UNIT, groups_for, power_of_two_within, round_up, stack
 from gausskit.linalg.blas.substitution import Substitution
 from gausskit.linalg.blas.trsm import LOWER, MOST_SWEPT_SIDES, UPPER
 from gausskit.linalg.blas.workspace import Extent, Workspace
 from gausskit.linalg.cholesky.batched import BatchedCholesky
-from gausskit.linalg.cholesky.elimination import COPIES, WIDEST_BAND, CholeskyBlocks
+from gausskit.linalg.cholesky.elimination import COPIES, WIDEST_BAND, CholeskyBlocks, widest_block
 from gausskit.linalg.cholesky.layout import KERNELS, fits_on_chip
 from gausskit.linalg.determinants import Pivots
 from gausskit.linalg.factorisation import Goal, Launch
@@ -26,15 +26,17 @@ _HERMITIAN = forms.MIRRORED | forms.HERMITIAN
 # launches.
 _STRIDES_TO_THE_TOP = 32
 _LOADING_GROUP = 128
+_LONG_COPY_BYTES = 1 << 24
 
 
 def _store_triangle(
-    device: Device, out: Array, square: Array, status: Array, *, lower: bool, step: int
+    device: Device, out: Array, square: Array, verdicts: Array, *, lower: bool, step: int
 ) -> None:
-    n = out.shape[1]
+    """``verdicts`` are the matrices' statuses, which are bytes, or their flags."""
+    n, told = out.shape[1], (verdicts.dtype.itemsize == 1, verdicts, verdicts)
     for top in range(0, n, step):
         kernel, groups = copies.walker(device, COPIES, "store_triangle", out[:, top : top + step])
-        kernel(groups, out, *stack(square), n, top, min(top + step, n), not lower, status)
+        kernel(groups, out, *stack(square), n, top, min(top + step, n), not lower, *told)
 
 
 class CholeskyWorkspace(Workspace):
@@ -50,12 +52,16 @@ class CholeskyWorkspace(Workspace):
         self._height = round_up(groups_for(extent.size, self._sums.shape[1]))
         self._shares = groups_for(extent.size, self._height)
         self._rows_at_once = extent.n if stored is None else _lead_rows(extent.n)
+        # The probes' sweep leaves the device mostly idle, so a long copy can pass meanwhile.
+        is_copied = extent.goal == "triangle" and stored is None
+        looks_ahead = device.tuning("cholesky", extent.dtype)["look_ahead"]
+        self._sweeps_aside = is_copied and looks_ahead and extent.nbytes > _LONG_COPY_BYTES
         invert, tensor = extent.goal == "invert", extent.tensor
         self._blocks = CholeskyBlocks(device, self._work, self._flags, invert=invert, tensor=tensor)
 
     @staticmethod
     def spare_rows(extent: Extent) -> int:
-        return WIDEST_BAND + 2 * scratch_rows(extent.size) * (extent.goal == "invert")
+        return WIDEST_BAND + 2 * widest_block(extent.count, extent.size) * (extent.goal == "invert")
 
     def _loader(self, a: Array) -> Callable[[Array], None]:
         device, extent, limits = self._device, self._extent, self._device.limits
@@ -73,20 +79,37 @@ class CholeskyWorkspace(Workspace):
         )
 
     def _launch(self) -> None:
-        extent = self._extent
         self._blocks.forward()
-        if extent.probed:
-            sides = self.probes + extent.sides
-            # A GPU's sweep reads neighbouring rows of U sooner as columns of L.
-            by_columns = sides <= MOST_SWEPT_SIDES and not self._device.limits.cpu_kernels
-            which = LOWER.adjoint() if by_columns else UPPER
-            self._blocks.triangles.solve_sides(self._square, self._probes, sides, which)
+        if self._extent.probed and not self._sweeps_aside:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        sides = self.probes + self._extent.sides
+        # A GPU's sweep reads neighbouring rows of U sooner as columns of L.
+        by_columns = sides <= MOST_SWEPT_SIDES and not self._device.limits.cpu_kernels
+        which = LOWER.adjoint() if by_columns else UPPER
+        self._blocks.triangles.solve_sides(self._square, self._probes, sides, which)
+
+    @contextmanager
+    def _beside_sweep(self) -> Iterator[None]:
+        device = self._device
+        factored = device.mark()
+        with device.lane(URGENT_LANE):
+            device.wait(factored)
+            self._sweep()
+            swept = device.mark()
+        try:
+            yield
+        finally:
+            device.wait(swept)
 
     def _store(self, out: Array) -> None:
         device, extent, square = self._device, self._extent, self._square
         if extent.goal == "triangle":
-            status, step = self._own.status, self._rows_at_once
-            _store_triangle(device, out, square, status, lower=extent.lower, step=step)
+            lower, step = extent.lower, self._rows_at_once
+            verdicts = self._own.status if self._is_judged else self._flags
+            with self._beside_sweep() if self._sweeps_aside else nullcontext():
+                _store_triangle(device, out, square, verdicts, lower=lower, step=step)
             return
         kernel, groups = copies.walker(device, COPIES, "store_inverse", out, self._sums.shape[1])
         given = forms.triangle(False, _HERMITIAN).arguments(square)

@@ -25,6 +25,11 @@ _CPU_SHARE = 1024
 _FEW_ROWS, _WIDE_INVERSE_BLOCK = 4096, 256
 
 
+def widest_block(count: int, size: int) -> int:
+    """Of an inverse."""
+    return max(scratch_rows(size), min(_WIDE_INVERSE_BLOCK, size) * (count * size <= _FEW_ROWS))
+
+
 class CholeskyBlocks(BlockSteps):
     def __init__(
         self, device: Device, work: Array, flags: Array, *, invert: bool, tensor: int
@@ -34,8 +39,7 @@ class CholeskyBlocks(BlockSteps):
         self._flags, self._band = flags, min(self._sizes["band"], len(self._blocks[0]))
         # Each band's diagonal block, until the others have read what it replaces.
         self._diagonals = device.empty((count, size, self._band), work.dtype)
-        is_small = count * size <= _FEW_ROWS and not device.limits.cpu_kernels
-        self._width = max(scratch_rows(size), min(_WIDE_INVERSE_BLOCK, size) * is_small)
+        self._width = scratch_rows(size) if device.limits.cpu_kernels else widest_block(count, size)
         self._scratch = device.empty((2, count, self._width * size), work.dtype) if invert else None
         self._chains = None
         if self._sizes["chain_step"] and self._band <= TALLEST_BAND:

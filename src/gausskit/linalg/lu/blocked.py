@@ -121,10 +121,9 @@ class BlockedLU(Blocked):
         # A kernel sweeps a few sides at a time, which for many is slower than products.
         suits = goal == "invert" or sides <= MOST_SWEPT_SIDES
         if suits and fits_on_chip(place.device, self.dtype, n, count):
-            BatchedLU(place, self.dtype, n, self.operation).solve(goal, operands, out, report)
-        else:
-            super().solve(goal, operands, out, report)
-        return None
+            on_chip = BatchedLU(place, self.dtype, n, self.operation)
+            return on_chip.solve(goal, operands, out, report)
+        return super().solve(goal, operands, out, report)
 
     def determinants(self, a: Array, values: Sequence[Array], report: Report) -> Launch | None:
         """The pivots are read where a kept workspace leaves them."""

@@ -61,14 +61,16 @@ KERNEL store_inverse(ARRAY(scalar, out), FORM_PARAMETERS, index_t n, ARRAY(const
     keep_sums(sums + sums_offset, totals, left, n);
 }
 
-// Rows `top` to `bottom` of one triangle of a factor, with zeros in the other.
+// Rows `top` to `bottom` of one triangle of a factor, with zeros in the other. Whether
+// there is one is told by its status if it `is_judged`, or else by its flags.
 KERNEL store_triangle(ARRAY(scalar, out), ARRAY(const scalar, work), index_t pitch, index_t stride,
-                      index_t n, index_t top, index_t bottom, index_t is_upper,
-                      ARRAY(const unsigned char, status))
+                      index_t n, index_t top, index_t bottom, index_t is_upper, index_t is_judged,
+                      ARRAY(const unsigned char, status), ARRAY(const uint, flags))
 {
     const index_t matrix = group_id(2), left = global_id(0) * RUN;
     const int run = min(n - left, (index_t)RUN);
-    const bool has_answer = status[status_offset + matrix] < SINGULAR;
+    const bool has_answer = is_judged ? status[status_offset + matrix] < SINGULAR
+                                      : !(flags[flags_offset + matrix] & NO_ANSWER);
     out += out_offset + matrix * n * n + top * n + left;
     work += work_offset + matrix * stride + top * pitch + left;
     SHARE(bottom - top, first, last);

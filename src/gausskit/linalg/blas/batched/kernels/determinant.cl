@@ -39,8 +39,8 @@ FUNCTION void conclude_determinant(const Job *job, Problem problem, Team *team,
         // The sign changes once for each pair of rows that is out of order.
         const int i = entry_number(team, slot), row = order[i];
         UNROLL_BY(8)
-        for (int j = 0; j < min((slot + 1) * TEAM, N); j++) inversions +=
-            (j < i) & (order[j] > row);
+        for (int j = 0; j < min((slot + 1) * TEAM, N); j++)
+            inversions += (j < i) & (order[j] > row);
     }
     if (SLOTS > 1 && TEAM > 1) product = mantissa(product, &exponents);
     exponents = team_count(team, exponents);

@@ -14,6 +14,9 @@
     FOR_UNROLLED(int round = 0; round < ROUNDS; round++) \
         if ((round + 1) * GROUP_X <= ELEMENTS || round * GROUP_X + item < ELEMENTS)
 
+// The last group, which may be all there is, has this many reads under way at once.
+#define SOME_ROUNDS (ROUNDS < 8 ? ROUNDS : 8)
+
 // (start + item) / divisor. With a constant start, most rounds need no division or share one.
 FUNCTION uint quotient(uint start, uint item, const uint divisor)
 {
@@ -26,6 +29,11 @@ FUNCTION uint tile_address(uint start, uint item)
 {
     return start + item + quotient(start, item, N) * (PITCH - N)
            + quotient(start, item, N * N) * (TILE - N * PITCH);
+}
+
+FUNCTION uint place_of(uint element)
+{
+    return element + element / N * (PITCH - N) + element / (N * N) * (TILE - N * PITCH);
 }
 
 FUNCTION bool is_read(uint start, uint item)
@@ -46,8 +54,15 @@ FUNCTION void read_packed(const Job *job, LOCAL scalar *tiles)
     const int item = (uint)local_id(0) % GROUP_X, count = element_count(job);
     const GLOBAL scalar *a = job->a + group_id(0) * ELEMENTS + item;
     if (count < ELEMENTS) {
-        FOR_ROLLED(int start = 0; start + item < ELEMENTS; start += GROUP_X)
-            tiles[tile_address(start, item)] = start + item < count ? a[start] : from_real(0);
+        FOR_ROLLED(int start = 0; start < count; start += SOME_ROUNDS * GROUP_X) {
+            scalar values[SOME_ROUNDS];
+            FOR_UNROLLED(int round = 0, i = start; round < SOME_ROUNDS; round++, i += GROUP_X)
+                if (i + item < count) values[round] = a[i];
+            FOR_UNROLLED(int round = 0, i = start; round < SOME_ROUNDS; round++, i += GROUP_X)
+                if (i + item < count) tiles[place_of(i + item)] = values[round];
+        }
+        FOR_ROLLED(int i = count / (N * N) * TILE + item; i < TEAMS * TILE; i += GROUP_X)
+            tiles[i] = from_real(0);
         return;
     }
     scalar values[ROUNDS];
@@ -61,8 +76,9 @@ FUNCTION void write_packed(const Job *job, const LOCAL scalar *tiles)
     const int item = fresh_item(), count = element_count(job);
     GLOBAL scalar *out = job->out + group_id(0) * ELEMENTS + item;
     if (count < ELEMENTS) {
-        FOR_ROLLED(int start = 0; start + item < count; start += GROUP_X)
-            out[start] = tiles[tile_address(start, item)];
+        FOR_ROLLED(int start = 0; start < count; start += SOME_ROUNDS * GROUP_X)
+            FOR_UNROLLED(int round = 0, i = start; round < SOME_ROUNDS; round++, i += GROUP_X)
+                if (i + item < count) out[i] = tiles[place_of(i + item)];
         return;
     }
     EACH_OWN_ROUND(round, item) out[round * GROUP_X] = tiles[tile_address(round * GROUP_X, item)];
