@@ -219,6 +219,15 @@ def test_a_subnormal_variance_is_an_underflow(any_device, dtype, n, lower, sides
         assert rcond[0] == 0
 
 
+@pytest.mark.parametrize("row", [3, 7, 159])
+def test_a_subnormal_pivot_of_a_large_matrix_has_its_root(device, row):
+    diagonal = np.ones(160)
+    diagonal[row] = 1e-310
+    result = gk.cholesky_ex(np.diag(diagonal), device=device)
+    assert result.status == Status.ILL_CONDITIONED
+    np.testing.assert_allclose(result.value, np.diag(diagonal**0.5), rtol=1e-12)
+
+
 def test_a_failed_factor_that_overflows_gives_no_stray_warning(place):
     a = np.float32([[1e-30, 1e30], [1e30, 1]])
     assert gk.cholesky_ex(a, device=place).status == Status.NOT_POSITIVE_DEFINITE

@@ -80,7 +80,7 @@ FUNCTION void publish(const Tile *tile, LOCAL scalar (*published)[PITCH], const 
 }
 
 // The next pivot waits for the inverse, so it takes a shorter way than root_of's, with no branch.
-// A subnormal pivot gives NaN.
+// A subnormal pivot gives no finite inverse.
 FUNCTION Root quick_root(real pivot)
 {
     real guess = rsqrt(pivot);
@@ -124,7 +124,7 @@ FUNCTION bool divide(scalar *x, LOCAL scalar (*published)[PITCH], int first, int
                 x[k] = minus_product(x[k], x[i], factor);
             }
     }
-    return !isnan(root.inverse);
+    return isfinite(root.inverse);
 }
 
 typedef struct {
