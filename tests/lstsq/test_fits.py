@@ -72,6 +72,13 @@ def test_empty_sides_are_as_in_numpy(place, m, n, k):
     assert gk.lstsq(np.ones((0, m, n)), b, device=place).solution.shape == (0, n, k)
 
 
+def test_an_empty_side_hides_no_verdict(place):
+    with pytest.raises(ValueError, match="NaN"):
+        gk.lstsq(np.zeros((3, 0)), np.full(3, np.nan), device=place)
+    with pytest.warns(LinAlgWarning, match="rank-deficient"):
+        assert gk.lstsq(np.ones((3, 2)), np.zeros((3, 0)), device=place).rank == 1
+
+
 def test_bad_shapes():
     with pytest.raises(ValueError, match=r"must have shape \(4,\)"):
         gk.lstsq(np.ones((4, 2)), np.ones(2))

@@ -1,4 +1,4 @@
-"""Accuracy and verdicts in each form: whole on chip, as a tree or a chain, blocked, and in slabs."""
+"""Accuracy and verdicts in each form: on chip, as a tree or a chain, blocked, and in slabs."""
 
 import numpy as np
 import pytest

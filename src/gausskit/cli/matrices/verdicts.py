@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gausskit.device.selection import open_device
 from gausskit.linalg import verdicts
 from gausskit.linalg.factorisation import Operation
+from gausskit.linalg.places import place_of
 from gausskit.linalg.report import trouble_in
 from gausskit.linalg.results import Result, Status, has_answer
 from gausskit.linalg.run import call
@@ -54,8 +56,7 @@ def _announce_worst(
 
 def _failing_minor(operation: Operation, matrix: NDArray[Any], device: str) -> int:
     """Factor that matrix again. 0 if it passes, as when it failed in a later round of --repeat."""
-    # Only a determinant's factors keep the pivots that came before the failure.
-    factoring = operation._replace(name="det", precision=None)
-    _, plan, factors = call.run(factoring, [matrix], call.Options(False, device))
-    with plan.place.session(None):
-        return factors.breakdown() if factors and plan.place.download(factors.status).any() else 0
+    place = place_of(None if device == "host" else open_device(device))
+    with place.session(None):
+        factors = call.factor_again(place, operation, matrix, matrix.dtype)
+        return factors.breakdown() if place.download(factors.status).any() else 0

@@ -26,7 +26,7 @@
 #define NAMED 5
 #define SUMMARY_ALARM (2 + 3 * (1 + NAMED))
 
-// A `Report` of factorisation.py. An array that is not wanted is a stand-in.
+// A `Report` of report.py. An array that is not wanted is a stand-in.
 #define WANTS_EACH 1
 #define WANTS_SUMMARY 2
 #define REPORT_PARAMETERS                                                                       \

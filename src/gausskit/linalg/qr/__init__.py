@@ -1,4 +1,4 @@
-"""Householder QR: for least squares, and for the square matrices that LU cannot take."""
+"""QR: for least squares, and for the square matrices that LU cannot take."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Least squares on a device: on chip where it fits, and otherwise blocked."""
+"""Least squares on a device: on chip, by a chain of groups, or blocked."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from gausskit.linalg.blas import stacks
 from gausskit.linalg.factorisation import Goal
 from gausskit.linalg.places import OnDevice
 from gausskit.linalg.qr import batched, blocked, chains, host, layout, verdicts
-from gausskit.linalg.report import EACH, SUMMARY, Report, trouble_in
+from gausskit.linalg.report import Report
 
 Fit = Callable[[Array, Array, Sequence[Array], Report], None]
 
@@ -55,12 +55,6 @@ class DeviceFit(host.HostFit):
     def _without_work(self, a: Array, b: Array, out: Sequence[Array], report: Report) -> None:
         """A side is empty, which no kernel takes."""
         place = self.place
-        *results, status, rcond = host.fit(place.download(a), place.download(b))
-        pairs = list(zip(out, results, strict=True))
-        if report.wants & EACH:
-            pairs += (report.status, status), (report.rcond, rcond)
-        if report.wants & SUMMARY and trouble_in(status):
-            # The summary's word that asks for each matrix's verdict.
-            pairs.append((report.summary[:1], np.ones(1, np.uint32)))
-        for target, result in pairs:
+        results = host.fit(place.download(a), place.download(b))
+        for target, result in zip((*out, report.status, report.rcond), results, strict=True):
             place.device.upload(target, np.ascontiguousarray(result))

@@ -84,10 +84,11 @@ def _again(plan: Plan, home: Home, a: Any, b: Any, options: Options) -> Answer |
 
     The device idles until the launch, and `run_plan` would make a short call a tenth longer.
     """
-    work, device, summaries = plan.work, plan.place.device, plan.summaries
-    if not (options.strict and device and summaries and work.values == 1) or options.progress:
+    work, device = plan.work, plan.place.device
+    if not (options.strict and device and work.values == 1) or options.progress:
         return None
-    if not (launch := plan.kept_launch(a, as_columns(b) if work.has_vector else b, 0, SUMMARY)):
+    launch = plan.kept_launch(a, as_columns(b) if work.has_vector else b, 0, SUMMARY)
+    if not (launch and (summaries := plan.summaries)):
         return None
     try:
         with device.session(home.queue):
@@ -214,12 +215,16 @@ def _announce(
 
 
 def _breakdown(place: Place, work: Work, a: Any, index: Shape) -> int:
-    """Factor that one matrix again, where it failed."""
     places = zip(index[len(index) + 2 - len(a.shape) :], a.shape, strict=False)
     matrix = a[tuple(min(place, extent - 1) for place, extent in places)]
-    matrix = place.stack(place.upload(matrix, work.dtype), work.dtype)
-    plan = plan_for(place, work_of(work.operation._replace(name="det", precision=None), [matrix]))
-    return plan.factor(matrix, None).breakdown()
+    return factor_again(place, work.operation, matrix, work.dtype).breakdown()
+
+
+def factor_again(place: Place, operation: Operation, matrix: Any, dtype: np.dtype[Any]) -> Factors:
+    """One that has failed, as for a determinant, whose factors keep the pivots up to there."""
+    matrix = place.stack(place.upload(matrix, dtype), dtype)
+    plan = plan_for(place, work_of(operation._replace(name="det", precision=None), [matrix]))
+    return plan.factor(matrix, None)
 
 
 def _give(

@@ -61,9 +61,10 @@ class Plan:
 
     @cached_property
     def summaries(self) -> Summaries | None:
-        """A summary counts and names matrices in 32 bits."""
-        device = self.place.device
-        return summaries_of(device) if device and self.work.count < 2**32 else None
+        """A summary counts in 32 bits. Only kernels write it, and none takes an empty fit."""
+        device, work = self.place.device, self.work
+        is_empty_fit = work.is_fit and not (work.m and work.n and work.systems.shape[-1])
+        return summaries_of(device) if device and work.count < 2**32 and not is_empty_fit else None
 
     def trimmed(self, value: Any) -> Any:
         """The first output, without the room behind it."""
@@ -102,7 +103,7 @@ class Plan:
     def run(self, operands: Sequence[Any], values: Sequence[Any], report: Report) -> Factors | None:
         """Fill the work's values, in the caller's memory. Returns the factors, if there are any."""
         a, b = operands[0], operands[-1]
-        if launch := self.kept_launch(a, b, report.first, report.wants):
+        if not report.progress and (launch := self.kept_launch(a, b, report.first, report.wants)):
             launch(a, b, values[0], values[-1], *report[:3])
             return None
         place, work = self.place, self.work

@@ -23,7 +23,7 @@
 #define HEIGHT (ROWS + EXTRA)
 #define PARTS (1 + IS_COMPLEX)
 #define REALS (HEIGHT * PARTS)
-#define EACH(i, count) FOR_UNROLLED(int i = 0; i < (count); i++)
+#define EACH_OF(i, count) FOR_UNROLLED(int i = 0; i < (count); i++)
 
 typedef struct {
     scalar sums[2][WARPS][WIDTH];  // The halves take turns.
@@ -54,16 +54,15 @@ FUNCTION scalar total_of(Link *link, scalar *values)
 {
     const uint item = local_id(0), lane = item % WARP;
     // While a lane has several values, it hands half of them over.
-    EACH(round, 5)
-    {
+    EACH_OF(round, 5) {
         const int distance = WARP / 2 >> round, kept = WIDTH / 2 >> round;
         const bool is_upper = lane & distance;
-        EACH(c, WIDTH / 2)
-        if (c < kept) {
-            const scalar low = values[c], high = values[c + kept];
-            const scalar other = from_lane(link, is_upper ? low : high, lane ^ distance);
-            values[c] = add(is_upper ? high : low, other);
-        }
+        EACH_OF(c, WIDTH / 2)
+            if (c < kept) {
+                const scalar low = values[c], high = values[c + kept];
+                const scalar other = from_lane(link, is_upper ? low : high, lane ^ distance);
+                values[c] = add(is_upper ? high : low, other);
+            }
         if (!kept) values[0] = add(values[0], from_lane(link, values[0], lane ^ distance));
     }
     link->turn ^= 1;
@@ -71,18 +70,17 @@ FUNCTION scalar total_of(Link *link, scalar *values)
         link->board->sums[link->turn][item / WARP][lane / (WARP / WIDTH)] = values[0];
     BARRIER();
     scalar sums[2 * WARPS - 1];  // a tree
-    EACH(warp, WARPS) sums[warp] = link->board->sums[link->turn][warp][item % WIDTH];
-    EACH(i, WARPS - 1) sums[WARPS + i] = add(sums[2 * i], sums[2 * i + 1]);
+    EACH_OF(warp, WARPS) sums[warp] = link->board->sums[link->turn][warp][item % WIDTH];
+    EACH_OF(i, WARPS - 1) sums[WARPS + i] = add(sums[2 * i], sums[2 * i + 1]);
     return sums[2 * WARPS - 2];
 }
 
 FUNCTION real squares_of(Link *link)
 {
     scalar sums[WIDTH];
-    EACH(c, WIDTH)
-    {
+    EACH_OF(c, WIDTH) {
         real sum = 0;
-        EACH(i, ROWS) sum = plus_square(sum, link->columns[c][i]);
+        EACH_OF(i, ROWS) sum = plus_square(sum, link->columns[c][i]);
         sums[c] = from_real(sum);
     }
     return real_part(total_of(link, sums));
@@ -91,13 +89,12 @@ FUNCTION real squares_of(Link *link)
 // Gives every work-item the vector's products with the columns. Returns one, as total_of() does.
 FUNCTION scalar project(Link *link, const scalar *vector, scalar *dots)
 {
-    EACH(c, WIDTH)
-    {
+    EACH_OF(c, WIDTH) {
         dots[c] = from_real(0);
-        EACH(i, ROWS) dots[c] = plus_inner(dots[c], vector[i], link->columns[c][i]);
+        EACH_OF(i, ROWS) dots[c] = plus_inner(dots[c], vector[i], link->columns[c][i]);
     }
     const scalar own = total_of(link, dots);
-    EACH(c, WIDTH) dots[c] = from_lane(link, own, c);
+    EACH_OF(c, WIDTH) dots[c] = from_lane(link, own, c);
     return own;
 }
 
@@ -108,8 +105,7 @@ typedef union {
 
 FUNCTION void post(volatile GLOBAL real *letter, const scalar *vector)
 {
-    EACH(i, REALS)
-    {
+    EACH_OF(i, REALS) {
         Entry entry;
         entry.value = vector[i / PARTS];
         const real part = entry.parts[i % PARTS];
@@ -120,13 +116,13 @@ FUNCTION void post(volatile GLOBAL real *letter, const scalar *vector)
 // The read may come too early.
 FUNCTION void read(const volatile GLOBAL real *letter, Entry *seen)
 {
-    EACH(i, REALS) seen[i / PARTS].parts[i % PARTS] = letter[i * GROUP_X];
+    EACH_OF(i, REALS) seen[i / PARTS].parts[i % PARTS] = letter[i * GROUP_X];
 }
 
 FUNCTION bool has_arrived(const Entry *seen)
 {
     uint least = 1;
-    EACH(i, REALS) least = min(least, as_uint(leading_bits(seen[i / PARTS].parts[i % PARTS])));
+    EACH_OF(i, REALS) least = min(least, as_uint(leading_bits(seen[i / PARTS].parts[i % PARTS])));
     return least;
 }
 
@@ -149,33 +145,31 @@ KERNEL factor_chain(ARRAY(const scalar, a), ARRAY(const scalar, b), ARRAY(real, 
 
     Link link;
     link.board = &board, link.turn = 0;
-    EACH(c, WIDTH)
-    {
+    EACH_OF(c, WIDTH) {
         const int column = min(first + c, all - 1);
         const GLOBAL scalar *top = column < n
                                        ? a + a_offset + matrix * a_step + column * a_across
                                        : b + b_offset + matrix * b_step + (column - n) * b_across;
-        EACH(i, ROWS)
-        {
+        EACH_OF(i, ROWS) {
             const int row = i * GROUP_X + item;
             link.columns[c][i] = row < m ? top[row * (column < n ? a_down : b_down)] : from_real(0);
         }
     }
-    EACH(c, WIDTH)
-    {
+    EACH_OF(c, WIDTH) {
         uint peak = 0;
-        EACH(i, ROWS) peak = max(peak, peak_of(link.columns[c][i]));
+        EACH_OF(i, ROWS) peak = max(peak, peak_of(link.columns[c][i]));
         atomic_max(&board.peaks[c], peak);
     }
     BARRIER();
     if (first + item < end) peaks[peaks_offset + matrix * all + first + item] = board.peaks[item];
-    EACH(c, WIDTH)
-    EACH(i, ROWS)
-    link.columns[c][i] = scale(link.columns[c][i], power_of_two(-exponent_of(board.peaks[c])));
+    EACH_OF(c, WIDTH)
+        EACH_OF(i, ROWS)
+            link.columns[c][i] =
+                scale(link.columns[c][i], power_of_two(-exponent_of(board.peaks[c])));
     const real length = sqrt(squares_of(&link));
-    EACH(c, WIDTH)
-    EACH(i, EXTRA)
-    link.columns[c][ROWS + i] = from_real(i * GROUP_X + item == first + c ? length : 0);
+    EACH_OF(c, WIDTH)
+        EACH_OF(i, EXTRA)
+            link.columns[c][ROWS + i] = from_real(i * GROUP_X + item == first + c ? length : 0);
 
     scalar vector[HEIGHT], dots[WIDTH];
     Entry seen[HEIGHT];
@@ -183,52 +177,49 @@ KERNEL factor_chain(ARRAY(const scalar, a), ARRAY(const scalar, b), ARRAY(real, 
     FOR_ROLLED(int k = 0; k < min(first, n); k++) {
         const GLOBAL real *letter = mail + (index_t)k * (REALS * GROUP_X);
         while (!has_arrived(seen)) read(letter, seen);
-        EACH(i, HEIGHT) vector[i] = seen[i].value;
+        EACH_OF(i, HEIGHT) vector[i] = seen[i].value;
         if (k + 1 < n) read(letter + REALS * GROUP_X, seen);
         const scalar entry = project(&link, vector, dots);
         if (first + item < end) triangle[(first + item) * order + k] = entry;
-        EACH(c, WIDTH)
-        EACH(i, HEIGHT)
-        link.columns[c][i] = minus_product(link.columns[c][i], vector[i], dots[c]);
+        EACH_OF(c, WIDTH)
+            EACH_OF(i, HEIGHT)
+                link.columns[c][i] = minus_product(link.columns[c][i], vector[i], dots[c]);
     }
 
     // Each step moves the columns one place to the left, so that the loop can stay rolled.
     FOR_ROLLED(int k = first; k < min(end, n); k++) {
-        EACH(i, HEIGHT) vector[i] = link.columns[0][i];
+        EACH_OF(i, HEIGHT) vector[i] = link.columns[0][i];
         const scalar dot = project(&link, vector, dots);
         const real sum = real_part(dots[0]);
         const real inverse = sum >= NEGLIGIBLE ? moderate_inverse_root(sum) : (real)NAN;
-        EACH(i, HEIGHT) vector[i] = scale(vector[i], inverse);
+        EACH_OF(i, HEIGHT) vector[i] = scale(vector[i], inverse);
         post(mail + (index_t)k * (REALS * GROUP_X), vector);
         if (k + item < end)
             triangle[(k + item) * order + k] = scale(item ? dot : from_real(1), inverse);
-        EACH(c, WIDTH - 1)
-        {
+        EACH_OF(c, WIDTH - 1) {
             const scalar amount = scale(dots[c + 1], inverse);
-            EACH(i, HEIGHT)
-            link.columns[c][i] = minus_product(link.columns[c + 1][i], vector[i], amount);
+            EACH_OF(i, HEIGHT)
+                link.columns[c][i] = minus_product(link.columns[c + 1][i], vector[i], amount);
         }
     }
 
     const real left = squares_of(&link);
     const int side = max(first, n) + item - n;
-    if (n + side < end) residuals[residuals_offset + matrix * sides + side] = left;
+    if (n + side < end) residuals[residuals_offset + matrix * sides + side] = m > n ? left : 0;
     GLOBAL_BARRIER();
     scalar inverse_sums[WIDTH];
-    EACH(c, WIDTH)
-    {
+    EACH_OF(c, WIDTH) {
         const int column = first + c;
         real sum = 0, inverse_sum = 0;
-        EACH(i, EXTRA)
-        {
+        EACH_OF(i, EXTRA) {
             const int row = i * GROUP_X + item;
             if (column >= n || row > column) continue;
             const real size = magnitude(triangle[column * order + row]);
             sum += row < column ? size : 1 / size;
             Entry entry;
-            EACH(part, PARTS)
-            entry.parts[part] =
-                mail[((index_t)column * REALS + (ROWS + i) * PARTS + part) * GROUP_X];
+            EACH_OF(part, PARTS)
+                entry.parts[part] =
+                    mail[((index_t)column * REALS + (ROWS + i) * PARTS + part) * GROUP_X];
             inverse_sum += magnitude(entry.value);
         }
         dots[c] = from_real(sum), inverse_sums[c] = from_real(inverse_sum);
@@ -251,30 +242,29 @@ KERNEL solve_chain(ARRAY(scalar, x), ARRAY(const scalar, triangle), index_t orde
     triangle += triangle_offset + group_id(2) * (order + sides) * order + item;
     x += x_offset + (group_id(2) * order + item) * sides + group_id(0);
     scalar values[EXTRA], inverses[EXTRA];
-    EACH(i, EXTRA)
-    {
+    EACH_OF(i, EXTRA) {
         const int row = i * GROUP_X + item;
         values[i] = row < n ? triangle[(n + group_id(0)) * n + i * GROUP_X] : from_real(0);
         inverses[i] = row < n ? triangle[row * order + i * GROUP_X] : from_real(0);
     }
     FOR_ROLLED(int last = n - 1; last >= 0; last -= AHEAD) {
         scalar entries[AHEAD][EXTRA];
-        EACH(c, AHEAD)
-        EACH(i, EXTRA)
-        entries[c][i] = i * GROUP_X + item < last - c ? triangle[(last - c) * order + i * GROUP_X]
-                                                      : from_real(0);
-        EACH(c, AHEAD)
-        {
+        EACH_OF(c, AHEAD)
+            EACH_OF(i, EXTRA)
+                entries[c][i] = i * GROUP_X + item < last - c
+                                    ? triangle[(last - c) * order + i * GROUP_X]
+                                    : from_real(0);
+        EACH_OF(c, AHEAD) {
             const int k = last - c;
-            EACH(i, EXTRA)
-            if (i * GROUP_X + item == k)
-                known[k & 1] = values[i] = scale(values[i], real_part(inverses[i]));
+            EACH_OF(i, EXTRA)
+                if (i * GROUP_X + item == k)
+                    known[k & 1] = values[i] = scale(values[i], real_part(inverses[i]));
             BARRIER();
-            EACH(i, EXTRA)
-            if (i * GROUP_X + item < k)
-                values[i] = minus_product(values[i], entries[c][i], known[k & 1]);
+            EACH_OF(i, EXTRA)
+                if (i * GROUP_X + item < k)
+                    values[i] = minus_product(values[i], entries[c][i], known[k & 1]);
         }
     }
-    EACH(i, EXTRA)
-    if (i * GROUP_X + item < n) x[i * GROUP_X * sides] = values[i];
+    EACH_OF(i, EXTRA)
+        if (i * GROUP_X + item < n) x[i * GROUP_X * sides] = values[i];
 }
