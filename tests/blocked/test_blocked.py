@@ -9,9 +9,9 @@ from engines import call, factor
 
 import gausskit as gk
 from gausskit.linalg.blas import copies
-from gausskit.linalg.blas.recording import Recording
 from gausskit.linalg.factorisation import Operation
 from gausskit.linalg.lu import LU
+from gausskit.linalg.lu.blocked import LUWorkspace
 from gausskit.linalg.places import place_of
 
 F32, F64, C64, C128 = lapack.TYPES
@@ -139,7 +139,7 @@ def test_a_plan_keeps_nothing_of_a_bad_or_interrupted_run(device, monkeypatch):
     assert run(device, "invert", a * np.nan)[1] == 3
     assert run(device, "invert", a)[1] == 0
     with monkeypatch.context() as patch:
-        patch.setattr(Recording, "run", lambda *_: 1 / 0)
+        patch.setattr(LUWorkspace, "_conclude", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run(device, "invert", a * np.nan)
     inverse, status, _ = run(device, "invert", a.transpose(0, 2, 1))

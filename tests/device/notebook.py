@@ -1,5 +1,6 @@
 """A card that only notes what it is asked to build."""
 
+from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -32,7 +33,7 @@ class Notebook(Device):
         host[...] = 0
 
     def _allocate(self, nbytes):
-        return object()
+        return SimpleNamespace(ptr=0)
 
     def available_bytes(self):
         return self.info.memory

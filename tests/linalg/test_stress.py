@@ -306,8 +306,9 @@ def test_ctrl_c_at_any_stage_spoils_nothing(place, name):
     right = LARGE[name](place)
     total = min(call_until(None), call_until(None))
     for share in (0.1, 0.3, 0.5, 0.7, 0.9):
+        # A call that has just come to be replayed is shorter, and gives its length to a second try.
         with pytest.raises(KeyboardInterrupt):
-            call_until(int(share * total))
+            call_until(int(share * call_until(int(share * total))))
         assert_close(LARGE[name](place), right)
 
 
