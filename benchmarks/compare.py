@@ -19,8 +19,9 @@ from pathlib import Path
 from statistics import median
 
 ALLOWED = 1.05
-# Long calls vary little, and take only the turns that fit in this time.
-ROW_SECONDS = 0.05
+# Long calls vary little, and take only the turns that fit in this time. Not so those from NumPy
+# arrays, whose copies share the host's memory with everything else on it.
+ROW_SECONDS, NUMPY_ROW_SECONDS = 0.05, 0.4
 
 
 def serve(source, pipe):
@@ -68,8 +69,8 @@ def compare(pipes, name, device, turns):
         return None
     if not all(error <= 1 for error in errors):
         raise SystemExit(f"{name} on {device}: a result is wrong")
-    times = [], []
-    while not times[0] or len(times[0]) < min(turns, ROW_SECONDS / times[0][0]):
+    times, seconds = ([], []), NUMPY_ROW_SECONDS if name.endswith("/numpy") else ROW_SECONDS
+    while not times[0] or len(times[0]) < min(turns, seconds / times[0][0]):
         for pipe, own in zip(pipes, times, strict=True):
             pipe.send(0.002)
             own.append(pipe.recv())
