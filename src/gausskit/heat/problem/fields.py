@@ -85,7 +85,10 @@ def fetch(value: Any) -> HostArray:
 def copied(field: Field, step: int = 1) -> Field:
     """A packed copy, where the field is: of every cell, or as a vector of those a `step` apart."""
     if isinstance(field, np.ndarray):
-        return field.copy() if step == 1 else field.flat[::step]
+        if step == 1:
+            return field.copy()
+        # A view is sampled in half the time.
+        return (field.ravel() if field.flags.c_contiguous else field.flat)[::step].copy()
     array = field.array if step == 1 else field.array.reshape(field.array.size)[::step]
     with field.device.session(field.queue):
         result = field.device.empty(array.shape, array.dtype)

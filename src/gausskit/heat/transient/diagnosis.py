@@ -21,7 +21,7 @@ _NEGLIGIBLE = 2e-5
 # One unheated material that ends near zero has no level to drift from.
 _WORTH_A_LOOK_NEAR_ZERO = 1e-3
 # Up to this many cells, a glance on the host costs less than the look.
-_GLANCED_AT = 1 << 16
+GLANCED_AT = 1 << 16
 
 
 def resolution(survey: Survey, dtype: np.dtype[Any]) -> float:
@@ -55,7 +55,7 @@ def rounding_warning(stepper: Stepper, history: History, last: Survey, span: flo
         worth = _WORTH_A_LOOK_NEAR_ZERO
     if history.steps * gap / 2 <= max(worth * span, 16 * gap):
         return None
-    if cells <= _GLANCED_AT and is_uniform:
+    if cells <= GLANCED_AT and is_uniform:
         # In one material a slow region is a wide one.
         u = stepper.read()
         at_risk = history.steps / _NOTABLE * float(np.finfo(dtype).eps) / 2 * np.abs(u)

@@ -182,7 +182,11 @@ class Loop:
         if problem.radiates:
             stepper.readings().check_radiation()
         distance = self._distance() if state.converged else None
-        history = History(self.given.u, state.dt, state.steps)
+        start = self.given.u
+        # The glance at rounding and the result then share one download.
+        if math.prod(start.shape) <= diagnosis.GLANCED_AT:
+            start = on_host(start)
+        history = History(start, state.dt, state.steps)
         span = self._span(first, self._last)
         messages = [
             diagnosis.rounding_warning(stepper, history, self._last, span),
@@ -202,7 +206,7 @@ class Loop:
         )
         tally = self._tally()
         radiated = None if tally is None else stepper.inputs.radiated(tally, state.dt)[None]
-        return run._with(stepper.final_readings(run.u, self.given.u, radiated))
+        return run._with(stepper.final_readings(run.u, start, radiated))
 
     def _tally(self) -> HostArray | None:
         return self.stepper.tally() if self._has_tally else None
