@@ -201,8 +201,9 @@ SLOW_JOBS = {
     "substitutions": lambda k, on: gk.cho_solve(
         (np.eye(130), True), noise((130, 200 * k)), device=on
     ),
+    # Enough to be streamed at both sizes, which holds the result and a chunk at once.
     "triangles": lambda k, on: gk.solve_triangular(
-        copies(np.eye(4), 20_000 * k), noise(4), device=on
+        copies(np.eye(4), 30_000 * k), noise(4), device=on
     ),
     "fits": lambda k, on: gk.lstsq(noise((2000 * k, 20, 5)), noise(20), device=on),
     "rows": lambda k, on: gk.lstsq(noise((50_000 * k, 5)), noise(50_000 * k), device=on),
