@@ -4,8 +4,8 @@
     python benchmarks/compare.py ../before/src --devices cuda opencl [--rows 'batch-*']
 
 Each checkout runs in a process of its own. They take turns at every row, so that both meet the
-same load, and each one's time is the median of its turns' medians. Results are verified.
-Rows that the other checkout does not have are left out.
+same load, and the ratio is the median of the turns' ratios. Results are verified. Rows that the
+other checkout does not have are left out.
 """
 
 import argparse
@@ -19,9 +19,10 @@ from pathlib import Path
 from statistics import median
 
 ALLOWED = 1.05
-# Long calls vary little, and take only the turns that fit in this time. Not so those from NumPy
-# arrays, whose copies share the host's memory with everything else on it.
-ROW_SECONDS, NUMPY_ROW_SECONDS = 0.05, 0.4
+# Long calls take only the turns that fit in this time, but enough to outvote a disturbed one.
+ROW_SECONDS, FEWEST_TURNS = 0.2, 3
+# A row that is over the limit, or this near it, takes so many times the turns. All of them count.
+NEAR, MORE_TURNS = 0.02, 4
 
 
 def serve(source, pipe):
@@ -60,7 +61,7 @@ def serve(source, pipe):
 
 
 def compare(pipes, name, device, turns):
-    """Both times, or None if the device sits this row out."""
+    """Both times and their ratio, or None if the device sits this row out."""
     seed = secrets.randbits(32)
     for pipe in pipes:
         pipe.send((name, device, seed))
@@ -69,14 +70,23 @@ def compare(pipes, name, device, turns):
         return None
     if not all(error <= 1 for error in errors):
         raise SystemExit(f"{name} on {device}: a result is wrong")
-    times, seconds = ([], []), NUMPY_ROW_SECONDS if name.endswith("/numpy") else ROW_SECONDS
-    while not times[0] or len(times[0]) < min(turns, seconds / times[0][0]):
-        for pipe, own in zip(pipes, times, strict=True):
-            pipe.send(0.002)
-            own.append(pipe.recv())
+    times = [], []
+
+    def ratio_after(total):
+        for turn in range(len(times[0]), total):
+            # Each goes first in turn, since the second finds a warmer card.
+            for side in turn % 2, 1 - turn % 2:
+                pipes[side].send(0.002)
+                times[side].append(pipes[side].recv())
+        return median(after / before for before, after in zip(*times, strict=True))
+
+    ratio_after(1)
+    turns = min(turns, max(FEWEST_TURNS, int(ROW_SECONDS / times[0][0])))
+    if (ratio := ratio_after(turns)) > ALLOWED - NEAR:
+        ratio = ratio_after(MORE_TURNS * turns)
     for pipe in pipes:
         pipe.send(None)
-    return [median(own) for own in times]
+    return *map(median, times), ratio
 
 
 def main():
@@ -107,10 +117,10 @@ def main():
         cells = []
         for device in arguments.devices:
             if times := compare(pipes, name, device, arguments.turns):
-                before, after = times
-                slower += after > ALLOWED * before
-                mark = "!" if after > ALLOWED * before else " "
-                cells.append(f"{before * 1e3:9.3f}{after * 1e3:9.3f}{after / before:7.3f}{mark}")
+                before, after, ratio = times
+                slower += ratio > ALLOWED
+                mark = "!" if ratio > ALLOWED else " "
+                cells.append(f"{before * 1e3:9.3f}{after * 1e3:9.3f}{ratio:7.3f}{mark}")
         print(f"{name:34}", *cells, flush=True)
     return f"{slower} are over {ALLOWED - 1:.0%} slower" if slower else 0
 
