@@ -33,8 +33,9 @@ test: $(TOOLS)
 
 # In an environment of its own, with every lower bound of pyproject.toml as the exact version.
 # Old Dask clusters listen beyond loopback, old Typer loads Rich for --help, and old Matplotlib
-# draws warnings from a new pyparsing.
-LOWEST_ARGS ?= -rsfE --device opencl --device host -k "not cluster and not nothing_heavy" \
+# draws warnings from a new pyparsing. Heat's use of SciPy and PyAMG is on the host.
+LOWEST_ARGS ?= -rsfE --device opencl --device host \
+	-k "not (cluster or nothing_heavy or opencl and (test_steady or heat_command))" \
 	tests/cli tests/device tests/formats tests/heat_command tests/linalg tests/project tests/steady
 test-lowest: $(VENV)/pyvenv.cfg
 	sed '1,/^dependencies = /d; /^dev = /,$$d' pyproject.toml | grep -oE '"[a-z][^">]*>=[0-9.]+' \

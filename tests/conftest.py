@@ -96,8 +96,9 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_runtest_setup(item):
+    is_portable = "portable" in item.name.partition("[")[2]
     is_slow = item.get_closest_marker("slow") or (
-        item.get_closest_marker("slow_if_portable") and "portable" in item.callspec.id.split("-")
+        is_portable and item.get_closest_marker("slow_if_portable")
     )
     if is_slow and not item.config.getoption("--slow"):
         pytest.skip("slow: pass --slow")

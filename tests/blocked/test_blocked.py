@@ -14,6 +14,8 @@ from gausskit.linalg.lu import LU
 from gausskit.linalg.lu.blocked import LUWorkspace
 from gausskit.linalg.places import place_of
 
+pytestmark = pytest.mark.slow_if_portable
+
 F32, F64, C64, C128 = lapack.TYPES
 # Sizes that bring every level of blocking, and the tournament, within reach of small matrices.
 SMALL_BLOCKS = {"block_fraction": 1, "band": 64, "panel_group": 64, "panel_rows": 1}
@@ -93,7 +95,6 @@ def check_random(device, dtype, n, sides, count=1):
     check_all(device, a, np.zeros(count, bool), sides)
 
 
-@pytest.mark.slow_if_portable
 @pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
 def test_eleven_types_around_block_edges(device, dtype):
     sizes = {} if device.limits.cpu_kernels else SMALL_BLOCKS
@@ -111,7 +112,6 @@ def test_eleven_types_around_block_edges(device, dtype):
             check_eleven_types(device, dtype, n, sides)
 
 
-@pytest.mark.slow_if_portable
 @pytest.mark.parametrize("look_ahead", [0, 1])
 def test_recorded_calls_see_new_values(device, look_ahead):
     rng = np.random.default_rng(look_ahead)
@@ -170,7 +170,6 @@ def test_pivots_at_the_ends_of_the_range(device, dtype):
     np.testing.assert_allclose(logarithm, np.log(np.abs(a[:, 3, 3])), rtol=4 * info.eps)
 
 
-@pytest.mark.slow_if_portable
 @pytest.mark.parametrize("dtype", lapack.TYPES, ids=str)
 def test_doubled_leaves(device, dtype):
     if device.limits.cpu_kernels:

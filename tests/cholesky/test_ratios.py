@@ -11,6 +11,8 @@ from lapack import TYPES
 
 import gausskit as gk
 
+pytestmark = pytest.mark.slow_if_portable
+
 F32, F64, C64, C128 = TYPES
 # Where a team or a grid grows, where rows.cl gives way to grid.cl, and where the chip is full.
 ON_CHIP = [1, 2, 4, 5, 6, 7, 8, 9, 16, 17, 24, 25, 32, 33, 48, 49, 64, 65, 96, 97, 127, 128]
@@ -38,7 +40,6 @@ def test_a_batch_stays_on_chip_beyond_a_lone_matrix(device, dtype, n):
         check(device, np.concatenate([a] * 5), False, 5, np.tile(failing, 5), jobs)
 
 
-@pytest.mark.slow_if_portable
 @pytest.mark.parametrize("dtype", [F64, C64], ids=str)
 def test_around_small_blocks(any_device, dtype):
     sizes = {"largest_order": 0, "block": 64, "batch_block": 64}

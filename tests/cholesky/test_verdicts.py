@@ -12,6 +12,8 @@ from scipy.linalg import LinAlgWarning
 import gausskit as gk
 from gausskit import Status
 
+pytestmark = pytest.mark.slow_if_portable
+
 # The same kernels as in test_ratios.py. The last of each is a number of right-hand sides.
 KERNELS = [("float64", 4, True, 1), ("complex64", 33, False, 5), ("float64", 150, False, 1)]
 WIDER = [("float32", 20, True, 1), ("complex128", 70, True, 1), ("float32", 300, True, 2)]

@@ -14,6 +14,8 @@ from gausskit.device import tuning
 from gausskit.heat import Anisotropic, Convective, Fixed, Flux, Radiative, evolve, steady
 from gausskit.heat.transient import stored, tilings
 
+pytestmark = pytest.mark.slow_if_portable
+
 SHAPES = [(23,), (9, 8), (5, 6, 4)]
 TYPES = [np.float32, np.float64]
 # Each pair costs a CPU its own builds.
@@ -48,7 +50,6 @@ def test_random_parts_step_as_defined(any_device, shape, dtype):
             assert_array_equal(run.u[mask], u[mask])
 
 
-@pytest.mark.slow_if_portable
 @kinds
 def test_random_parts_balance_when_steady(any_device, shape, dtype):
     for seed in range(4, 10):

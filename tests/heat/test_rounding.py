@@ -7,6 +7,8 @@ import pytest
 
 from gausskit.heat import Convective, evolve
 
+pytestmark = pytest.mark.slow_if_portable
+
 STEEL = {"dx": 1e-3, "conductivity": 45.0, "capacity": 3.8e6, "boundary": "insulated"}
 
 

@@ -1,6 +1,7 @@
 """Inputs that vary in time, and runs to a given accuracy, against independent answers."""
 
 import collections
+import functools
 import gc
 import itertools
 import pickle
@@ -19,6 +20,8 @@ from gausskit.device.array import Array
 from gausskit.heat import Convective, Fixed, Flux, Radiative, Series, evolve, steady
 from gausskit.heat.transient import stored
 from gausskit.heat.transient.leaps import leapers
+
+pytestmark = pytest.mark.slow_if_portable
 
 
 @pytest.fixture(params=["as it is", "as if large"])
@@ -179,22 +182,32 @@ def test_long_steps_radiate_the_heat_that_was_there(any_device, far):
     assert run.heat["x_min"] == pytest.approx(expected, rel=2e-3)
 
 
-@pytest.mark.parametrize("stop", [{"steps": 270}, {"tol": 0.01}], ids=str)
-def test_explicit_steps_sum_what_each_surface_radiates(any_device, any_size, stop):
+def radiating_plate():
     def sky(ambient):
         return Radiative(emissivity=0.9, ambient=ambient, h=2, fluid=300)
 
     faces = [(sky(700), sky(200)), (Convective(h=9, ambient=350), sky(np.arange(400, 406)))]
-    u, problem = np.full((6, 4), 450.0), {"dx": 0.02, "capacity": 1e5, "boundary": faces}
+    return np.full((6, 4), 450.0), {"dx": 0.02, "capacity": 1e5, "boundary": faces}
+
+
+@functools.cache
+def plates_heat_step_by_step(steps, dt):
+    u, problem = radiating_plate()
+    heat, now = collections.Counter(), evolve(u, steps=0, **problem, device="host")
+    for _ in range(steps):
+        heat.update({name: flow * dt for name, flow in now.flows.items()})
+        now = evolve(now.u, steps=1, dt=dt, **problem, device="host")
+    return heat
+
+
+@pytest.mark.parametrize("stop", [{"steps": 270}, {"tol": 0.01}], ids=str)
+def test_explicit_steps_sum_what_each_surface_radiates(any_device, any_size, stop):
+    u, problem = radiating_plate()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*from its steady state")
         run = evolve(u, **stop, **problem, device=any_device)
-    heat, now = collections.Counter(), evolve(u, steps=0, **problem, device="host")
-    for _ in range(run.steps):
-        heat.update({name: flow * run.dt for name, flow in now.flows.items()})
-        now = evolve(now.u, steps=1, dt=run.dt, **problem, device="host")
     assert run.steps > 50
-    assert run.heat == pytest.approx(heat, rel=1e-6)
+    assert run.heat == pytest.approx(plates_heat_step_by_step(run.steps, run.dt), rel=1e-6)
 
 
 def test_a_cell_that_is_joined_only_to_itself_keeps_its_heat(any_device):

@@ -196,6 +196,7 @@ def test_short_lines_keep_in_bounds(oclgrind, monkeypatch):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("case", ["rod", "plane"])
 @pytest.mark.parametrize("field", ["one hot cell", "rounding noise"])
+@pytest.mark.slow_if_portable
 def test_the_stopping_step_is_exact(case, field, device):
     u, arguments = random_problem(4, *CASES[case])
     if field == "one hot cell":

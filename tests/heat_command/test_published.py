@@ -7,6 +7,8 @@ import pytest
 
 from gausskit.heat import load_problem
 
+pytestmark = pytest.mark.slow_if_portable
+
 PUBLISHED = Path(__file__).parents[2] / "examples" / "heat" / "published"
 
 
@@ -49,7 +51,6 @@ def test_iso_10211_case_2(solve):
     assert rest.iterations < 60, "the graded multigrid needs no help"
 
 
-@pytest.mark.slow_if_portable
 def test_iso_10211_case_3(solve):
     rest = solve("iso10211-3")
     names = "lower room", "upper room", "outside"
@@ -58,7 +59,6 @@ def test_iso_10211_case_3(solve):
     assert coldest == pytest.approx([11.32, 11.11], abs=0.05)
 
 
-@pytest.mark.slow_if_portable
 def test_iso_10211_case_4(solve):
     rest = solve("iso10211-4")
     assert rest.flows["inside"] == pytest.approx(0.540, rel=0.005)

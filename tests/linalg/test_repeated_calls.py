@@ -116,6 +116,7 @@ def test_bad_matrices_are_named_and_leave_no_trace(device, put):
 
 
 @pytest.mark.parametrize("assume_a", ["gen", "pos"])
+@pytest.mark.slow_if_portable
 def test_arrays_that_come_and_go(device, put, assume_a):
     """Launches are kept for a layout, and on CUDA for the addresses that recur."""
     n, kept = 257, {}

@@ -10,6 +10,8 @@ from scipy.linalg import LinAlgWarning
 import gausskit as gk
 from gausskit import Status
 
+pytestmark = pytest.mark.slow_if_portable
+
 F32, F64, C64, C128 = TYPES
 TALL = [(8, {}), (40, {}), (600, {"grid_registers": 0}), (300, GRID), (40, BLOCKED), (600, SLABS)]
 TALL += [(39, CHAIN)]
@@ -147,7 +149,6 @@ def check_verdicts(device, m, n, k, dtype):
     np.testing.assert_allclose(residuals, squares, rtol=1e-4, atol=1e-9)
 
 
-@pytest.mark.slow_if_portable
 @each_tall_form
 def test_verdicts(any_device, m, sizes):
     with tuned(any_device, sizes):

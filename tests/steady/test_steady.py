@@ -18,6 +18,8 @@ from gausskit.heat.elliptic import aggregates, device_aggregates, refinement
 from gausskit.heat.problem import device_network
 from gausskit.heat.problem.fields import KERNELS
 
+pytestmark = pytest.mark.slow_if_portable
+
 COOLED = Convective(h=0.8, ambient=3.0)
 PAIRS = [
     "fixed",
