@@ -122,6 +122,22 @@ def _lost_rank_is_expected(_no_stray_warnings):
     warnings.filterwarnings("ignore", ".*rank-deficient")
 
 
+@pytest.mark.parametrize("ten_calls", [lu_calls, cholesky_calls, lstsq_calls, heat_calls])
+def test_device_memory_does_not_wait_for_the_cycle_collector(place, ten_calls):
+    """Which runs by the count of Python's objects, however large their buffers are."""
+    if place == "host":
+        pytest.skip("for a device's pool")
+    ten_calls(place, 0)
+    gc.collect()
+    gc.disable()
+    try:
+        before = device_bytes(place)[0]
+        ten_calls(place, 0)
+        assert device_bytes(place)[0] <= before
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize("ten_calls", slow(lu_calls, cholesky_calls, lstsq_calls, heat_calls))
 def test_memory_stays_flat_over_ten_thousand_calls(place, ten_calls):
     def run(turns):

@@ -123,19 +123,19 @@ def _elect(fine: _Links, kernels: CellKernels, seed: int) -> tuple[Array, Array]
 
 def _scan(kernels: CellKernels, values: Array) -> int:
     """Replace each value by the sum of those before it. The last, which is returned, was spare."""
-
-    def scan(values: Array) -> None:
-        count, sums = values.size - 1, values
-        if (stretches := -(-count // _STRETCH)) > 1:
-            sums = kernels.device.empty((stretches + 1,), np.int64)
-            _launch(kernels, "sum_stretches", stretches, count, values, sums)
-            scan(sums)
-        _launch(kernels, "scan_stretches", stretches, count, values, sums)
-
     if values.size == 1:
         return 0
-    scan(values)
+    _queue_scan(kernels, values)
     return int(kernels.device.to_host(values[-1:])[0])
+
+
+def _queue_scan(kernels: CellKernels, values: Array) -> None:
+    count, sums = values.size - 1, values
+    if (stretches := -(-count // _STRETCH)) > 1:
+        sums = kernels.device.empty((stretches + 1,), np.int64)
+        _launch(kernels, "sum_stretches", stretches, count, values, sums)
+        _queue_scan(kernels, sums)
+    _launch(kernels, "scan_stretches", stretches, count, values, sums)
 
 
 def _launch(

@@ -7,14 +7,13 @@ down those levels and back, which needs neither labels nor atomics.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from gausskit.device.array import Array
 from gausskit.device.contract import Argument
-from gausskit.heat.elliptic.device_aggregates import KERNELS, DeviceStars, device_aggregates
+from gausskit.heat.elliptic.device_aggregates import KERNELS, device_aggregates
 from gausskit.heat.elliptic.islands import PIN_SHARE, Pinned
 from gausskit.heat.problem.device_network import DeviceDiscretisation, DeviceNetwork
 
@@ -63,15 +62,13 @@ class _Pieces:
 
     def over(self, values: Array, *, greatest: bool = False) -> Array:
         """Replace each value by the sum over its piece, or by the `greatest` there."""
-
-        def spread(fine: Array, levels: Sequence[DeviceStars]) -> None:
-            if levels:
-                coarse = self._network.kernels.empty((levels[0].count,))
-                levels[0].restrict(fine, coarse, greatest=greatest)
-                spread(coarse, levels[1:])
-                levels[0].interpolate(coarse, fine, add=False)
-
-        spread(values, self._levels)
+        sums = [values]
+        for stars in self._levels:
+            sums.append(self._network.kernels.empty((stars.count,)))
+            stars.restrict(sums[-2], sums[-1], greatest=greatest)
+        for stars in reversed(self._levels):
+            coarse = sums.pop()
+            stars.interpolate(coarse, sums[-1], add=False)
         return values
 
     def keep_heat(self, u: Array, kind: int) -> Array:
