@@ -20,7 +20,7 @@ from statistics import median
 
 ALLOWED = 1.05
 # Long calls take only the turns that fit in this time, but enough to outvote a disturbed one.
-ROW_SECONDS, FEWEST_TURNS = 0.2, 3
+ROW_SECONDS, FEWEST_TURNS = 0.2, 4
 # A row that is over the limit, or this near it, takes so many times the turns. All of them count.
 NEAR, MORE_TURNS = 0.02, 4
 
@@ -74,7 +74,7 @@ def compare(pipes, name, device, turns):
 
     def ratio_after(total):
         for turn in range(len(times[0]), total):
-            # Each goes first in turn, since the second finds a warmer card.
+            # Each goes first as often as the other, since the second finds a warmer card.
             for side in turn % 2, 1 - turn % 2:
                 pipes[side].send(0.002)
                 times[side].append(pipes[side].recv())
@@ -82,6 +82,7 @@ def compare(pipes, name, device, turns):
 
     ratio_after(1)
     turns = min(turns, max(FEWEST_TURNS, int(ROW_SECONDS / times[0][0])))
+    turns += turns % 2
     if (ratio := ratio_after(turns)) > ALLOWED - NEAR:
         ratio = ratio_after(MORE_TURNS * turns)
     for pipe in pipes:
