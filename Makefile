@@ -33,10 +33,10 @@ test: $(TOOLS)
 
 # In an environment of its own, with every lower bound of pyproject.toml as the exact version.
 # Old Dask clusters listen beyond loopback, old Typer loads Rich for --help, and old Matplotlib
-# draws warnings from a new pyparsing. Heat's use of SciPy and PyAMG is on the host, and the two
+# draws warnings from a new pyparsing. Heat's use of SciPy is on the host, and the two
 # long searches are for faults of our own.
 LOWEST_ARGS ?= -rsfE --device opencl --device host \
-	-k "not (cluster or nothing_heavy or opencl and (test_steady or heat_command))" \
+	-k "not (cluster or nothing_heavy or opencl and (test_steady.py or heat_command))" \
 	--ignore tests/formats/test_properties.py --ignore tests/linalg/test_growth.py \
 	tests/cli tests/device tests/formats tests/heat_command tests/linalg tests/project tests/steady
 test-lowest: $(VENV)/pyvenv.cfg
